@@ -1,0 +1,92 @@
+# Installs and starts the real parts that the tests drive. Source it from bash, as root, on Debian
+# or Ubuntu, with micromamba on PATH:
+#   . .ci/services.sh && install_tools && start_engine && provide_images
+# and call stop_engine when done.
+
+TOOLS="${XDG_CACHE_HOME:-$HOME/.cache}/ci-evals-test-tools"
+NODE_IMAGE=node:24-slim
+PYTHON_IMAGE=python:3.12-slim
+
+conda_env() {
+  local prefix=$1
+  shift
+  micromamba create --yes --quiet --override-channels -c conda-forge --prefix "$prefix" "$@"
+}
+
+install_tools() {
+  local missing=()
+  command -v dockerd >/dev/null || missing+=(docker.io)
+  command -v bwrap >/dev/null || missing+=(bubblewrap)
+  command -v mmdebstrap >/dev/null || missing+=(mmdebstrap)
+  command -v ip >/dev/null || missing+=(iproute2)
+  if ((${#missing[@]})); then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  fi
+  if [ ! -x "$TOOLS/env/bin/act" ]; then
+    conda_env "$TOOLS/env" nodejs=24 act=0.2.87 actionlint=1.7.12
+  fi
+  export PATH="$TOOLS/env/bin:$PATH"
+}
+
+start_engine() {
+  docker info >/dev/null 2>&1 && return
+  ENGINE=$(mktemp -d)
+  # No bridge and no firewall rules: the engine leaves the machine's network as it is.
+  dockerd --data-root "$ENGINE/data" --exec-root "$ENGINE/exec" --pidfile "$ENGINE/pid" \
+    -H "unix://$ENGINE/docker.sock" --bridge=none --iptables=false --ip-forward=false \
+    --ip-masq=false >"$ENGINE/log" 2>&1 &
+  ENGINE_PID=$!
+  export DOCKER_HOST="unix://$ENGINE/docker.sock" CI_EVALS_SETUP_NETWORK=host
+  for _ in $(seq 60); do
+    docker info >/dev/null 2>&1 && return
+    sleep 1
+  done
+  cat "$ENGINE/log" >&2
+  return 1
+}
+
+stop_engine() {
+  [ -n "${ENGINE_PID:-}" ] || return 0
+  kill "$ENGINE_PID"
+  wait "$ENGINE_PID" || true
+  # The engine leaves its handle on the host's network namespace mounted.
+  umount "$ENGINE/exec/netns/default" 2>/dev/null || true
+  rm -rf "$ENGINE"
+}
+
+# Like the stock images, the stand-ins are a minimal Debian without git, plus one toolchain.
+build_stand_in() {
+  local image=$1 archive="$TOOLS/${1%%:*}.tar"
+  shift
+  if [ ! -f "$TOOLS/debian.tar" ]; then
+    local sources=/etc/apt/sources.list.d/debian.sources
+    [ -f "$sources" ] || sources=/etc/apt/sources.list
+    mmdebstrap --quiet --variant=minbase --format=tar bookworm "$TOOLS/debian.part" "$sources"
+    mv "$TOOLS/debian.part" "$TOOLS/debian.tar"
+  fi
+  if [ ! -f "$archive" ]; then
+    local root
+    root=$(mktemp -d)
+    conda_env "$root/usr/local" --relocate-prefix /usr/local --always-copy "$@"
+    cp "$TOOLS/debian.tar" "$archive.part"
+    # The engine refuses an archive that names a path twice.
+    tar --delete -f "$archive.part" ./usr/local
+    tar -rf "$archive.part" -C "$root" ./usr/local
+    mv "$archive.part" "$archive"
+    rm -rf "$root"
+  fi
+  docker import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
+    "$archive" "$image" >/dev/null
+}
+
+have_image() {
+  docker image inspect "$1" >/dev/null 2>&1 && return
+  # An engine started here runs on a machine that may reach package registries only.
+  [ -z "${ENGINE_PID:-}" ] && docker pull --quiet "$1"
+}
+
+provide_images() {
+  have_image "$NODE_IMAGE" || build_stand_in "$NODE_IMAGE" nodejs=24
+  have_image "$PYTHON_IMAGE" || build_stand_in "$PYTHON_IMAGE" python=3.12 pip
+}

@@ -1,0 +1,3 @@
+from ci_evals.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One file for each agent that can attempt an eval."""

@@ -1,0 +1,1 @@
+"""One file for each command: flags in, one call, output out."""

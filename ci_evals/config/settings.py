@@ -1,0 +1,78 @@
+"""ci-evals.toml."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from ci_evals.config.toml import read_toml, validate
+from ci_evals.model.checks import Seconds, Strict, Text
+from ci_evals.model.files import Tree
+
+SETTINGS_FILE = "ci-evals.toml"
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"must be a URL that starts with https:// or http://, but is {url!r}")
+    return url
+
+
+def _variable_name(name: str) -> str:
+    # The value is not echoed: the usual mistake is to paste the key itself.
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("must be the name of an environment variable, not the key itself")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_http_url)]
+Variable = Annotated[str, AfterValidator(_variable_name)]
+Dollars = Annotated[float, Field(gt=0)]
+
+
+class ProviderSettings(Strict):
+    api: Literal["openai", "anthropic", "google"] | None = None
+    base_url: Url | None = None
+    api_key_env: Variable | None = None
+
+
+class Budget(Strict):
+    run_usd: Dollars | None = None
+    trial_usd: Dollars | None = None
+
+
+class Publish(Strict):
+    branch: Text | None = None
+    revalidate_url: Url | None = None
+
+
+class Docker(Strict):
+    setup_network: Text | None = None
+    memory_mb: Annotated[int, Field(ge=64)] = 4096
+    processes: Annotated[int, Field(ge=16)] = 2048
+
+
+class Retries(Strict):
+    requests: Annotated[int, Field(ge=0)] = 7
+    trials: Annotated[int, Field(ge=0)] = 2
+
+
+class Timeouts(Strict):
+    setup: Seconds = 1800
+    grader: Seconds = 600
+
+
+class Settings(Strict):
+    sandbox: Text = "auto"
+    providers: dict[str, ProviderSettings] = {}
+    budget: Budget = Budget()
+    publish: Publish = Publish()
+    docker: Docker = Docker()
+    retries: Retries = Retries()
+    timeouts: Timeouts = Timeouts()
+
+
+def load_settings(tree: Tree) -> Settings:
+    file = tree.files_even_if_ignored(SETTINGS_FILE).get("")
+    return validate(Settings, read_toml(file), file.source) if file else Settings()

@@ -1,0 +1,101 @@
+"""TOML into strict models, with messages that name the file, the key and the fix."""
+
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ci_evals.config.text import decode
+from ci_evals.errors import UsageError, suggest
+from ci_evals.model.checks import CHECK_KINDS
+from ci_evals.model.files import File
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "a string, in quotes",
+    "int_type": "a whole number, without quotes",
+    "float_type": "a number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "list_type": "a list, in [square brackets]",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+def read_toml(file: File) -> dict[str, Any]:
+    if file.mode == "link":
+        raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
+    try:
+        return tomllib.loads(decode(file.read(), file.source))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file.source}: is not valid TOML: {error}. Correct that line.") from None
+
+
+def validate(model: type[Model], data: Mapping[str, Any], name: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also leaves a required one missing; the spelling is the cause.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise UsageError(f"{name}: `{_key(first)}` {_problem(model, first)}") from None
+
+
+def _steps(error: ErrorDetails) -> list[str | int]:
+    """The error's place, less the names that pydantic gives to the members of a union."""
+    steps: list[str | int] = []
+    for step in error["loc"]:
+        if isinstance(step, str) and step.startswith(("function-", "constrained-", "list[")):
+            break
+        if not (isinstance(step, str) and step.startswith(("<", "[key]"))):
+            steps.append(step)
+    return steps
+
+
+def _key(error: ErrorDetails) -> str:
+    parts = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in _steps(error))
+    return "".join(parts).removeprefix(".")
+
+
+def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
+    kind, given = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return f"is not a known key. {_fix_for_unknown_key(model, error)}"
+    if kind == "missing":
+        return "is missing. Add it."
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}, but is {given!r}."
+    if kind == "value_error":
+        return f"{error['ctx']['error']}."
+    if kind == "check_kind":
+        keys = list(given) if isinstance(given, dict) else []
+        known = {key for check in CHECK_KINDS.values() for key in check.model_fields}
+        strange = [key for key in keys if key not in known]
+        hint = f" `{strange[0]}` is not a known key. {suggest(strange[0], known)}" if strange else ""
+        return f"{error['msg']}.{hint}"
+    if kind in ("string_too_short", "too_short"):
+        return "is empty. Give it a value, or remove it."
+    return f"{error['msg'].replace('Input should', 'must')}, but is {given!r}."
+
+
+def _fix_for_unknown_key(model: type[BaseModel], error: ErrorDetails) -> str:
+    *table, key = error["loc"]
+    owner = model
+    for step in table:
+        if isinstance(step, str) and step.startswith("<"):
+            owner = CHECK_KINDS[step.strip("<>")]
+        elif isinstance(step, str) and step in owner.model_fields:
+            owner = next(_models_in(owner.model_fields[step].annotation), owner)
+    if table and key in model.model_fields:
+        return "It belongs at the top of the file, above the first [table]."
+    return suggest(str(key), owner.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)

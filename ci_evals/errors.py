@@ -1,0 +1,66 @@
+"""Every expected failure, with the exit code that it ends in."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+EXIT_REFUSED = 1
+EXIT_USAGE = 2
+EXIT_INCOMPLETE = 3
+EXIT_INTERRUPTED = 130
+
+
+class CiEvalsError(Exception):
+    """A failure whose message names the cause and the fix."""
+
+    exit_code = EXIT_INCOMPLETE
+
+
+class UsageError(CiEvalsError):
+    """Bad flags, config or input, found before anything ran."""
+
+    exit_code = EXIT_USAGE
+
+
+class SandboxError(CiEvalsError):
+    """A sandbox or its setup failed, which is never the agent's doing."""
+
+
+class SetupError(SandboxError):
+    """A command that prepares a workspace exited non-zero."""
+
+
+class GraderError(CiEvalsError):
+    """A grader could not reach a verdict."""
+
+
+class StoreError(CiEvalsError):
+    """Results could not be written."""
+
+
+class GitHubError(CiEvalsError):
+    """GitHub's API refused a request or could not be reached."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class PublishError(CiEvalsError):
+    """Pushing results or calling the revalidate endpoint failed."""
+
+
+class Interrupted(CiEvalsError):
+    """The run was told to stop."""
+
+    exit_code = EXIT_INTERRUPTED
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or else lists them."""
+    choices = sorted(set(known))
+    if close := get_close_matches(word, choices, n=1):
+        return f"Did you mean `{close[0]}`?"
+    if not choices:
+        return "There are none."
+    more = ", …" if len(choices) > 30 else ""
+    return f"Choose from: {', '.join(choices[:30])}{more}."

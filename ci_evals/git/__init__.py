@@ -1,0 +1,1 @@
+"""File listings and diffs."""

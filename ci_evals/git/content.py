@@ -1,0 +1,53 @@
+"""Reading exactly the bytes that a listing's digest stands for."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from ci_evals.errors import UsageError
+from ci_evals.git.repository import CommandError, Repository
+from ci_evals.model.files import File, blob_id
+
+_LFS_POINTER = re.compile(rb"\Aversion https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
+
+
+def on_disk(path: Path) -> bytes:
+    return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+
+
+def read_content(root: Path, repository: Repository | None, file: File) -> bytes:
+    """Prefers the disk, which is quick, but only where it holds what was fingerprinted."""
+    try:
+        found = on_disk(root / file.source)
+    except OSError:
+        found = b""
+    content = _matching(found, file.digest)
+    if content is None:
+        content = _from_git(repository, file)
+    pointer = _LFS_POINTER.match(content)
+    if pointer is None:
+        return content
+    if hashlib.sha256(found).hexdigest() == pointer[1].decode():
+        return found
+    raise UsageError(
+        f"{file.source} is a Git LFS pointer, not the file itself. Run `git lfs pull` "
+        "(in Actions, give actions/checkout `lfs: true`)."
+    )
+
+
+def _matching(found: bytes, digest: str) -> bytes | None:
+    if blob_id(found) == digest:
+        return found
+    # A checkout with autocrlf has other line ends than the blob.
+    normalised = found.replace(b"\r\n", b"\n")
+    return normalised if blob_id(normalised) == digest else None
+
+
+def _from_git(repository: Repository | None, file: File) -> bytes:
+    try:
+        if repository:
+            return repository.run("cat-file", "blob", file.digest)
+    except CommandError:
+        pass
+    raise UsageError(f"{file.source} changed after it was fingerprinted. Run the command again.")

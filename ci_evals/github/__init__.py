@@ -1,0 +1,1 @@
+"""GitHub Actions, GitHub's API and publishing."""

@@ -1,0 +1,190 @@
+"""What is stored about a trial. These records are a released format: only ever add to them."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Limits, Pricing
+
+FORMAT = 1
+
+Status = Literal["passed", "failed", "error"]
+
+Ending = Literal[
+    "finished",
+    "exit_code",
+    "timeout",
+    "max_turns",
+    "trial_usd",
+    "context_overflow",
+    "oversized",
+    "run_usd",
+    "provider_fault",
+    "provider_refusal",
+    "sandbox_fault",
+    "interrupted",
+]
+
+
+@dataclass(frozen=True)
+class Blame:
+    status: Status | None
+    """None leaves it to the graders."""
+    retry: bool = False
+    """Whether the same run tries again. A later run retries every error."""
+
+
+WHOSE_FAULT: dict[Ending, Blame] = {
+    "finished": Blame(None),
+    "exit_code": Blame("failed"),
+    "timeout": Blame("failed"),
+    "max_turns": Blame("failed"),
+    "trial_usd": Blame("failed"),
+    "context_overflow": Blame("failed"),
+    "oversized": Blame("failed"),
+    "run_usd": Blame("error"),
+    "provider_fault": Blame("error", retry=True),
+    "provider_refusal": Blame("error"),
+    "sandbox_fault": Blame("error", retry=True),
+    "interrupted": Blame("error"),
+}
+
+Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+RecordId = Annotated[str, Field(pattern=r"^\d{8}T\d{6}-[0-9a-f]{8}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class TrialSet(Record):
+    """The trials of a cell that count together. `--force` starts the next generation."""
+
+    id: str = "first"
+    generation: NonNegativeInt = 0
+    supersedes: str | None = None
+
+
+class Spend(Record):
+    """All of an attempt's requests to one model."""
+
+    model: str
+    requests: NonNegativeInt
+    usage: Usage
+    list_cost_usd: NonNegativeFloat | None
+    """Priced request by request, on the day. None if the price list lacked the model."""
+    complete: bool = True
+    """False if the provider left a response's tokens unreported."""
+
+
+class Attempt(Record):
+    format: int = FORMAT
+    id: RecordId
+    experiment: str
+    variant: str
+    eval: str
+    agent: str
+    agent_version: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    fingerprint: Fingerprint
+    set: TrialSet = TrialSet()
+    slot: Annotated[int, Field(ge=1)]
+    confirmation: bool = False
+    sandbox: str
+    limits: Limits
+    started_at: AwareDatetime
+    duration_s: NonNegativeFloat = 0.0
+    """The agent's own time: no setup, grading or waiting out a provider's fault."""
+    ending: Ending
+    reason: str = ""
+    turns: NonNegativeInt = 0
+    retried_requests: NonNegativeInt = 0
+    spend: tuple[Spend, ...] | None = ()
+    """None if nothing reported the agent's usage."""
+    answer: str = ""
+    commands: tuple[str, ...] = ()
+
+    @property
+    def usage(self) -> Usage | None:
+        if self.spend is None:
+            return None
+        return sum((each.usage for each in self.spend), Usage())
+
+    def cost(self, pricing: Pricing | None) -> float | None:
+        """Worked out on reading, so that a corrected `[pricing]` reprices stored trials."""
+        if self.spend is None or not all(each.complete for each in self.spend):
+            return None
+        return total([spend_cost(each, self.model, pricing) for each in self.spend])
+
+
+class CheckResult(Record):
+    name: str
+    passed: bool
+    detail: str = ""
+
+
+class Grade(Record):
+    format: int = FORMAT
+    id: RecordId
+    fingerprint: Fingerprint
+    status: Status
+    reason: str = ""
+    checks: tuple[CheckResult, ...] = ()
+    graded_at: AwareDatetime
+    duration_s: NonNegativeFloat = 0.0
+
+
+@dataclass(frozen=True)
+class History:
+    """An attempt, and every grade that any version of the graders gave it."""
+
+    attempt: Attempt
+    grades: tuple[Grade, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    attempt: Attempt
+    grade: Grade | None
+
+    @property
+    def status(self) -> Status:
+        blamed = WHOSE_FAULT[self.attempt.ending].status
+        return blamed or (self.grade.status if self.grade else "error")
+
+    @property
+    def reason(self) -> str:
+        if self.attempt.ending != "finished":
+            return self.attempt.reason
+        return self.grade.reason if self.grade else "not graded yet"
+
+    @property
+    def time(self) -> datetime:
+        return self.grade.graded_at if self.grade else self.attempt.started_at
+
+
+def spend_cost(spend: Spend, own_model: str | None, pricing: Pricing | None) -> float | None:
+    """`[pricing]` is for the variant's model. A side model keeps its list price, if it has one."""
+    if pricing and (spend.model == own_model or spend.list_cost_usd is None):
+        return pricing.cost(spend.usage)
+    return spend.list_cost_usd
+
+
+def total(costs: list[float | None]) -> float | None:
+    """A sum that is unknown if any part is."""
+    known = [cost for cost in costs if cost is not None]
+    return sum(known, 0.0) if len(known) == len(costs) else None
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    """Unique across machines, and legal in any file name."""
+    return f"{now():%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"

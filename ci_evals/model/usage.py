@@ -1,0 +1,26 @@
+"""Token counts."""
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+
+class Usage(BaseModel):
+    """Disjoint buckets. `output` includes reasoning."""
+
+    model_config = ConfigDict(frozen=True)
+
+    input: NonNegativeInt = 0
+    cache_read: NonNegativeInt = 0
+    cache_write: NonNegativeInt = 0
+    output: NonNegativeInt = 0
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input=self.input + other.input,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+            output=self.output + other.output,
+        )

@@ -1,0 +1,47 @@
+"""Where records live. Every name is legal on Windows and in an Actions artifact."""
+
+import re
+from pathlib import PurePosixPath
+
+from ci_evals.model.trial import Attempt, Grade
+from ci_evals.model.variant import model_slug
+
+RESULTS_FOLDER = "results"
+ATTEMPT_FILE = "attempt.json"
+PATCH_FILE = "patch.tar.gz"
+DIFF_FILE = "patch.diff"
+TRANSCRIPT_FILE = "transcript-raw.jsonl.gz"
+TRAJECTORY_FILE = "trajectory.json.gz"
+DEPENDENCIES_FILE = "dependencies.json.gz"
+ATTACHMENTS = (PATCH_FILE, DIFF_FILE, TRANSCRIPT_FILE, TRAJECTORY_FILE, DEPENDENCIES_FILE)
+
+GRADE_FILE = re.compile(r"grade-\d{8}T\d{6}-[0-9a-f]{8}\.json")
+FINGERPRINT = re.compile(r"[0-9a-f]{32}")
+
+_ILLEGAL = re.compile(r'[\x00-\x1f"*/:<>?\\|]|^\.|[. ]$')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_LONGEST_NAME = 200
+
+
+def cell_folder(
+    experiment: str, provider: str | None, model: str | None, name: str
+) -> PurePosixPath:
+    slug = model_slug(f"{provider}/{model}") if model else "no-model"
+    return PurePosixPath(*map(_legal, [experiment, slug, *name.split("/")]))
+
+
+def trial_folder(attempt: Attempt) -> PurePosixPath:
+    """Follows from the record alone, so a bundle has no say in where its files land."""
+    cell = cell_folder(attempt.experiment, attempt.provider, attempt.model, attempt.eval)
+    return cell / attempt.fingerprint / attempt.id
+
+
+def grade_file(grade: Grade) -> str:
+    return f"grade-{grade.id}.json"
+
+
+def _legal(name: str) -> str:
+    name = name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
+    name = _ILLEGAL.sub("_", name)
+    taken = not name or _WINDOWS_DEVICE.fullmatch(name) or FINGERPRINT.fullmatch(name)
+    return f"_{name}" if taken else name

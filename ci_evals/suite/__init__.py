@@ -1,0 +1,1 @@
+"""Eval loaders, and the project that they make up."""

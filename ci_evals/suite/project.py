@@ -1,0 +1,133 @@
+"""A repository's settings, evals and variants, loaded together."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
+from ci_evals.config.keys import load_environment
+from ci_evals.config.providers import load_providers
+from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
+from ci_evals.errors import UsageError
+from ci_evals.git.repository import Repository, find_repository
+from ci_evals.git.tree import CommitTree, WorkingTree
+from ci_evals.model.eval import Eval
+from ci_evals.model.files import Tree
+from ci_evals.model.plan import Selection
+from ci_evals.model.variant import Provider, Variant
+from ci_evals.suite.discovery import EVALS_FOLDER, find_evals
+from ci_evals.suite.folder import load_folder
+from ci_evals.suite.selection import unlisted_models
+from ci_evals.suite.variants import load_variants
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    root: Path
+    repository: Repository | None
+    tree: Tree
+    environment: Mapping[str, str]
+    settings: Settings
+    providers: Mapping[str, Provider]
+    evals: Mapping[str, Eval]
+    variants: Mapping[str, Variant]
+    selection: Selection
+
+
+def find_root(start: Path) -> Path:
+    """The nearest folder, from `start` up to the repository's root, that is a project."""
+    start = start.resolve()
+    for folder in (start, *start.parents):
+        if (folder / SETTINGS_FILE).is_file() or (
+            (folder / EVALS_FOLDER).is_dir() and (folder / EXPERIMENTS_FOLDER).is_dir()
+        ):
+            return folder
+        if (folder / ".git").exists():
+            break
+    if (start / EVALS_FOLDER).is_dir() or (start / EXPERIMENTS_FOLDER).is_dir():
+        return start
+    raise UsageError(
+        f"There is no {EVALS_FOLDER}/, {EXPERIMENTS_FOLDER}/ or {SETTINGS_FILE} in {start} or "
+        "above it. Change to your project's folder, or create them."
+    )
+
+
+def load_project(start: Path, selection: Selection) -> Project:
+    root = find_root(start)
+    repository = find_repository(root)
+    tree = WorkingTree(root, repository)
+    project, problems = _load(root, repository, tree, load_environment(root), selection)
+    if problems:
+        raise problems[0]
+    return project
+
+
+def load_base(project: Project, commit: str) -> Project:
+    """The project as it was at `commit`.
+
+    What was broken there is left out, and so counts as new: the change may be its repair.
+    """
+    assert project.repository
+    tree = CommitTree(project.root, project.repository, commit)
+    return _load(project.root, project.repository, tree, project.environment, project.selection)[0]
+
+
+def _load(
+    root: Path,
+    repository: Repository | None,
+    tree: Tree,
+    environment: Mapping[str, str],
+    selection: Selection,
+) -> tuple[Project, list[UsageError]]:
+    problems: list[UsageError] = []
+    settings = Settings()
+    providers = load_providers(settings, environment)
+    with _noting(problems):
+        settings = load_settings(tree)
+        providers = load_providers(settings, environment)
+
+    evals: dict[str, Eval] = {}
+    listings, strays = find_evals(tree)
+    problems += strays
+    for name, listing in listings.items():
+        with _noting(problems):
+            evals[name] = load_folder(name, tree.source(f"{EVALS_FOLDER}/{name}"), listing, tree)
+
+    variants: list[Variant] = []
+    with _noting(problems):
+        files = find_experiments(tree)
+        experiments = []
+        for name in files:
+            with _noting(problems):
+                experiments.append(load_experiment(name, files))
+        for experiment in experiments:
+            with _noting(problems):
+                extra = unlisted_models(experiment, experiments, selection)
+                variants += load_variants(experiment, settings, providers, tree, extra)
+        _refuse_name_clashes(variants)
+
+    by_name = {variant.name: variant for variant in variants}
+    loaded = Project(
+        root, repository, tree, environment, settings, providers, evals, by_name, selection
+    )
+    return loaded, problems
+
+
+@contextmanager
+def _noting(problems: list[UsageError]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as problem:
+        problems.append(problem)
+
+
+def _refuse_name_clashes(variants: list[Variant]) -> None:
+    counts = Counter(variant.name for variant in variants)
+    for variant in variants:
+        if counts[variant.name] > 1:
+            raise UsageError(
+                f"{variant.sources[0]}: two variants would be named `{variant.name}`. Remove the "
+                "repeated entry from `models`, or rename an experiment."
+            )

@@ -1,0 +1,87 @@
+"""Which cells the experiments ask for, and which of them the selectors pick."""
+
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from ci_evals.config.experiments import Experiment
+from ci_evals.errors import UsageError, suggest
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import Eval
+from ci_evals.model.plan import Selection
+from ci_evals.model.variant import Variant
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A glob, where a folder's name also stands for all that is in it."""
+    pattern = pattern.rstrip("/")
+    return name == pattern or fnmatchcase(name, pattern) or name.startswith(pattern + "/")
+
+
+def _any(names: Iterable[str], patterns: Sequence[str] | None) -> bool:
+    return not patterns or any(matches(name, each) for name in names for each in patterns)
+
+
+def _model_names(listed: str | None) -> list[str]:
+    return [listed, listed.partition("/")[2]] if listed else []
+
+
+def unlisted_models(
+    experiment: Experiment, everyone: Sequence[Experiment], selection: Selection
+) -> list[str]:
+    """Beside `--experiment`, `--model` may name models that no chosen experiment lists."""
+    chosen = [each for each in everyone if _any([each.name], selection.experiments)]
+    if not selection.experiments or experiment not in chosen:
+        return []
+    listed = [name for each in chosen for model in each.keys.models for name in _model_names(model)]
+    return [
+        model
+        for model in dict.fromkeys(selection.models)
+        if not set(model) & set("*?[") and not _any(listed, [model])
+    ]
+
+
+def select_cells(
+    variants: Iterable[Variant], evals: Collection[Eval], selection: Selection
+) -> list[Cell]:
+    picked = [
+        each
+        for each in evals
+        if _any([each.name], selection.evals) and _any(each.suites, selection.suites)
+    ]
+    return [
+        Cell(variant, each)
+        for variant in variants
+        if _any([variant.experiment, variant.name], selection.experiments)
+        and _any(_model_names(variant.listed_model), selection.models)
+        for each in picked
+        if _any([each.name], variant.evals) and _any(each.suites, variant.suites)
+    ]
+
+
+def check_selection(
+    variants: Collection[Variant], evals: Collection[Eval], selection: Selection
+) -> None:
+    """A pattern that matches nothing is a mistake, never a reason to run nothing."""
+    names = [each.name for each in evals]
+    suites = {suite for each in evals for suite in each.suites}
+    for variant in variants:
+        if not variant.archived:
+            _require(variant.evals or (), names, f"{variant.sources[0]}: `evals` entry", "eval")
+            _require(variant.suites or (), suites, f"{variant.sources[0]}: `suites` entry", "suite")
+    experiments = {name for each in variants for name in (each.experiment, each.name)}
+    models = {name for each in variants for name in _model_names(each.listed_model)}
+    _require(selection.experiments, experiments, "--experiment", "experiment")
+    _require(selection.evals, names, "--eval", "eval")
+    _require(selection.suites, suites, "--suite", "suite")
+    _require(selection.models, models, "--model", "model that an experiment lists")
+    if selection != Selection() and not select_cells(variants, evals, selection):
+        raise UsageError(
+            "Together the selectors match no cell. Drop one, or check the experiment's `evals` "
+            "and `suites`."
+        )
+
+
+def _require(patterns: Iterable[str], names: Collection[str], where: str, noun: str) -> None:
+    for pattern in patterns:
+        if not _any(names, [pattern]):
+            raise UsageError(f"{where} `{pattern}` matches no {noun}. {suggest(pattern, names)}")
