@@ -1,0 +1,53 @@
+"""A container that an eval defines itself, as a Harbor task does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ci_evals.model.files import Listing
+
+
+@dataclass(frozen=True)
+class Healthcheck:
+    command: str
+    interval: float = 5
+    timeout: float = 30
+    start_period: float = 0
+    start_interval: float = 5
+    retries: int = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A prebuilt image, or a Dockerfile with its build context."""
+
+    name: str | None = None
+    context: Listing = field(default_factory=dict)
+    dockerfile: str = "Dockerfile"
+    build_args: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Sidecar:
+    name: str
+    image: Image
+    command: tuple[str, ...] | None = None
+    entrypoint: tuple[str, ...] | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    workdir: str | None = None
+    healthcheck: Healthcheck | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    image: Image
+    workdir: str | None = None
+    user: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    network: bool = False
+    cpus: float | None = None
+    memory_mb: int | None = None
+    build_timeout: float = 600
+    healthcheck: Healthcheck | None = None
+    sidecars: tuple[Sidecar, ...] = ()
+    """In the order in which they start."""

@@ -1,0 +1,1 @@
+"""Sandboxes as Docker containers. Nothing mounts a host path, so the engine may be anywhere."""

@@ -1,0 +1,256 @@
+"""Layers are committed images, and tools are read-only volumes."""
+
+import threading
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from typing import Any
+
+import docker.errors
+
+from ci_evals.model.digest import digest
+from ci_evals.model.machine import Machine
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, DockerSandbox
+from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, remove_container, speaking
+from ci_evals.sandbox.docker.images import Images
+from ci_evals.sandbox.docker.sidecars import start_sidecars, wait_until_healthy
+from ci_evals.sandbox.environment import (
+    CERTIFICATES_FILE,
+    base_environment,
+    certificates,
+    network_environment,
+)
+from ci_evals.sandbox.locks import building, mark_used
+from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.supervised import Paths
+from ci_evals.sandbox.toolchain import SYSTEM_PATH
+from ci_evals.sandbox.transfer import Entry, put
+
+_WORKSPACE, _HOME, _SCRATCH, _TOOLS = "/workspace", "/home/agent", "/run/ci-evals", "/opt/ci-evals"
+_AGENT, _ROOT = "1000:1000", "0:0"
+# `wait` also reaps the orphans that an agent leaves.
+_IDLE = ["sh", "-c", "while :; do sleep 86400 & wait; done"]
+# What installing packages and changing user takes.
+_ROOT_CAPABILITIES = [
+    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
+]
+_BASE_SCRIPT = f"""set -e
+if ! command -v git >/dev/null; then
+  if command -v apt-get >/dev/null; then
+    apt="apt-get -qq ${{SSL_CERT_FILE:+-o Acquire::https::CAInfo=$SSL_CERT_FILE}}"
+    $apt update
+    DEBIAN_FRONTEND=noninteractive $apt install -y --no-install-recommends git ca-certificates
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+  elif command -v apk >/dev/null; then apk add --no-cache git
+  elif command -v dnf >/dev/null; then dnf install -y git-core
+  else echo "The image has no git, and no apt-get, apk or dnf to install it with." >&2; exit 1
+  fi
+fi
+grep -q '^[^:]*:[^:]*:1000:' /etc/passwd || echo 'agent:x:1000:1000::{_HOME}:/bin/sh' >>/etc/passwd
+mkdir -p {_WORKSPACE} {_HOME}
+chown -R "$OWNER" {_WORKSPACE} {_HOME}
+"""
+
+
+class DockerBackend:
+    kind = "docker"
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._api = connect(context.environment)
+        self._labels = {RUN_LABEL: context.folder.name}
+        stated = context.environment.get("CI_EVALS_SETUP_NETWORK")
+        self._network = stated or context.settings.docker.setup_network or "default"
+        self._images = Images(self._api, context, self._network)
+
+    def identity(self, spec: Spec) -> str:
+        return digest([self._images.pulled(spec.image)["Id"], spec.root, _BASE_SCRIPT])
+
+    def start(self, spec: Spec) -> Sandbox:
+        volumes = {_volume(tool.name): _bind(tool, "ro") for tool in spec.tools}
+        if spec.machine:
+            return self._start_machine(spec.machine, volumes)
+        image = f"{LAYER_REPOSITORY}:{spec.layer or self._base_layer(spec)}"
+        return self._start_stock(image, spec, volumes)
+
+    def install(self, tool: Tool) -> None:
+        self.discard(tool.name)
+        spec = Spec(tool.image, root=True, building=True)
+        volumes = {_volume(tool.name): _bind(tool, "rw")}
+        with closing(self._start_stock(tool.image, spec, volumes)) as sandbox:
+            timeout = self._context.settings.timeouts.setup
+            script = f'set -e\n{tool.script}\nchmod -R a+rX "$TOOL"'
+            env = {"TOOL": sandbox.tool_path(tool)}
+            require(sandbox, script, f"Installing {tool.name}", timeout=timeout, env=env)
+        # A volume exists before it is filled, so a second one says that the first is whole.
+        with speaking("create a volume"):
+            self._api.create_volume(_marker(tool.name))
+
+    def has(self, name: str) -> bool:
+        if self._images.inspect(f"{LAYER_REPOSITORY}:{name}"):
+            return True
+        with speaking("look for a volume"), suppress(docker.errors.NotFound):
+            return all(self._api.inspect_volume(each) for each in (_marker(name), _volume(name)))
+        return False
+
+    def size(self, name: str) -> int:
+        with speaking("measure a layer"):
+            if self._images.inspect(f"{LAYER_REPOSITORY}:{name}"):
+                return int(self._api.history(f"{LAYER_REPOSITORY}:{name}")[0]["Size"])
+            volumes = self._api.df()["Volumes"] or []
+        return sum(each["UsageData"]["Size"] for each in volumes if each["Name"] == _volume(name))
+
+    def discard(self, name: str) -> None:
+        with speaking("remove a layer"):
+            with suppress(docker.errors.NotFound):
+                self._api.remove_image(f"{LAYER_REPOSITORY}:{name}", force=True)
+            for volume in (_marker(name), _volume(name)):
+                with suppress(docker.errors.NotFound):
+                    self._api.remove_volume(volume)
+
+    def remove_run(self, run: str) -> None:
+        filters = {"label": f"{RUN_LABEL}={run}"}
+        with speaking("remove containers"):
+            removals = [
+                threading.Thread(target=remove_container, args=(self._api, each["Id"]), daemon=True)
+                for each in self._api.containers(all=True, filters=filters)
+            ]
+            for removal in removals:
+                removal.start()
+            for removal in removals:
+                removal.join()
+            for network in self._api.networks(filters=filters):
+                with suppress(docker.errors.APIError):
+                    self._api.remove_network(network["Id"])
+
+    def _base_layer(self, spec: Spec) -> str:
+        """The image with git, a user and a workspace."""
+        layer = self.identity(spec)
+        with building(self._context, layer):
+            if not self.has(layer):
+                as_root = Spec(spec.image, root=True, building=True)
+                with closing(self._start_stock(spec.image, as_root, {})) as sandbox:
+                    env = {"OWNER": _ROOT if spec.root else _AGENT}
+                    require(sandbox, _BASE_SCRIPT, f"Adding git to {spec.image}", env=env)
+                    sandbox.snapshot(layer)
+            mark_used(self._context, self.kind, layer)
+        return layer
+
+    def _start_stock(self, image: str, spec: Spec, volumes: dict[str, Any]) -> Sandbox:
+        path = _image_env(self._images.pulled(spec.image))["PATH"]
+        env = base_environment(_HOME, path, "root" if spec.root else "agent")
+        with ExitStack() as cleanup:
+            container = self._run(
+                cleanup,
+                image,
+                _ROOT if spec.root else _AGENT,
+                binds=volumes,
+                network_mode=self._network if spec.building else "none",
+                cap_add=_ROOT_CAPABILITIES if spec.root else [],
+            )
+            paths = Paths(_WORKSPACE, _HOME, _SCRATCH, _TOOLS, path)
+            if spec.building:
+                env |= self._network_environment(for_agent=False)
+            sandbox = DockerSandbox(container, paths, env)
+            if spec.building:
+                self._lend_certificates(sandbox)
+            container.cleanup.push(cleanup.pop_all())
+            return sandbox
+
+    def _start_machine(self, machine: Machine, volumes: dict[str, Any]) -> Sandbox:
+        image = self._images.provide(machine.image, machine.build_timeout)
+        user = machine.user or image["Config"].get("User") or _ROOT
+        workdir = machine.workdir or image["Config"].get("WorkingDir") or "/"
+        env = self._network_environment(for_agent=True) if machine.network else {}
+        env |= machine.env
+        with ExitStack() as cleanup:
+            network = self._network if machine.network else "none"
+            if machine.sidecars:
+                network = start_sidecars(
+                    self._api, self._images, machine, self._labels, cleanup, self._context.stop
+                )
+            limits: dict[str, int] = {}
+            if machine.memory_mb:
+                limits = dict.fromkeys(("mem_limit", "memswap_limit"), machine.memory_mb << 20)
+            if machine.cpus:
+                limits |= {"cpu_period": 100_000, "cpu_quota": int(machine.cpus * 100_000)}
+            container = self._run(
+                cleanup,
+                image["Id"],
+                user,
+                binds=volumes,
+                network_mode=network,
+                cap_add=_ROOT_CAPABILITIES,
+                # The task's own image may give its user sudo.
+                security_opt=[],
+                **limits,
+            )
+            path = (_image_env(image) | env)["PATH"]
+            paths = Paths(workdir, f"{_SCRATCH}/home", _SCRATCH, _TOOLS, path)
+            sandbox = DockerSandbox(container, paths, env)
+            if machine.network:
+                self._lend_certificates(sandbox)
+            if machine.healthcheck:
+                wait_until_healthy(sandbox, machine.healthcheck, "main", self._context.stop)
+            container.cleanup.push(cleanup.pop_all())
+            return sandbox
+
+    def _run(self, cleanup: ExitStack, image: str, user: str, **host: Any) -> Container:
+        limits = self._context.settings.docker
+        defaults = {
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "mem_limit": limits.memory_mb << 20,
+            "memswap_limit": limits.memory_mb << 20,
+            "pids_limit": limits.processes,
+            "shm_size": 512 << 20,
+            "tmpfs": {_SCRATCH: "exec,mode=1777"},
+            "log_config": {"type": "none"},
+        }
+        with speaking("start a container"):
+            created = self._api.create_container(
+                image,
+                entrypoint=_IDLE,
+                user=_ROOT,
+                labels=self._labels,
+                healthcheck={"test": ["NONE"]},
+                use_config_proxy=False,
+                host_config=self._api.create_host_config(**(defaults | host)),
+            )["Id"]
+            cleanup.callback(remove_container, self._api, created)
+            self._api.start(created)
+        return Container(
+            self._api, created, self._labels, user, self._context.stop, self._relay, ExitStack()
+        )
+
+    def _relay(self) -> None:
+        self._images.pulled(PYTHON_IMAGE)
+
+    def _network_environment(self, *, for_agent: bool) -> dict[str, str]:
+        bundle = f"{_SCRATCH}/{CERTIFICATES_FILE}" if self._certificates else None
+        return network_environment(self._context.environment, bundle, for_agent=for_agent)
+
+    def _lend_certificates(self, sandbox: Sandbox) -> None:
+        if self._certificates:
+            put(sandbox, _SCRATCH, {CERTIFICATES_FILE: Entry(self._certificates)})
+
+    @cached_property
+    def _certificates(self) -> bytes:
+        return certificates(self._context.environment)
+
+
+def _image_env(image: dict[str, Any]) -> dict[str, str]:
+    stated = (each.partition("=") for each in image["Config"].get("Env") or [])
+    return {"PATH": ":".join(SYSTEM_PATH)} | {name: value for name, _, value in stated}
+
+
+def _volume(name: str) -> str:
+    return f"ci-evals-{name}"
+
+
+def _marker(name: str) -> str:
+    return f"ci-evals-{name}-whole"
+
+
+def _bind(tool: Tool, mode: str) -> dict[str, str]:
+    return {"bind": f"{_TOOLS}/{tool.name}", "mode": mode}

@@ -1,0 +1,71 @@
+"""The connection to the Docker engine."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import docker
+import docker.errors
+import urllib3.exceptions
+
+from ci_evals.errors import SandboxError
+
+RUN_LABEL = "ci-evals.run"
+_FAULTS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError)
+
+
+def connect(environment: Mapping[str, str]) -> Any:
+    """The SDK's low-level client, which makes one request for one call."""
+    try:
+        probe = docker.from_env(environment=dict(environment), version="auto", timeout=10)
+        version = probe.api.api_version
+        probe.close()
+        # Committing a large layer is one long request.
+        return docker.from_env(
+            environment=dict(environment), version=version, timeout=900, max_pool_size=256
+        ).api
+    except _FAULTS as error:
+        where = environment.get("DOCKER_HOST", "the default socket")
+        raise SandboxError(
+            f"No Docker engine answers at {where} ({_cause(error)}). Start Docker, or set "
+            "DOCKER_HOST."
+        ) from None
+
+
+@contextmanager
+def speaking(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise SandboxError(f"Docker could not {doing}: {error.explanation}") from None
+    except _FAULTS as error:
+        raise SandboxError(
+            f"The Docker engine stopped answering when asked to {doing} ({_cause(error)}). "
+            "Start it, and run the command again."
+        ) from None
+
+
+def remove_container(api: Any, container: str) -> None:
+    """One that can't be removed now has its run's label, by which it is removed later."""
+    with suppress(*_FAULTS):
+        api.remove_container(container, force=True, v=True)
+
+
+def send(stream: Any, data: bytes) -> None:
+    """Writes to what the SDK returns for an attached stream, which differs by transport."""
+    getattr(stream, "_sock", stream).sendall(data)
+
+
+def hang_up(stream: Any) -> None:
+    with suppress(*_FAULTS, AttributeError):
+        getattr(stream, "_sock", stream).shutdown(2)
+    with suppress(*_FAULTS, AttributeError, ValueError):
+        stream._response.close()
+    with suppress(*_FAULTS):
+        stream.close()
+
+
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,114 @@
+"""What the bubblewrap and host backends share: layers and tools are folders in the cache."""
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+from ci_evals.errors import SandboxError
+from ci_evals.sandbox import guest, toolchain
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.environment import (
+    CERTIFICATES_FILE,
+    base_environment,
+    certificates,
+    network_environment,
+)
+from ci_evals.sandbox.folders import copy_tree, remove_tree
+from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.supervised import Paths, SupervisedSandbox
+
+STATE = ("workspace", "home")
+Launch = tuple[Callable[[int], Sequence[str]], Paths]
+
+
+class LocalBackend(ABC):
+    kind: str
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.kept = context.cache / self.kind
+        self.kept.mkdir(parents=True, exist_ok=True)
+
+    @abstractmethod
+    def launch(self, spec: Spec, folder: Path) -> Launch:
+        """Fills `folder`, and gives the supervisor's command line for a control socket."""
+
+    def identity(self, spec: Spec) -> str:
+        return self._identity
+
+    def start(self, spec: Spec) -> Sandbox:
+        if spec.machine:
+            raise SandboxError("This eval defines its own container, so it needs Docker.")
+        try:
+            return self._start(spec)
+        except OSError as error:
+            raise SandboxError(f"Could not start a {self.kind} sandbox: {error}.") from None
+
+    def install(self, tool: Tool) -> None:
+        with closing(self.start(Spec(tool.image, building=True))) as sandbox:
+            timeout = self.context.settings.timeouts.setup
+            env = {"TOOL": sandbox.workspace}
+            require(sandbox, tool.script, f"Installing {tool.name}", timeout=timeout, env=env)
+            sandbox.snapshot(tool.name)
+
+    def has(self, name: str) -> bool:
+        return (self.kept / name).is_dir()
+
+    def size(self, name: str) -> int:
+        walk = os.walk(self.kept / name)
+        return sum(Path(at, each).lstat().st_size for at, _, files in walk for each in files)
+
+    def discard(self, name: str) -> None:
+        if self.has(name):
+            # Moved first, so that half a layer is never taken for a whole one.
+            remove_tree((self.kept / name).rename(self.context.folder / f"discarded-{name}"))
+
+    def remove_run(self, run: str) -> None:  # noqa: B027
+        """A supervisor ends with its host, and its files are in the run's folder."""
+
+    def supervisor(self, control: int) -> list[str]:
+        return [str(toolchain.python()), "-I", "-S", "-c", self._supervisor, str(control)]
+
+    def copy_state(self, spec: Spec, folder: Path) -> None:
+        if spec.layer:
+            copy_tree(self.kept / spec.layer, folder / "state")
+        else:
+            for name in STATE:
+                (folder / "state" / name).mkdir(parents=True)
+
+    def _start(self, spec: Spec) -> Sandbox:
+        folder = Path(tempfile.mkdtemp(dir=self.context.folder))
+        for name in ("scratch", "tmp"):
+            (folder / name).mkdir()
+        command, paths = self.launch(spec, folder)
+        env = base_environment(paths.home, paths.system_path, "root" if spec.root else "agent")
+        if self.kind == "host":
+            env["TMPDIR"] = str(folder / "tmp")
+        if spec.building:
+            (folder / "scratch" / CERTIFICATES_FILE).write_bytes(self._certificates)
+            bundle = f"{paths.scratch}/{CERTIFICATES_FILE}" if self._certificates else None
+            env |= network_environment(self.context.environment, bundle)
+        return SupervisedSandbox(command, paths, env, folder, self._keep, self.context.stop)
+
+    def _keep(self, folder: Path, layer: str) -> None:
+        try:
+            (folder / "state" / "origin").write_text(str(folder / "state"))
+            (folder / "state").rename(self.kept / layer)
+        except OSError as error:
+            raise SandboxError(f"Could not keep the prepared workspace: {error}.") from None
+
+    @cached_property
+    def _identity(self) -> str:
+        return toolchain.identity(self.context.environment)
+
+    @cached_property
+    def _certificates(self) -> bytes:
+        return certificates(self.context.environment)
+
+    @cached_property
+    def _supervisor(self) -> str:
+        return guest.source("supervisor.py")

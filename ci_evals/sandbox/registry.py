@@ -1,0 +1,46 @@
+"""Choosing and opening a kind of sandbox."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from ci_evals.errors import SandboxError, UsageError, suggest
+from ci_evals.sandbox.protocol import Backend, Context
+
+ENTRY_POINTS = "ci_evals.sandboxes"
+# Named, not imported: the Docker SDK is slow to load.
+_BUILT_IN = {
+    "docker": ("ci_evals.sandbox.docker.backend", "DockerBackend"),
+    "bubblewrap": ("ci_evals.sandbox.bubblewrap", "BubblewrapBackend"),
+    "host": ("ci_evals.sandbox.host", "HostBackend"),
+}
+
+
+def check_kind(kind: str, where: str) -> None:
+    if kind != "auto" and kind not in _BUILT_IN:
+        known = ["auto", *_BUILT_IN, *entry_points(group=ENTRY_POINTS).names]
+        if kind not in known:
+            raise UsageError(f"{where} names the unknown sandbox `{kind}`. {suggest(kind, known)}")
+
+
+def open_backend(kind: str, context: Context, *, host_will_do: bool) -> Backend:
+    """`auto` takes the first kind that works. A named kind never falls back to another."""
+    kinds = [kind] if kind != "auto" else ["docker", "bubblewrap", *["host"] * host_will_do]
+    problems = []
+    for each in kinds:
+        try:
+            return _factory(each)(context)
+        except SandboxError as error:
+            problems.append(f"{each}: {error}")
+    way_out = "" if kind != "auto" else "\nTo run with no isolation at all, pass --sandbox host."
+    raise UsageError("No sandbox is available.\n" + "\n".join(problems) + way_out)
+
+
+def _factory(kind: str) -> Callable[[Context], Backend]:
+    factory: Callable[[Context], Backend]
+    if kind in _BUILT_IN:
+        module, name = _BUILT_IN[kind]
+        factory = getattr(import_module(module), name)
+    else:
+        factory = entry_points(group=ENTRY_POINTS)[kind].load()
+    return factory

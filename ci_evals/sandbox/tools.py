@@ -1,0 +1,48 @@
+"""Packages from npm and PyPI as tools."""
+
+import re
+from shlex import join, quote
+
+from ci_evals.model.digest import digest
+from ci_evals.sandbox.protocol import NODE_IMAGE, PYTHON_IMAGE, Tool
+
+_NPM = r"""set -e
+command -v npm >/dev/null || { echo "Node.js and npm are needed. Install them." >&2; exit 1; }
+cd "$TOOL"
+echo '{"private": true}' >package.json
+export npm_config_cache="${TMPDIR:-/tmp}/npm-cache"
+npm install --ignore-scripts=false --loglevel=error %(packages)s
+# Node comes along, since the eval's image may have none.
+node=$(node -p process.execPath)
+mkdir -p bin lib
+cp "$node" bin/node
+ldd "$node" 2>/dev/null | while read -r name arrow path _; do
+  case "$arrow $path" in "=> /lib"* | "=> /usr/lib"*) ;; "=> /"*) cp "$path" "lib/$name" ;; esac
+done
+target=$(node -p "path.relative('.', fs.realpathSync('node_modules/.bin/%(program)s'))")
+if head -c 80 "$target" | head -n 1 | grep -aq '^#!.*node'; then node='"$here/bin/node"'; else node=; fi
+printf '#!/bin/sh\nhere=${0%%%%/*}\nexec %%s "$here/%%s" "$@"\n' "$node" "$target" >run
+chmod +x run
+node -p "require('./node_modules/' + process.argv[1] + '/package.json').version" %(main)s >version
+"""
+
+_PIP = """set -e
+python3 -m pip install --quiet --no-cache-dir --no-warn-script-location --target "$TOOL" %s
+"""
+
+
+def npm_tool(program: str, *packages: str) -> Tool:
+    """Gives $TOOL/run, which starts `program`, and $TOOL/version, that of the first package."""
+    main = packages[0].rpartition("@")[0]
+    script = _NPM % {"packages": join(packages), "program": program, "main": quote(main)}
+    return Tool(_name(program, packages[0].rpartition("@")[2], script), NODE_IMAGE, script)
+
+
+def pip_tool(name: str, *packages: str) -> Tool:
+    """Gives a folder to put on Python's path."""
+    script = _PIP % join(packages)
+    return Tool(_name(name, packages[0].rpartition("=")[2], script), PYTHON_IMAGE, script)
+
+
+def _name(program: str, version: str, script: str) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{program}-{version}-{digest(script)[:8]}")

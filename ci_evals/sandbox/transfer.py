@@ -1,0 +1,89 @@
+"""Files go in as a tar stream that the sandbox unpacks itself, so no link can lead to the host."""
+
+import io
+import tarfile
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import fsdecode
+from shlex import quote
+from typing import Literal
+
+from ci_evals.model.cell import parents
+from ci_evals.model.files import Listing
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.protocol import Sandbox
+
+
+@dataclass(frozen=True)
+class Entry:
+    content: bytes = b""
+    """For a link, its target."""
+    kind: Literal["file", "link", "folder"] = "file"
+    mode: int = 0o644
+
+
+def entries(listing: Listing) -> dict[str, Entry]:
+    return {
+        path: Entry(
+            file.read(),
+            "link" if file.mode == "link" else "file",
+            0o755 if file.mode == "executable" else 0o644,
+        )
+        for path, file in listing.items()
+    }
+
+
+def archive(files: Mapping[str, Entry], modified: int = 0) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for path, entry in sorted(files.items()):
+            info = tarfile.TarInfo(path)
+            info.mode, info.mtime = entry.mode, modified
+            if entry.kind == "file":
+                info.size = len(entry.content)
+            elif entry.kind == "link":
+                info.type, info.linkname = tarfile.SYMTYPE, fsdecode(entry.content)
+            else:
+                info.type = tarfile.DIRTYPE
+            tar.addfile(info, io.BytesIO(entry.content))
+    return buffer.getvalue()
+
+
+def unpack_script(sandbox: Sandbox, folder: str) -> str:
+    """Reads `archive`'s output from stdin."""
+    tar = f"PATH={quote(sandbox.system_path)} tar -xpof - -C {quote(folder)}"
+    return f"mkdir -p {quote(folder)} && {tar}"
+
+
+def put(sandbox: Sandbox, folder: str, files: Mapping[str, Entry], user: str | None = None) -> None:
+    if files:
+        # A fresh time, or a build tool would take its earlier output to be newer than these.
+        content = archive(files, int(time.time()) + 1)
+        script = unpack_script(sandbox, folder)
+        require(sandbox, script, f"Copying files to {folder}", stdin=content, user=user)
+
+
+def put_over(sandbox: Sandbox, files: Mapping[str, Entry], removed: Iterable[str] = ()) -> None:
+    """Lays `files` over the workspace, replacing whatever is in their way, links included."""
+    folders = {parent for path in files for parent in parents(path)}
+    folders |= {path for path, entry in files.items() if entry.kind == "folder"}
+    lines = [
+        f'p={quote("./" + path)}; if [ -d "$p" ] && [ ! -L "$p" ]; '
+        'then [ -w "$p" ] && [ -x "$p" ] || chmod u+rwx "$p"; else clear "$p"; fi'
+        for path in sorted(folders)
+    ]
+    replaced = (path for path in files if path not in folders)
+    lines += [f"clear {quote('./' + path)}" for path in (*removed, *replaced)]
+    if lines:
+        script = "\n".join([_CLEAR, *lines]).encode(errors="surrogateescape")
+        env = {"PATH": sandbox.system_path}
+        require(sandbox, "sh -s", "Making room for files", stdin=script, env=env)
+    put(sandbox, sandbox.workspace, files)
+
+
+_CLEAR = """clear() {
+  [ -e "$1" ] || [ -L "$1" ] || return 0
+  rm -rf "$1" 2>/dev/null && return
+  chmod u+rwx "${1%/*}"; [ -L "$1" ] || chmod -R u+rwx "$1"; rm -rf "$1" || exit
+}"""
