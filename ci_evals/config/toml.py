@@ -74,7 +74,9 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
         keys = list(given) if isinstance(given, dict) else []
         known = {key for check in CHECK_KINDS.values() for key in check.model_fields}
         strange = [key for key in keys if key not in known]
-        hint = f" `{strange[0]}` is not a known key. {suggest(strange[0], known)}" if strange else ""
+        hint = (
+            f" `{strange[0]}` is not a known key. {suggest(strange[0], known)}" if strange else ""
+        )
         return f"{error['msg']}.{hint}"
     if kind in ("string_too_short", "too_short"):
         return "is empty. Give it a value, or remove it."

@@ -80,7 +80,9 @@ class BubblewrapBackend(LocalBackend):
             return [
                 argument
                 for name in STATE
-                for argument in _overlay(self.kept / spec.layer / name, folder / name, _MOUNTS[name])
+                for argument in _overlay(
+                    self.kept / spec.layer / name, folder / name, _MOUNTS[name]
+                )
             ]
         self.copy_state(spec, folder)
         state = folder / "state"

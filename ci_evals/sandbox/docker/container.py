@@ -86,7 +86,10 @@ class DockerSandbox:
         with suppress(SandboxError):
             sinks = (_ignore, _ignore)
             user = self._container.user
-            if self._exec(_KILL_ALL, user, {}, b"", sinks, lambda: time.monotonic() > deadline) == 0:
+            if (
+                self._exec(_KILL_ALL, user, {}, b"", sinks, lambda: time.monotonic() > deadline)
+                == 0
+            ):
                 return
         # No process can start in a container that is at its limit of processes or memory.
         with speaking("stop the sandbox's processes"):
@@ -112,7 +115,9 @@ class DockerSandbox:
     ) -> int | None:
         # `read` holds output back until the SDK has let go of the socket, whose buffer would
         # swallow it. `head` ends the input, since not every transport can half-close.
-        start = f'head -c {len(stdin)} | sh -c "$0" sh' if stdin else 'exec sh -c "$0" sh </dev/null'
+        start = (
+            f'head -c {len(stdin)} | sh -c "$0" sh' if stdin else 'exec sh -c "$0" sh </dev/null'
+        )
         command = ["sh", "-c", f"read _; {start}", script]
         with speaking("run a command in the sandbox"):
             process = self._api.exec_create(

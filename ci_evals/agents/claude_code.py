@@ -1,0 +1,99 @@
+"""Anthropic's Claude Code."""
+
+import json
+from shlex import join
+
+from ci_evals.agents.install import mcp_table, npm_cli
+from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
+from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import Tool
+
+VERSION = "2.1.358"
+TRAITS = Traits(
+    "Claude Code",
+    wires=("messages",),
+    options=CLI_OPTIONS,
+    efforts=("low", "medium", "high", "xhigh", "max"),
+)
+
+
+def tool(variant: Variant) -> Tool:
+    return npm_cli("claude", "@anthropic-ai/claude-code", VERSION, variant)
+
+
+def run(task: Task) -> int | None:
+    variant = task.variant
+    assert variant.model and variant.provider
+    flags = ["-p", "--output-format", "stream-json", "--verbose", "--model", variant.model]
+    flags += ["--dangerously-skip-permissions", "--disallowed-tools", "WebSearch"]
+    if variant.effort:
+        flags += ["--effort", variant.effort]
+    if variant.system_prompt:
+        flags += ["--append-system-prompt", variant.system_prompt]
+    if variant.mcp_servers:
+        flags += ["--mcp-config", json.dumps({"mcpServers": mcp_table(variant)})]
+    env = {
+        "ANTHROPIC_BASE_URL": task.api_url,
+        "ANTHROPIC_API_KEY": task.api_key,
+        "IS_SANDBOX": "1",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+        # The gateway may hold a request while it waits out a rate limit.
+        "API_TIMEOUT_MS": "3600000",
+    }
+    if variant.provider.name != "anthropic":
+        # Another provider doesn't know Anthropic's names for the models of side calls.
+        sizes = ("HAIKU", "SONNET", "OPUS")
+        env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": variant.model for size in sizes}
+    return task.execute(join([f"{task.tool}/run", *flags]), env)
+
+
+def read(transcript: bytes) -> Reading:
+    # Each content block of a response is an event of its own, under the response's id.
+    responses: dict[str, Step] = {}
+
+    def take(reading: Reading, event: Event) -> None:
+        if event["type"] == "assistant" and event["message"].get("model") != "<synthetic>":
+            message = event["message"]
+            if message["id"] not in responses:
+                subagent = bool(event.get("parent_tool_use_id"))
+                responses[message["id"]] = Step(model=message.get("model"), subagent=subagent)
+                reading.steps.append(responses[message["id"]])
+            for block in message["content"]:
+                _add_block(reading, responses[message["id"]], block)
+        elif event["type"] == "user" and isinstance(event["message"]["content"], list):
+            for block in event["message"]["content"]:
+                if block["type"] == "tool_result":
+                    reading.add_result(block["tool_use_id"], block.get("content"))
+        elif event["type"] == "result":
+            _add_result(reading, event)
+
+    return read_events(transcript, take)
+
+
+def _add_block(reading: Reading, step: Step, block: Event) -> None:
+    if block["type"] == "text":
+        step.message += block["text"]
+    elif block["type"] == "thinking":
+        step.reasoning += block["thinking"]
+    elif block["type"] == "tool_use":
+        reading.add_call(step, block["id"], block["name"], block["input"], "Bash")
+
+
+def _add_result(reading: Reading, event: Event) -> None:
+    if event.get("is_error"):
+        reading.error = text_of(event.get("result") or event.get("errors"))
+    else:
+        reading.final = text_of(event.get("result"))
+    # Unlike `usage`, this includes subagents.
+    reading.usage = {
+        model: Usage(
+            input=counts["inputTokens"],
+            cache_read=counts["cacheReadInputTokens"],
+            cache_write=counts["cacheCreationInputTokens"],
+            output=counts["outputTokens"],
+        )
+        for model, counts in event.get("modelUsage", {}).items()
+    }

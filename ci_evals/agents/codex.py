@@ -1,0 +1,103 @@
+"""OpenAI's Codex CLI."""
+
+import json
+import shlex
+
+from ci_evals.agents.install import mcp_table, npm_cli, write_settings
+from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
+from ci_evals.agents.transcript import Event, Reading, read_events, text_of
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import Tool
+
+VERSION = "0.177.3"
+TRAITS = Traits("Codex", wires=("responses",), options=CLI_OPTIONS)
+
+
+def tool(variant: Variant) -> Tool:
+    return npm_cli("codex", "@openai/codex", VERSION, variant)
+
+
+def run(task: Task) -> int | None:
+    variant = task.variant
+    assert variant.model
+    gateway = {
+        "name": "gateway",
+        "base_url": f"{task.api_url}/v1",
+        "env_key": "CI_EVALS_API_KEY",
+        "wire_api": "responses",
+        "request_max_retries": 0,
+        "stream_idle_timeout_ms": 3_600_000,
+    }
+    settings = {
+        "model_provider": "gateway",
+        "model_providers": {"gateway": gateway},
+        "model_reasoning_effort": variant.effort,
+        "developer_instructions": variant.system_prompt,
+        "mcp_servers": {n: s | {"required": True} for n, s in mcp_table(variant).items()},
+        "check_for_update_on_startup": False,
+        "web_search": "disabled",
+        # A login shell would replace PATH, and with it the workspace's virtual environment.
+        "allow_login_shell": False,
+        "analytics": {"enabled": False},
+        "feedback": {"enabled": False},
+        "features": {"plugins": False, "unbounded_connection_retries": False},
+    }
+    text = "".join(
+        f"{key} = {_toml(value)}\n" for key, value in settings.items() if value is not None
+    )
+    write_settings(task, f"{task.sandbox.home}/.codex", {"config.toml": text})
+    flags = ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
+    command = [f"{task.tool}/run", "exec", *flags, "--model", variant.model]
+    return task.execute(shlex.join(command), {"CI_EVALS_API_KEY": task.api_key})
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers, booleans and lists of those are TOML too."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def read(transcript: bytes) -> Reading:
+    return read_events(transcript, _take)
+
+
+def _take(reading: Reading, event: Event) -> None:
+    if event["type"] in ("item.started", "item.completed"):
+        _add_item(reading, event["item"], event["type"] == "item.completed")
+    elif event["type"] == "turn.failed":
+        reading.error = text_of(event["error"]["message"])
+    elif event["type"] == "turn.completed":
+        counts = event["usage"]
+        read, write = counts["cached_input_tokens"], counts.get("cache_write_input_tokens", 0)
+        fresh, output = counts["input_tokens"] - read - write, counts["output_tokens"]
+        reading.add_usage("", Usage(input=fresh, cache_read=read, cache_write=write, output=output))
+
+
+def _add_item(reading: Reading, item: Event, completed: bool) -> None:
+    kind = item["type"]
+    if kind == "agent_message" and completed:
+        step = reading.current()
+        step.message += "\n" * bool(step.message) + item["text"]
+    elif kind == "reasoning" and completed:
+        reading.current().reasoning += item["text"]
+    elif kind in ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call"):
+        if not any(call.id == item["id"] for step in reading.steps for call in step.calls):
+            arguments = {key: item[key] for key in ("changes", "arguments") if key in item}
+            if kind == "command_execution":
+                arguments = {"command": _unwrapped(item["command"])}
+            name = item.get("tool", kind)
+            reading.add_call(reading.current(), item["id"], name, arguments, "command_execution")
+        if completed:
+            result = item.get("aggregated_output", item.get("result") or item.get("status"))
+            reading.add_result(item["id"], result)
+
+
+def _unwrapped(command: str) -> str:
+    """The script inside `/bin/bash -c '…'`, which is what the model wrote."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else command

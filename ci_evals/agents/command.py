@@ -1,0 +1,45 @@
+"""Any shell command as the agent: prompt on stdin, answer on stdout."""
+
+from collections.abc import Mapping
+
+from ci_evals.agents.protocol import ALL_WIRES, Task, Traits
+from ci_evals.agents.transcript import Event, Reading, Step, line, read_events
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.commands import Capture
+
+TRAITS = Traits(
+    "Command", model="optional", wires=ALL_WIRES, options=("command", "agent_version", "max_turns")
+)
+
+
+def tool(variant: Variant) -> None:
+    return None
+
+
+def run(task: Task) -> int | None:
+    assert task.variant.command
+    env = {"CI_EVALS_TRIAL": str(task.number)}
+    if task.variant.model:
+        env |= {
+            "CI_EVALS_MODEL": task.variant.model,
+            "CI_EVALS_API_URL": task.api_url,
+            "CI_EVALS_API_KEY": task.api_key,
+        }
+    return run_script(task, task.variant.command, env)
+
+
+def run_script(task: Task, script: str, env: Mapping[str, str]) -> int | None:
+    stdout = Capture()
+    try:
+        return task.execute(script, env, stdout=stdout)
+    finally:
+        task.transcript(line({"type": "stdout", "text": stdout.content().decode(errors="replace")}))
+
+
+def read(transcript: bytes) -> Reading:
+    return read_events(transcript, _take)
+
+
+def _take(reading: Reading, event: Event) -> None:
+    if event["type"] == "stdout" and event["text"]:
+        reading.steps.append(Step(message=event["text"]))

@@ -1,0 +1,84 @@
+"""Cursor's CLI, from its documented flags and stream. It takes no base URL, so no gateway."""
+
+import json
+from datetime import date
+from shlex import join
+
+from ci_evals.agents.install import mcp_table, write_settings
+from ci_evals.agents.protocol import Task, Traits
+from ci_evals.agents.transcript import Event, Reading, read_events, text_of
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import NODE_IMAGE, Tool
+
+TRAITS = Traits(
+    "Cursor",
+    options=("effort", "mcp_servers", "key_in_sandbox"),
+    own_service=("*.cursor.sh", "*.cursor.com"),
+)
+
+# Cursor's installer calls curl, which a slim image lacks, so Node fetches the archive it names.
+_INSTALL = r"""set -e
+cd "$TOOL"
+node --input-type=module -e '
+import { writeFileSync } from "node:fs";
+const get = async (url) => {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
+  return response;
+};
+const installer = await (await get("https://cursor.com/install")).text();
+const found = installer.match(/https:\/\/downloads\.cursor\.com\/lab\/([\w.-]+)\//);
+if (!found) throw new Error("The installer at cursor.com names no archive.");
+const archive = await get(`${found[0]}linux/${process.arch}/agent-cli-package.tar.gz`);
+writeFileSync("cli.tar.gz", Buffer.from(await archive.arrayBuffer()));
+writeFileSync("version", found[1]);'
+tar -xzof cli.tar.gz --strip-components=1
+rm cli.tar.gz
+test -x cursor-agent
+"""
+
+
+def tool(variant: Variant) -> Tool:
+    return Tool(f"cursor-{date.today()}", NODE_IMAGE, _INSTALL)
+
+
+def run(task: Task) -> int | None:
+    variant = task.variant
+    model = f"{variant.model}[effort={variant.effort}]" if variant.effort else variant.model
+    flags = ["--print", "--force", "--output-format", "stream-json", f"--model={model}"]
+    if variant.mcp_servers:
+        servers = json.dumps({"mcpServers": mcp_table(variant)})
+        write_settings(task, f"{task.sandbox.home}/.cursor", {"mcp.json": servers})
+        flags.append("--approve-mcps")
+    command = join([f"{task.tool}/cursor-agent", *flags, "--", task.prompt])
+    return task.execute(command, {"CURSOR_API_KEY": task.api_key}, stdin=b"")
+
+
+def read(transcript: bytes) -> Reading:
+    return read_events(transcript, _take)
+
+
+def _take(reading: Reading, event: Event) -> None:
+    if event["type"] == "assistant":
+        reading.current().message += text_of(event["message"]["content"])
+    elif event["type"] == "thinking":
+        reading.current().reasoning += event.get("text", "")
+    elif event["type"] == "tool_call":
+        name, call = next(iter(event["tool_call"].items()))
+        if event["subtype"] == "started":
+            arguments = call.get("args", {})
+            reading.add_call(reading.current(), event["call_id"], name, arguments, "shellToolCall")
+        else:
+            reading.add_result(event["call_id"], call.get("result"))
+    elif event["type"] == "result":
+        if event.get("is_error"):
+            reading.error = text_of(event.get("result"))
+        if counts := event.get("usage"):
+            usage = Usage(
+                input=counts["inputTokens"],
+                cache_read=counts.get("cacheReadTokens", 0),
+                cache_write=counts.get("cacheWriteTokens", 0),
+                output=counts["outputTokens"],
+            )
+            reading.add_usage("", usage)

@@ -1,0 +1,80 @@
+"""Google's Gemini CLI."""
+
+import json
+from shlex import join
+from typing import Any
+
+from ci_evals.agents.install import mcp_table, npm_cli, write_settings
+from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
+from ci_evals.agents.transcript import Event, Reading, read_events, text_of
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import Tool
+
+VERSION = "0.72.0"
+# Gemini 2.5 takes a number of tokens, not a level. These are Google's own equivalents.
+_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
+TRAITS = Traits("Gemini CLI", wires=("gemini",), options=CLI_OPTIONS, efforts=tuple(_BUDGETS))
+
+
+def tool(variant: Variant) -> Tool:
+    return npm_cli("gemini", "@google/gemini-cli", VERSION, variant)
+
+
+def thinking(model: str, effort: str) -> dict[str, object]:
+    if model.startswith("gemini-2") and effort in _BUDGETS:
+        return {"thinkingBudget": _BUDGETS[effort]}
+    return {"thinkingLevel": effort.upper()}
+
+
+def run(task: Task) -> int | None:
+    variant = task.variant
+    assert variant.model
+    settings: dict[str, Any] = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "tools": {"exclude": ["google_web_search"]},
+        "mcpServers": mcp_table(variant),
+    }
+    if variant.effort:
+        config = {"thinkingConfig": thinking(variant.model, variant.effort)}
+        override = {
+            "match": {"model": variant.model},
+            "modelConfig": {"generateContentConfig": config},
+        }
+        settings["modelConfigs"] = {"customOverrides": [override]}
+    files = {"settings.json": json.dumps(settings)}
+    if variant.system_prompt:
+        files["GEMINI.md"] = variant.system_prompt
+    write_settings(task, f"{task.sandbox.home}/.gemini", files)
+    env = {
+        "GOOGLE_GEMINI_BASE_URL": task.api_url,
+        "GEMINI_API_KEY": task.api_key,
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        "GEMINI_CLI_NO_RELAUNCH": "true",
+    }
+    flags = ["--output-format", "stream-json", "--approval-mode", "yolo", "--model", variant.model]
+    return task.execute(join([f"{task.tool}/run", *flags]), env)
+
+
+def read(transcript: bytes) -> Reading:
+    return read_events(transcript, _take)
+
+
+def _take(reading: Reading, event: Event) -> None:
+    if event["type"] == "message" and event["role"] == "assistant":
+        reading.current().message += event["content"]
+    elif event["type"] == "tool_use":
+        call = event["tool_id"], event["tool_name"], event["parameters"]
+        reading.add_call(reading.current(), *call, "run_shell_command")
+    elif event["type"] == "tool_result":
+        reading.add_result(event["tool_id"], event.get("output") or event.get("error"))
+    elif event["type"] == "result":
+        reading.error = text_of(event.get("error", {}).get("message"))
+        for model, counts in event["stats"]["models"].items():
+            # `output_tokens` leaves reasoning out.
+            output = counts["total_tokens"] - counts["input_tokens"]
+            usage = Usage(input=counts["input"], cache_read=counts["cached"], output=output)
+            reading.add_usage(model, usage)

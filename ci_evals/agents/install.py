@@ -1,0 +1,26 @@
+"""Getting an agent's CLI and its settings into a sandbox."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+from ci_evals.agents.protocol import Task
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import Tool
+from ci_evals.sandbox.tools import npm_tool
+from ci_evals.sandbox.transfer import Entry, put
+
+
+def npm_cli(program: str, package: str, tested: str, variant: Variant, *beside: str) -> Tool:
+    version = variant.agent_version or tested
+    tool = npm_tool(program, f"{package}@{version}", *beside)
+    # A tag such as "latest" moves, so its install is good for a day.
+    return tool if version[0].isdigit() else replace(tool, name=f"{tool.name}-{date.today()}")
+
+
+def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
+    put(task.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
+
+
+def mcp_table(variant: Variant) -> dict[str, dict[str, object]]:
+    return {name: server.model_dump() for name, server in variant.mcp_servers.items()}

@@ -1,0 +1,99 @@
+"""OpenCode."""
+
+import json
+from shlex import join
+from typing import Any
+
+from ci_evals.agents.gemini import thinking
+from ci_evals.agents.install import npm_cli, write_settings
+from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits
+from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.protocol import Tool
+
+VERSION = "1.19.5"
+TRAITS = Traits("OpenCode", wires=ALL_WIRES, options=CLI_OPTIONS)
+_SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+
+
+def tool(variant: Variant) -> Tool:
+    return npm_cli("opencode", "opencode-ai", VERSION, variant)
+
+
+def run(task: Task) -> int | None:
+    variant = task.variant
+    name, provider = _provider(task)
+    model = f"{name}/{variant.model}"
+    settings: dict[str, Any] = {
+        "share": "disabled",
+        "autoupdate": False,
+        "snapshot": False,
+        "provider": {name: provider},
+        "mcp": {
+            key: {"type": "local", "command": [each.command, *each.args], "environment": each.env}
+            for key, each in variant.mcp_servers.items()
+        },
+    }
+    if variant.system_prompt:
+        write_settings(task, task.sandbox.scratch, {"instructions.md": variant.system_prompt})
+        settings["instructions"] = [f"{task.sandbox.scratch}/instructions.md"]
+    env = {f"OPENCODE_DISABLE_{switch}": "1" for switch in _SWITCHES}
+    env["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings)
+    # With a title given, it makes no call to write one.
+    flags = ["--format", "json", "--auto", "--title", "eval", "--model", model]
+    flags += ["--variant", variant.effort] if variant.effort else []
+    return task.execute(join([f"{task.tool}/run", "run", *flags]), env)
+
+
+def _provider(task: Task) -> tuple[str, dict[str, Any]]:
+    variant = task.variant
+    assert variant.provider and variant.model
+    wire, effort = next(iter(variant.provider.base_urls)), variant.effort or ""
+    name, path, package = "gateway", "/v1", {"npm": "@ai-sdk/openai-compatible"}
+    reasoning: dict[str, object] = {"reasoningEffort": effort}
+    if wire == "messages":
+        name, package, reasoning = "anthropic", {}, {"effort": effort}
+    elif wire == "gemini":
+        config = {
+            k: v.lower() if isinstance(v, str) else v
+            for k, v in thinking(variant.model, effort).items()
+        }
+        name, path, package, reasoning = "google", "/v1beta", {}, {"thinkingConfig": config}
+    elif variant.provider.name == "openai":
+        name, package = "openai", {}
+    # Listed, so that a model or an effort that its catalogue lacks is neither refused nor ignored.
+    model = {"variants": {effort: reasoning}} if effort else {}
+    options = {"baseURL": task.api_url + path, "apiKey": task.api_key}
+    return name, {**package, "options": options, "models": {variant.model: model}}
+
+
+def read(transcript: bytes) -> Reading:
+    return read_events(transcript, _take)
+
+
+def _take(reading: Reading, event: Event) -> None:
+    part = event.get("part", {})
+    if event["type"] == "step_start" or (part and not reading.steps):
+        reading.steps.append(Step())
+    if event["type"] == "text":
+        reading.steps[-1].message += part["text"]
+    elif event["type"] == "reasoning":
+        reading.steps[-1].reasoning += part["text"]
+    elif event["type"] == "tool_use":
+        state = part["state"]
+        call = reading.add_call(
+            reading.steps[-1], part["callID"], part["tool"], state.get("input", {}), "bash"
+        )
+        call.result = text_of(state.get("output") or state.get("error"))
+    elif event["type"] == "step_finish":
+        counts = part["tokens"]
+        usage = Usage(
+            input=counts["input"],
+            cache_read=counts["cache"]["read"],
+            cache_write=counts["cache"]["write"],
+            output=counts["output"] + counts["reasoning"],
+        )
+        reading.add_usage("", usage)
+    elif event["type"] == "error":
+        reading.error = text_of(event["error"].get("data", {}).get("message") or event["error"])

@@ -1,0 +1,82 @@
+"""What an agent is. A module with these four names is one; see docs/extending.md."""
+
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from ci_evals.agents.transcript import Reading
+from ci_evals.model.files import Listing
+from ci_evals.model.variant import Variant, Wire
+from ci_evals.sandbox.protocol import Sandbox, Sink, Tool
+
+ALL_WIRES: tuple[Wire, ...] = ("messages", "responses", "chat", "gemini")
+CLI_OPTIONS = ("agent_version", "effort", "system_prompt", "mcp_servers", "max_turns")
+
+
+@dataclass(frozen=True)
+class Traits:
+    title: str
+    model: Literal["required", "optional", "none"] = "required"
+    wires: tuple[Wire, ...] = ()
+    """The APIs that it can speak through the gateway."""
+    options: tuple[str, ...] = ()
+    """The experiment keys that it honours. Setting another is a config error."""
+    efforts: tuple[str, ...] | None = None
+    """None leaves it to the provider to say which it takes."""
+    own_service: tuple[str, ...] = ()
+    """For an agent that can't use the gateway: the hosts that it calls, with the real key."""
+
+
+@dataclass(frozen=True)
+class Task:
+    variant: Variant
+    prompt: str
+    number: int
+    """Counts a cell's trials from 1."""
+    sandbox: Sandbox
+    tool: str
+    """The folder of the agent's `Tool`, in the sandbox."""
+    api_url: str
+    """The gateway, as the sandbox sees it. It stands for the provider's base URL."""
+    api_key: str
+    connect: Callable[[], socket.socket]
+    """A connection to the gateway, for an agent whose loop runs outside the sandbox."""
+    transcript: Sink
+    stderr: Sink
+    until: Callable[[], bool]
+    """True once the agent must stop."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    solution: Listing = field(default_factory=dict)
+    """Empty for every agent but `reference`."""
+
+    def execute(
+        self,
+        script: str,
+        env: Mapping[str, str] | None = None,
+        *,
+        stdin: bytes | None = None,
+        stdout: Sink | None = None,
+    ) -> int | None:
+        """Runs `script` as the agent: by default, prompt in and transcript out."""
+        return self.sandbox.execute(
+            script,
+            env={**self.env, **(env or {})},
+            stdin=self.prompt.encode() if stdin is None else stdin,
+            stdout=stdout or self.transcript,
+            stderr=self.stderr,
+            until=self.until,
+        )
+
+
+class Agent(Protocol):
+    @property
+    def TRAITS(self) -> Traits: ...
+
+    def tool(self, variant: Variant) -> Tool | None:
+        """What must be installed. A file `version` in it is recorded on each attempt."""
+
+    def run(self, task: Task) -> int | None:
+        """The exit code, or None if `task.until` stopped it."""
+
+    def read(self, transcript: bytes) -> Reading: ...

@@ -1,0 +1,94 @@
+"""Finding an agent by name, and checking that it can do what an experiment asks."""
+
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import cast
+
+from ci_evals.agents.protocol import Agent, Traits
+from ci_evals.errors import UsageError, suggest
+from ci_evals.model.variant import Variant
+
+ENTRY_POINTS = "ci_evals.agents"
+BUILT_IN = ("claude-code", "codex", "gemini", "opencode", "cursor", "shell", "command")
+BUILT_IN_WITHOUT_MODEL = ("reference", "noop")
+
+
+@cache
+def find_agent(name: str) -> Agent | None:
+    if name in (*BUILT_IN, *BUILT_IN_WITHOUT_MODEL):
+        return cast(Agent, import_module(f"ci_evals.agents.{name.replace('-', '_')}"))
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        try:
+            return cast(Agent, entry.load())
+        except Exception as error:
+            raise UsageError(
+                f"The agent `{name}` ({entry.value}) could not be loaded: {error}. Repair or "
+                "reinstall the package that provides it."
+            ) from error
+    return None
+
+
+def agent_of(variant: Variant) -> Agent:
+    agent = find_agent(variant.agent)
+    if agent is None:
+        known = [*BUILT_IN, *BUILT_IN_WITHOUT_MODEL, *entry_points(group=ENTRY_POINTS).names]
+        raise UsageError(
+            f"{variant.sources[0]}: `agent` names the unknown agent `{variant.agent}`. "
+            f"{suggest(variant.agent, known)}"
+        )
+    return agent
+
+
+def check_variant(variant: Variant) -> None:
+    traits = agent_of(variant).TRAITS
+    if problem := _model_problem(variant, traits) or _option_problem(variant, traits):
+        raise UsageError(f"{variant.sources[0]}: {problem}")
+
+
+def _model_problem(variant: Variant, traits: Traits) -> str | None:
+    agent, provider = variant.agent, variant.provider
+    if provider is None:
+        if traits.model == "required":
+            return f'`models` is missing, and `{agent}` needs it: models = ["provider/model"].'
+        return None
+    if traits.model == "none":
+        return f"the agent `{agent}` calls no model. Remove `models` (or --model)."
+    if traits.own_service:
+        if provider.name != agent:
+            return f'`{agent}` reaches only its own service. Write models = ["{agent}/<model>"].'
+    elif not set(traits.wires) & set(provider.base_urls):
+        return (
+            f"`models` names the provider `{provider.name}`, which has no {'/'.join(traits.wires)} "
+            f"API for `{agent}` to use. Choose another provider, or the agent `opencode`."
+        )
+    return None
+
+
+def _option_problem(variant: Variant, traits: Traits) -> str | None:
+    stated = {
+        "agent_version": variant.agent_version,
+        "command": variant.command,
+        "effort": variant.effort,
+        "system_prompt": variant.system_prompt,
+        "mcp_servers": variant.mcp_servers or None,
+        "temperature": variant.temperature,
+        "max_tokens": variant.max_tokens,
+        "max_turns": variant.limits.max_turns,
+        "key_in_sandbox": variant.key_in_sandbox or None,
+    }
+    for key, value in stated.items():
+        if value is not None and key not in traits.options:
+            return f"the agent `{variant.agent}` can't honour `{key}`. Remove it."
+    if variant.limits.max_turns and not variant.model:
+        return "`max_turns` counts a model's responses, but `models` is missing. Add or remove one."
+    if "command" in traits.options and not variant.command:
+        return '`command` is missing. Add the command to run, as in command = "python3 agent.py".'
+    if variant.effort and traits.efforts and variant.effort not in traits.efforts:
+        return f"`effort` is `{variant.effort}`. {suggest(variant.effort, traits.efforts)}"
+    if traits.own_service and not variant.key_in_sandbox:
+        return (
+            f"`{variant.agent}` can't go through the gateway, so its real key would enter the "
+            "sandbox, where the agent can read it. To accept that, add key_in_sandbox = true."
+        )
+    return None

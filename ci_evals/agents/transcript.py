@@ -1,0 +1,98 @@
+"""What a transcript says, whichever agent wrote it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ci_evals.model.usage import Usage
+
+Event = dict[str, Any]
+
+
+@dataclass
+class Call:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    command: str | None = None
+    """Set if the tool is a shell."""
+    result: str | None = None
+
+
+@dataclass
+class Step:
+    """One response of the model."""
+
+    message: str = ""
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    model: str | None = None
+    subagent: bool = False
+
+
+@dataclass
+class Reading:
+    steps: list[Step] = field(default_factory=list)
+    final: str | None = None
+    """The answer, if the transcript marks one."""
+    error: str = ""
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By model, with "" for the variant's own. Used only where no gateway is in the path."""
+    unreadable: int = 0
+
+    @property
+    def answer(self) -> str:
+        said = (step.message for step in reversed(self.steps) if not step.subagent)
+        return self.final if self.final is not None else next(filter(None, said), "")
+
+    @property
+    def commands(self) -> list[str]:
+        return [call.command for step in self.steps for call in step.calls if call.command]
+
+    def current(self) -> Step:
+        """The step to add to: a tool's result ends a response."""
+        if not self.steps or any(call.result is not None for call in self.steps[-1].calls):
+            self.steps.append(Step())
+        return self.steps[-1]
+
+    def add_call(self, step: Step, id: object, name: object, arguments: object, shell: str) -> Call:
+        """`shell` is the name of this agent's shell tool."""
+        table = arguments if isinstance(arguments, dict) else {"input": arguments}
+        command = table.get("command") if name == shell else None
+        call = Call(str(id), str(name), table, command if isinstance(command, str) else None)
+        step.calls.append(call)
+        return call
+
+    def add_result(self, id: object, result: object) -> None:
+        calls = (call for step in reversed(self.steps) for call in step.calls)
+        if call := next((each for each in calls if each.id == str(id)), None):
+            call.result = text_of(result)
+
+    def add_usage(self, model: str, usage: Usage) -> None:
+        self.usage[model] = self.usage.get(model, Usage()) + usage
+
+
+def read_events(transcript: bytes, take: Callable[[Reading, Event], None]) -> Reading:
+    """Feeds each JSON line to `take`. A corrupt line costs only itself."""
+    reading = Reading()
+    for line in filter(bytes.strip, transcript.split(b"\n")):
+        try:
+            take(reading, json.loads(line.decode(errors="replace")))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            reading.unreadable += 1
+    return reading
+
+
+def text_of(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(map(text_of, content))
+    if isinstance(content, dict) and isinstance(content.get("text"), str):
+        return str(content["text"])
+    if content is None or isinstance(content, str):
+        return content or ""
+    return json.dumps(content)
+
+
+def line(event: Event) -> bytes:
+    return json.dumps(event).encode() + b"\n"

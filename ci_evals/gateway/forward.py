@@ -1,0 +1,231 @@
+"""Taking one request to the provider and its response back, through any passing faults."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import requests
+from urllib3.exceptions import HTTPError
+
+from ci_evals.config.keys import find_key
+from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, stated_wait
+from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.ticket import Flight, Ticket
+from ci_evals.gateway.wires import Request, error_body, key_headers
+
+_TIMEOUTS = (20, 900)
+# Until a response has been paid for, a whole new trial costs no more than a retry.
+_EARLY_RETRIES = 3
+_BROKEN = (requests.RequestException, HTTPError, OSError)
+_LARGEST_RESPONSE = 64 << 20
+
+
+class Client(Protocol):
+    """The agent's side. Writing to one that has gone is no error."""
+
+    def whole(self, status: int, content_type: str, body: bytes) -> None: ...
+
+    def begin(self) -> None: ...
+
+    def chunk(self, content: bytes) -> None: ...
+
+    def finish(self, *, cut: bool) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """A request of which nothing has reached the agent yet."""
+
+    status: int | None
+    text: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def fault(self) -> Fault:
+        return "passing" if self.status is None else classify(self.status, self.text)
+
+    def told(self, provider: str) -> str:
+        if self.status is None:
+            return f"The connection to `{provider}` failed: {gist(self.text)}"
+        how = "broke off its response" if self.status == 200 else f"answered {self.status}"
+        return f"`{provider}` {how}: {gist(self.text)}"
+
+
+def forward(
+    gateway: Gateway, ticket: Ticket, request: Request, headers: Mapping[str, str], client: Client
+) -> None:
+    provider = ticket.provider
+    backoff = gateway.backoff(provider.name, request.model)
+    key = find_key(provider, gateway.environment)
+    headers = {**headers, **key_headers(provider, request.wire, key), "accept-encoding": "identity"}
+    ticket.requests += 1
+    failures = 0
+    while True:
+        if reason := gateway.stopped.get(ticket.variant.name):
+            ticket.end("provider_refusal", reason)
+        if reason := ticket.refusal(request):
+            client.whole(400, "application/json", error_body(400, reason))
+            return
+        started = time.monotonic()
+        if wait := backoff.remaining():
+            time.sleep(min(wait, 0.05))
+            ticket.credit(started)
+            continue
+        failure = _exchange(gateway, ticket, request, headers, client)
+        if failure is None:
+            return
+        if request.free or failure.fault != "passing":
+            break
+        ticket.credit(started)
+        failures += 1
+        stated = stated_wait(failure.headers, failure.text)
+        patient = ticket.turns or failure.status == 429
+        allowed = gateway.retries if patient else min(gateway.retries, _EARLY_RETRIES)
+        if failures > allowed or (stated or 0) > LONGEST_WAIT:
+            ticket.end("provider_fault", failure.told(provider.name))
+            break
+        ticket.retries += 1
+        backoff.hold(stated, failures)
+    _note(gateway, ticket, request, failure)
+    status = failure.status if failure.status and failure.status >= 400 else 502
+    body = failure.text.encode() if status == failure.status else error_body(502, failure.text)
+    client.whole(status, "application/json", body)
+
+
+def _exchange(
+    gateway: Gateway, ticket: Ticket, request: Request, headers: Mapping[str, str], client: Client
+) -> _Failure | None:
+    flight = ticket.depart(request)
+    billed = False
+    try:
+        with gateway.session.post(
+            request.url,
+            data=request.body,
+            headers=headers,
+            stream=True,
+            timeout=_TIMEOUTS,
+            allow_redirects=False,
+        ) as response:
+            billed = response.status_code == 200
+            kind = response.headers.get("content-type", "")
+            if billed and ("event-stream" in kind or (request.streamed and not kind)):
+                failure = _stream(gateway, ticket, flight, response, client)
+            else:
+                failure = _whole(gateway, ticket, flight, response, client)
+            # An error in place of the first event comes before any token.
+            billed &= failure is None or flight.meter.usage is not None
+            return failure
+    except _BROKEN as error:
+        return _Failure(None, gateway.scrubber.text(_cause(error)))
+    finally:
+        ticket.land(flight, billed=billed)
+
+
+def _whole(
+    gateway: Gateway, ticket: Ticket, flight: Flight, response: requests.Response, client: Client
+) -> _Failure | None:
+    body = gateway.scrubber.bytes(b"".join(_chunks(response, flight)))
+    if response.status_code == 200:
+        flight.meter.body(body)
+    if not flight.meter.finished or flight.meter.error:
+        return _Failure(response.status_code, body.decode(errors="replace"), response.headers)
+    # Counted before the agent has it, or its next request could slip past a cap.
+    ticket.land(flight, billed=True)
+    client.whole(200, response.headers.get("content-type", "application/json"), body)
+    return None
+
+
+def _stream(
+    gateway: Gateway, ticket: Ticket, flight: Flight, response: requests.Response, client: Client
+) -> _Failure | None:
+    meter, request = flight.meter, flight.request
+    begun = False
+    held = b""
+    cause = "the stream ended early"
+    try:
+        for lines in _lines(_chunks(response, flight)):
+            for line in map(gateway.scrubber.bytes, lines):
+                event = meter.line(line)
+                if not (request.usage_added and event.get("usage") and not event.get("choices")):
+                    held += line
+            if meter.error and not begun:
+                return _Failure(200, meter.error)
+            if meter.finished and not meter.error and _usage_is_final(flight, lines):
+                ticket.land(flight, billed=True)
+            if meter.size and not begun:
+                begun = True
+                client.begin()
+            if begun and held:
+                client.chunk(held)
+                held = b""
+    except _BROKEN as error:
+        cause = gateway.scrubber.text(_cause(error))
+    if not begun:
+        return _Failure(200, cause)
+    ticket.land(flight, billed=True)
+    if meter.error or not meter.finished:
+        _note(gateway, ticket, request, _Failure(200, meter.error or cause))
+    client.finish(cut=not meter.finished and not meter.error)
+    return None
+
+
+def _usage_is_final(flight: Flight, lines: list[bytes]) -> bool:
+    """Clients act on the last event without waiting for the stream to close."""
+    if flight.request.wire == "chat":
+        return any(line.startswith(b"data:") and line[5:].strip() == b"[DONE]" for line in lines)
+    return flight.request.wire != "gemini"
+
+
+def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure) -> None:
+    """Records a failure that the agent is about to see."""
+    if request.free:
+        return
+    provider, fault = ticket.provider, failure.fault
+    reason = failure.told(provider.name)
+    # After a success, a 404 is about something else in the request.
+    own_model = request.model == ticket.variant.model and (
+        failure.status == 403 or not ticket.turns
+    )
+    if fault == "key" or (fault == "model" and own_model):
+        keys = " or ".join(provider.key_variables) or f"providers.{provider.name}.api_key_env"
+        fix = f"{keys} and its account" if fault == "key" else f"`models`, the base URL and {keys}"
+        reason = f"{reason.rstrip('.')}. Check {fix}."
+        gateway.stopped.setdefault(ticket.variant.name, reason)
+        ticket.end("provider_refusal", reason)
+    elif fault == "overflow":
+        ticket.trouble = ("context_overflow", f"The agent overflowed its context. {reason}")
+    elif fault == "passing":
+        ticket.trouble = ("provider_fault", reason)
+        ticket.broken_streams += 1
+        if ticket.broken_streams > min(gateway.retries, _EARLY_RETRIES):
+            ticket.end("provider_fault", reason)
+    elif not ticket.turns:
+        # The model never got to work, as when it doesn't take an option that the experiment sets.
+        ticket.trouble = ("provider_refusal", reason)
+
+
+def _chunks(response: requests.Response, flight: Flight) -> Iterator[bytes]:
+    received = 0
+    # Unlike `iter_content`, this doesn't wait for a buffer to fill.
+    while chunk := response.raw.read1(1 << 16, decode_content=True):
+        flight.heard_at = time.monotonic()
+        received += len(chunk)
+        if received > _LARGEST_RESPONSE:
+            raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
+        yield chunk
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
+    """The whole lines of each chunk, so that no secret or event is seen in halves."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield [line + b"\n" for line in lines]
+    yield [rest]
+
+
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(error) or type(error).__name__

@@ -1,0 +1,70 @@
+"""`allow_hosts`: a proxy to the hosts that an eval names, and to no other."""
+
+import ipaddress
+import socket
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from http.client import HTTPConnection
+from urllib.parse import unquote, urlsplit
+
+from requests.utils import get_environ_proxies
+
+_WEB_PORTS = (80, 443)
+_CONNECT_SECONDS = 20
+
+
+class Forbidden(Exception):
+    pass
+
+
+def proxy_environment(port: int) -> dict[str, str]:
+    url, local = f"http://127.0.0.1:{port}", "127.0.0.1,localhost"
+    lower = {"http_proxy": url, "https_proxy": url, "no_proxy": local}
+    upper = {name.upper(): value for name, value in lower.items()}
+    return lower | upper | {"NODE_USE_ENV_PROXY": "1"}
+
+
+def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | None:
+    host = host.lower()
+    for rule in sorted(allow_hosts, key=lambda each: each.startswith("*")):
+        name, _, stated = rule.partition(":")
+        if port in ([int(stated)] if stated else _WEB_PORTS) and (
+            host.endswith(name[1:]) if name.startswith("*.") else host == name
+        ):
+            return rule
+    return None
+
+
+def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
+    rule = matching_rule(allow_hosts, host, port)
+    if rule is None:
+        raise Forbidden(f"{host}:{port} is not in this eval's `allow_hosts`.")
+    if proxy := get_environ_proxies(f"https://{host}:{port}").get("https"):
+        return _through(proxy, host, port)
+    if rule.startswith("*"):
+        # Whoever owns a subdomain chooses its address, so it mustn't lead into this network.
+        addresses = [str(each[4][0]) for each in socket.getaddrinfo(host, port)]
+        if not all(ipaddress.ip_address(each).is_global for each in addresses):
+            raise Forbidden(f"{host} is a private address. Name it in full in `allow_hosts`.")
+        host = min(addresses, key=lambda each: ":" in each)
+    return socket.create_connection((host, port), _CONNECT_SECONDS)
+
+
+def _through(proxy: str, host: str, port: int) -> socket.socket:
+    parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+    headers = {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"}
+    connection = HTTPConnection(parts.hostname or "", parts.port, timeout=_CONNECT_SECONDS)
+    connection.set_tunnel(host, port, headers if parts.username else {})
+    connection.connect()
+    assert isinstance(connection.sock, socket.socket)
+    return connection.sock
+
+
+def pump(read: Callable[[int], bytes], target: socket.socket) -> None:
+    with suppress(OSError, ValueError):
+        while chunk := read(1 << 16):
+            target.sendall(chunk)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
