@@ -84,7 +84,7 @@ def _add_item(reading: Reading, item: Event, completed: bool) -> None:
         reading.current().reasoning += item["text"]
     elif kind in ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call"):
         if not any(call.id == item["id"] for step in reading.steps for call in step.calls):
-            arguments = {key: item[key] for key in ("changes", "arguments") if key in item}
+            arguments: Event = {k: v for k, v in item.items() if k in ("changes", "arguments")}
             if kind == "command_execution":
                 arguments = {"command": _unwrapped(item["command"])}
             name = item.get("tool", kind)

@@ -24,6 +24,8 @@ class Traits:
     """The experiment keys that it honours. Setting another is a config error."""
     efforts: tuple[str, ...] | None = None
     """None leaves it to the provider to say which it takes."""
+    sandboxed: bool = True
+    """False if its model calls come from the host, so that the sandbox needs no gateway."""
     own_service: tuple[str, ...] = ()
     """For an agent that can't use the gateway: the hosts that it calls, with the real key."""
 

@@ -15,6 +15,7 @@ from ci_evals.sandbox.commands import Capture
 TRAITS = Traits(
     "Shell",
     wires=("chat",),
+    sandboxed=False,
     options=("effort", "system_prompt", "temperature", "max_tokens", "max_turns"),
 )
 

@@ -30,7 +30,7 @@ class Client(Protocol):
 
     def chunk(self, content: bytes) -> None: ...
 
-    def finish(self, *, cut: bool) -> None: ...
+    def end(self, *, cut: bool) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _stream(
     ticket.land(flight, billed=True)
     if meter.error or not meter.finished:
         _note(gateway, ticket, request, _Failure(200, meter.error or cause))
-    client.finish(cut=not meter.finished and not meter.error)
+    client.end(cut=not meter.finished and not meter.error)
     return None
 
 

@@ -172,7 +172,7 @@ class _Handler(BaseHTTPRequestHandler):
     def chunk(self, content: bytes) -> None:
         self._write(b"%x\r\n%s\r\n" % (len(content), content))
 
-    def finish(self, *, cut: bool) -> None:
+    def end(self, *, cut: bool) -> None:
         if cut:
             self.close_connection = True
         else:

@@ -20,7 +20,7 @@ class Repository:
 
     def run(self, *arguments: str, env: dict[str, str] | None = None) -> bytes:
         """The output of a git command. Paths in `arguments` are names, never patterns."""
-        output: bytes = git.Git(self.root).execute(  # type: ignore[call-overload]
+        output: bytes = git.Git(self.root).execute(
             ["git", "--literal-pathspecs", *arguments],
             stdout_as_string=False,
             strip_newline_in_stdout=False,

@@ -57,3 +57,7 @@ Check = Annotated[
         custom_error_message=f"needs exactly one of the keys {', '.join(CHECK_KINDS)}",
     ),
 ]
+
+
+def each_of(patterns: str | list[str] | None) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns or ())

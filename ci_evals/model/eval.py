@@ -5,6 +5,7 @@ from typing import Literal
 
 from ci_evals.model.checks import Check
 from ci_evals.model.files import Listing
+from ci_evals.model.machine import Machine
 
 VITEST_FILES = ("EVAL.ts", "EVAL.tsx")
 PYTEST_FILE = "EVAL.py"
@@ -33,3 +34,4 @@ class Eval:
     allow_hosts: tuple[str, ...] = ()
     grade: Literal["clean", "in-place"] = "clean"
     root: bool = False
+    machine: Machine | None = None

@@ -26,6 +26,8 @@ class Target(Record):
     grade_fingerprint: Fingerprint
     runs: int
     limits: Limits
+    in_place: bool = False
+    """Graded in the attempt's own sandbox, so a missing grade takes a new attempt."""
 
 
 class PlannedCell(Record):

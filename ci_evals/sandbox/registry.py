@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import entry_points
+from typing import cast
 
 from ci_evals.errors import SandboxError, UsageError, suggest
 from ci_evals.sandbox.protocol import Backend, Context
@@ -37,10 +38,7 @@ def open_backend(kind: str, context: Context, *, host_will_do: bool) -> Backend:
 
 
 def _factory(kind: str) -> Callable[[Context], Backend]:
-    factory: Callable[[Context], Backend]
     if kind in _BUILT_IN:
         module, name = _BUILT_IN[kind]
-        factory = getattr(import_module(module), name)
-    else:
-        factory = entry_points(group=ENTRY_POINTS)[kind].load()
-    return factory
+        return cast(Callable[[Context], Backend], getattr(import_module(module), name))
+    return cast(Callable[[Context], Backend], entry_points(group=ENTRY_POINTS)[kind].load())

@@ -20,7 +20,8 @@ ldd "$node" 2>/dev/null | while read -r name arrow path _; do
   case "$arrow $path" in "=> /lib"* | "=> /usr/lib"*) ;; "=> /"*) cp "$path" "lib/$name" ;; esac
 done
 target=$(node -p "path.relative('.', fs.realpathSync('node_modules/.bin/%(program)s'))")
-if head -c 80 "$target" | head -n 1 | grep -aq '^#!.*node'; then node='"$here/bin/node"'; else node=; fi
+node=
+if head -c 80 "$target" | head -n 1 | grep -aq '^#!.*node'; then node='"$here/bin/node"'; fi
 printf '#!/bin/sh\nhere=${0%%%%/*}\nexec %%s "$here/%%s" "$@"\n' "$node" "$target" >run
 chmod +x run
 node -p "require('./node_modules/' + process.argv[1] + '/package.json').version" %(main)s >version

@@ -49,12 +49,17 @@ class Store:
         return None
 
     def add(self, attempt: Attempt, files: Mapping[str, bytes]) -> None:
-        folder = self.root / trial_folder(attempt)
-        write_folder(folder, {ATTEMPT_FILE: encode(attempt), **files})
-        known = self._folders()[attempt.fingerprint]
+        folder = trial_folder(attempt)
+        write_folder(self.root / folder, {ATTEMPT_FILE: encode(attempt), **files})
+        self.watch(folder.parent.parent, attempt.fingerprint)
+
+    def watch(self, cell: PurePosixPath, fingerprint: str) -> None:
+        """Finds trials there from now on, even if another process writes them."""
+        folder = str(self.root / cell / fingerprint)
+        known = self._folders()[fingerprint]
         with self._lock:
-            if str(folder.parent) not in known:
-                known.append(str(folder.parent))
+            if folder not in known:
+                known.append(folder)
 
     def add_grade(self, attempt: Attempt, grade: Grade) -> None:
         files = {grade_file(grade): encode(grade)}

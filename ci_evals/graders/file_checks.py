@@ -1,0 +1,63 @@
+"""`file` checks: patterns over the files that the agent left."""
+
+import re
+
+from pathspec import GitIgnoreSpec
+
+from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.model.cell import Cell
+from ci_evals.model.checks import FileCheck, each_of
+from ci_evals.model.trial import CheckResult
+from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scanned
+
+_LARGEST_WORKSPACE = 8 << 30
+_LARGEST_FILE = 64 << 20
+
+
+def _checks(cell: Cell) -> list[FileCheck]:
+    return [check for check in cell.eval.checks if isinstance(check, FileCheck)]
+
+
+def applies(cell: Cell) -> bool:
+    return bool(_checks(cell))
+
+
+def tool() -> None:
+    return None
+
+
+def grade(room: Room) -> list[CheckResult]:
+    checks = _checks(room.cell)
+    named = {part for check in checks for part in check.file.split("/")} & set(LEFT_OUT)
+    try:
+        with scanned(room.sandbox, room.spool, _LARGEST_WORKSPACE, named) as workspace:
+            problems = [_problem(check, workspace) for check in checks]
+    except TooLarge as size:
+        raise Inconclusive(f"The `file` checks would have to read {size}.") from None
+    return [
+        CheckResult(name=f"file {check.file}", passed=problem is None, detail=problem or "")
+        for check, problem in zip(checks, problems, strict=True)
+    ]
+
+
+def _problem(check: FileCheck, workspace: Scan) -> str | None:
+    glob = GitIgnoreSpec.from_lines(["/" + check.file.removeprefix("./")])
+    # A name such as app/[id]/page.tsx is also a glob that doesn't match itself.
+    paths = [
+        path
+        for path, item in workspace.items.items()
+        if item.kind == "file" and (path == check.file or glob.match_file(path))
+    ]
+    if not paths:
+        return "There is no such file."
+    unmet = each_of(check.matches)
+    for path in paths if unmet or check.not_matches else ():
+        if workspace.items[path].size > _LARGEST_FILE:
+            raise TooLarge(f"{path}, which is over {_LARGEST_FILE >> 20} MB")
+        text = workspace.entry(path).content.decode(errors="replace")
+        unmet = [pattern for pattern in unmet if not re.search(pattern, text, re.MULTILINE)]
+        for pattern in each_of(check.not_matches):
+            if found := re.search(pattern, text, re.MULTILINE):
+                line = text.count("\n", 0, found.start()) + 1
+                return f"{path}:{line} matches /{pattern}/, and must not."
+    return f"Nothing matches /{unmet[0]}/." if unmet else None

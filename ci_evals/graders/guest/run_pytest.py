@@ -1,0 +1,50 @@
+"""Runs EVAL.py inside a sandbox, on whatever Python 3.9+ is there, and writes a JSON report."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.tests: dict[str, dict[str, Any]] = {}
+        self.unloadable: list[str] = []
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            self.unloadable.append(report.longreprtext)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        name = report.nodeid.partition("::")[2]
+        if report.failed:
+            crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+            detail = f"{crash}\n\n{report.longreprtext}".strip()
+            self.tests[name] = {"name": name, "passed": False, "detail": detail}
+        elif report.when == "call" and report.passed:
+            self.tests.setdefault(name, {"name": name, "passed": True})
+
+
+def main(tool: str, own: str, *flags: str) -> int:
+    sys.path.insert(0, tool)
+    pytest = import_module("pytest")
+    sys.path.remove(tool)
+    # The workspace comes after the standard library, which its files therefore can't replace.
+    packages = [at for at, path in enumerate(sys.path) if path.endswith("-packages")]
+    sys.path.insert(min(packages, default=len(sys.path)), os.getcwd())
+    sys.path.append(tool)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    reporter = Reporter()
+    settings = ["-c", os.path.join(own, "pytest.ini"), "--rootdir=.", "--confcutdir=."]
+    settings += ["-q", "--tb=short", "-p", "no:cacheprovider", "--import-mode=importlib"]
+    code = int(pytest.main([*settings, *flags, "EVAL.py"], plugins=[reporter]))
+    with open(os.path.join(own, "report.json"), "w", encoding="utf-8") as file:
+        json.dump({"tests": list(reporter.tests.values()), "unloadable": reporter.unloadable}, file)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

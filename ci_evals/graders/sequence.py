@@ -1,0 +1,66 @@
+"""Every grader of a cell, in the order in which they run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ci_evals.errors import UsageError
+from ci_evals.graders import file_checks, pytest, run_checks, scripts, vitest
+from ci_evals.graders.protocol import Grader, Inconclusive, Room
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import TEST_FILES
+from ci_evals.model.trial import CheckResult
+from ci_evals.sandbox.protocol import Tool
+from ci_evals.sandbox.transfer import entries, put_over
+
+_BEFORE_HIDDEN_FILES: tuple[Grader, ...] = (file_checks,)
+_TESTS: tuple[Grader, ...] = (vitest, pytest)
+_AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
+
+
+@dataclass
+class Findings:
+    checks: list[CheckResult] = field(default_factory=list)
+    undecided: dict[Grader, str] = field(default_factory=dict)
+
+
+def graders_of(cell: Cell) -> list[Grader]:
+    return [each for each in (*_BEFORE_HIDDEN_FILES, *_TESTS, *_AFTER_TESTS) if each.applies(cell)]
+
+
+def tools_of(cell: Cell) -> tuple[Tool, ...]:
+    return tuple(tool for grader in graders_of(cell) if (tool := grader.tool()))
+
+
+def check_gradable(cell: Cell) -> None:
+    if graders_of(cell):
+        return
+    for name in TEST_FILES:
+        if misnamed := [path for path in cell.eval.workspace if path.lower() == name.lower()]:
+            raise UsageError(
+                f"{cell.eval.folder}/{misnamed[0]}: rename it to {name}; the case matters."
+            )
+    raise UsageError(
+        f"{cell.eval.folder}: has no grader, so nothing could fail. Add EVAL.ts, EVAL.py, or "
+        "[[checks]] in eval.toml."
+    )
+
+
+def run_graders(room: Room, graders: Sequence[Grader]) -> Findings:
+    findings = Findings()
+
+    def run(phase: Sequence[Grader]) -> None:
+        for grader in (each for each in phase if each in graders):
+            try:
+                findings.checks += grader.grade(room)
+            except Inconclusive as problem:
+                findings.undecided[grader] = str(problem)
+
+    hidden = room.cell.eval.hidden
+    run(_BEFORE_HIDDEN_FILES)
+    put_over(room.sandbox, entries(hidden))
+    run(_TESTS)
+    if any(each in graders for each in _AFTER_TESTS):
+        # A build would type-check the test files, against a test runner that it doesn't have.
+        put_over(room.sandbox, {}, [name for name in TEST_FILES if name in hidden])
+        run(_AFTER_TESTS)
+    return findings

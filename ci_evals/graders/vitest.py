@@ -1,0 +1,73 @@
+"""EVAL.ts and EVAL.tsx, under a Vitest that the agent never saw."""
+
+import json
+import re
+from shlex import quote
+from typing import Any
+
+from ci_evals.graders.own_runner import run_tests
+from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import VITEST_FILES
+from ci_evals.model.trial import CheckResult
+from ci_evals.sandbox.protocol import Tool
+from ci_evals.sandbox.tools import npm_tool
+
+_STACK_LINE = re.compile(r"\n\s+at (?!.*EVAL\.tsx?:).*")
+
+
+def applies(cell: Cell) -> bool:
+    return any(name in cell.eval.hidden for name in VITEST_FILES)
+
+
+def tool() -> Tool:
+    return npm_tool("vitest", "vitest@4.1.12", "vite@7.3.8")
+
+
+def grade(room: Room) -> list[CheckResult]:
+    folder = room.sandbox.tool_path(tool())
+    milliseconds = int(room.timeout * 1000)
+    # Every setting that Vite would look for in the workspace is stated, so that it doesn't look.
+    config = {
+        "root": room.sandbox.workspace,
+        "cacheDir": f"{room.sandbox.scratch}/vite",
+        "envDir": False,
+        "css": {"postcss": {}},
+        "esbuild": {"jsx": "automatic", "tsconfigRaw": "{}"},
+        "server": {"watch": None},
+        "test": {
+            "include": [name for name in VITEST_FILES if name in room.cell.eval.hidden],
+            "cache": False,
+            # A busy machine must not fail a test; the grader's own time limit still holds.
+            "testTimeout": milliseconds,
+            "hookTimeout": milliseconds,
+        },
+    }
+    script = (
+        f'{quote(folder)}/run run --config "$OWN/vitest.config.mjs" --configLoader native '
+        '--reporter default --reporter json --outputFile.json "$OWN/report.json"'
+    )
+    files = {"vitest.config.mjs": f"export default {json.dumps(config)};"}
+    return run_tests(room, "Vitest", files, script, _results)
+
+
+def _results(report: Any) -> list[CheckResult]:
+    results = []
+    for file in report["testResults"]:
+        name = file["name"].rpartition("/")[2]
+        if file["status"] == "failed" and not file["assertionResults"]:
+            raise Inconclusive(f"Vitest could not load {name}: {file['message']}")
+        executed = [
+            CheckResult(
+                name=test["fullName"].strip(),
+                passed=test["status"] == "passed",
+                detail=_STACK_LINE.sub("", "\n".join(test["failureMessages"] or ())),
+            )
+            for test in file["assertionResults"]
+            if test["status"] in ("passed", "failed")
+        ]
+        if file["status"] == "failed" and all(each.passed for each in executed):
+            detail = file["message"] or "A hook failed."
+            executed.append(CheckResult(name=name, passed=False, detail=detail))
+        results += executed
+    return results

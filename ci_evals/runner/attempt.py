@@ -1,0 +1,173 @@
+"""One go by the agent, in a fresh copy of the prepared workspace."""
+
+import json
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from shlex import quote
+
+from ci_evals.agents.protocol import Task
+from ci_evals.agents.registry import agent_of
+from ci_evals.agents.transcript import Reading
+from ci_evals.config.keys import find_key
+from ci_evals.errors import Interrupted, SandboxError
+from ci_evals.gateway.prices import list_cost
+from ci_evals.gateway.server import Door
+from ci_evals.gateway.ticket import Ticket, Verdict
+from ci_evals.gateway.tunnel import proxy_environment
+from ci_evals.graders.sequence import tools_of
+from ci_evals.model.cell import Cell
+from ci_evals.model.trial import Spend, spend_cost
+from ci_evals.runner.lab import Lab
+from ci_evals.runner.layers import provide_tools
+from ci_evals.runner.outcome import Exit, ending_of
+from ci_evals.runner.patch import compress, encode_patch, take_patch, unified_diff
+from ci_evals.runner.prepare import Prepared, prepare
+from ci_evals.sandbox.commands import Capture, last_words, run
+from ci_evals.sandbox.protocol import Sandbox, Tool
+from ci_evals.sandbox.scan import TooLarge
+from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE
+
+LARGEST_TRANSCRIPT = 20 << 20
+
+
+@dataclass
+class Traces:
+    """What an attempt has left so far. It outlives any failure, since it has been paid for."""
+
+    verdict: Verdict | None = None
+    version: str | None = None
+    duration: float = 0.0
+    turns: int = 0
+    retries: int = 0
+    spend: tuple[Spend, ...] | None = ()
+    transcript: bytes | None = None
+    reading: Reading = field(default_factory=Reading)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@contextmanager
+def attempting(lab: Lab, cell: Cell, number: int, traces: Traces) -> Iterator[Sandbox]:
+    """Runs the agent, then yields its sandbox for an eval that is graded in place."""
+    tool = agent_of(cell.variant).tool(cell.variant)
+    own = (tool,) if tool else ()
+    # A grader that can't be installed should come to light before the agent is paid.
+    provide_tools(lab, (*own, *tools_of(cell)))
+    prepared = prepare(lab, cell)
+    tools = (*own, *tools_of(cell)) if cell.eval.grade == "in-place" else own
+    with closing(lab.backend.start(replace(prepared.spec, tools=tools))) as sandbox:
+        traces.version = _version(lab, sandbox, tool) if tool else cell.variant.agent_version
+        _run_agent(lab, cell, sandbox, number, tool, traces)
+        if prepared.baseline:
+            sandbox.stop_processes()
+            _keep_patch(lab, sandbox, prepared, traces)
+        yield sandbox
+
+
+def _version(lab: Lab, sandbox: Sandbox, tool: Tool) -> str | None:
+    def read() -> str:
+        output = run(sandbox, f"cat {quote(sandbox.tool_path(tool))}/version", timeout=60)
+        return output.stdout.decode(errors="replace").strip()[:100]
+
+    return str(lab.once.get(("version", tool.name), read)) or None
+
+
+def _run_agent(
+    lab: Lab, cell: Cell, sandbox: Sandbox, number: int, tool: Tool | None, traces: Traces
+) -> None:
+    variant = cell.variant
+    agent = agent_of(variant)
+    service = agent.TRAITS.own_service
+    ticket = Ticket(variant, lab.gateway.budget) if variant.model and not service else None
+    door = Door((*cell.eval.allow_hosts, *service), lab.gateway, ticket)
+    listens = door.allow_hosts or (ticket and agent.TRAITS.sandboxed)
+    port = sandbox.listen(door.serve) if listens else 0
+    key = ticket.placeholder if ticket else ""
+    if service and variant.provider:
+        key = find_key(variant.provider, lab.context.environment) or ""
+    transcript, stderr = Capture(LARGEST_TRANSCRIPT), Capture(1 << 16)
+    started = time.monotonic()
+
+    def elapsed() -> float:
+        return max(0.0, time.monotonic() - started - (ticket.waited if ticket else 0))
+
+    def until() -> bool:
+        stopped = lab.context.stop.is_set() or bool(ticket and ticket.verdict)
+        return stopped or elapsed() > variant.limits.timeout
+
+    task = Task(
+        variant=variant,
+        prompt=cell.eval.prompt,
+        number=number,
+        sandbox=sandbox,
+        tool=sandbox.tool_path(tool) if tool else "",
+        api_url=f"http://127.0.0.1:{port}",
+        api_key=key,
+        connect=lambda: _connect(door),
+        transcript=transcript,
+        stderr=stderr,
+        until=until,
+        env=proxy_environment(port) if door.allow_hosts else {},
+        solution=cell.eval.solution if variant.agent == "reference" else {},
+    )
+    try:
+        code = agent.run(task)
+        silence = ticket.silence() if ticket else 0.0
+    finally:
+        traces.duration = elapsed()
+        traces.transcript = lab.secrets.bytes(transcript.content())
+        traces.reading = agent.read(traces.transcript)
+        if ticket:
+            traces.spend = ticket.close(lab.context.stop)
+            traces.turns, traces.retries = ticket.turns, ticket.retries
+        elif variant.model:
+            _spend_from_transcript(lab, cell, traces)
+    if lab.context.stop.is_set() and code is None:
+        raise Interrupted("Interrupted.")
+    said = traces.reading.error or last_words(stderr.content(), 1500)
+    exit = Exit(code, variant.limits.timeout, silence, said, tool is not None, traces.turns)
+    traces.verdict = ending_of(exit, ticket)
+
+
+def _connect(door: Door) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=door.serve, args=(theirs,), daemon=True).start()
+    return ours
+
+
+def _spend_from_transcript(lab: Lab, cell: Cell, traces: Traces) -> None:
+    """With no gateway in the path, the agent's own word is all that there is."""
+    variant = cell.variant
+    assert variant.provider and variant.model
+    traces.turns = len(traces.reading.steps)
+    spend = []
+    for name, usage in traces.reading.usage.items():
+        model = name or variant.model
+        cost = list_cost(variant.provider.name, model, usage)
+        spend.append(Spend(model=model, requests=traces.turns, usage=usage, list_cost_usd=cost))
+        lab.gateway.budget.charge(spend_cost(spend[-1], variant.model, variant.pricing) or 0)
+    traces.spend = tuple(spend) or None
+
+
+def _keep_patch(lab: Lab, sandbox: Sandbox, prepared: Prepared, traces: Traces) -> None:
+    assert prepared.baseline and traces.verdict
+    finished = traces.verdict[0] == "finished"
+    try:
+        patch = take_patch(sandbox, prepared.baseline, lab.context.folder, lab.keys.bytes)
+    except TooLarge as size:
+        if finished:
+            traces.verdict = "oversized", f"The agent's changes come to {size}."
+        return
+    except SandboxError:
+        # An attempt that has already failed needs no patch, and mustn't get a second chance.
+        if finished:
+            raise
+        return
+    traces.files[PATCH_FILE] = encode_patch(patch)
+    traces.files[DIFF_FILE] = lab.secrets.bytes(unified_diff(patch, prepared.baseline))
+    if prepared.dependencies:
+        listed = json.dumps(prepared.dependencies, sort_keys=True).encode()
+        traces.files[DEPENDENCIES_FILE] = compress(lab.secrets.bytes(listed))

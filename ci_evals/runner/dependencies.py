@@ -1,0 +1,56 @@
+"""The versions that an attempt saw, recorded so that a later regrade gets the same."""
+
+import json
+from shlex import quote
+
+from ci_evals.runner import manifests
+from ci_evals.runner.lab import Lab
+from ci_evals.runner.layers import provide_layer, run_setup
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.protocol import Sandbox, Spec
+from ci_evals.sandbox.scan import Scan
+from ci_evals.sandbox.transfer import Entry, put, put_over
+
+Dependencies = dict[str, str]
+"""The root's Node manifest and lock file by name, and under `PIP` Python's packages."""
+
+PIP = "pip freeze"
+_FREEZE = """[ -x "$HOME/.venv/bin/python3" ] || exit 0
+"$HOME/.venv/bin/python3" -I -c %s""" % quote(
+    "import importlib.metadata as m, sysconfig\n"
+    "for d in m.distributions(path=[sysconfig.get_path('purelib')]):\n"
+    "    if not d.read_text('direct_url.json'): print(d.metadata['Name'] + '==' + d.version)"
+)
+
+
+def read_dependencies(sandbox: Sandbox, workspace: Scan) -> Dependencies:
+    found = {
+        name: workspace.entry(name).content.decode(errors="replace")
+        for name in manifests.NODE_FILES
+        if name in workspace.items and workspace.items[name].kind == "file"
+    }
+    frozen = require(sandbox, _FREEZE, "Listing Python's packages").stdout.decode(errors="replace")
+    return found | ({PIP: "\n".join(sorted(frozen.split()))} if frozen else {})
+
+
+def parse_dependencies(content: bytes) -> Dependencies:
+    known = (*manifests.NODE_FILES, PIP)
+    return {name: str(text) for name, text in json.loads(content).items() if name in known}
+
+
+def with_dependencies(lab: Lab, spec: Spec, present: Dependencies, wanted: Dependencies) -> Spec:
+    differing = {name for name in wanted if wanted[name] != present.get(name)}
+    if not differing:
+        return spec
+
+    def fill(sandbox: Sandbox) -> None:
+        if differing - {PIP}:
+            files = {name: Entry(text.encode()) for name, text in wanted.items() if name != PIP}
+            put_over(sandbox, files)
+            run_setup(lab, sandbox, manifests.install_commands(files))
+        if PIP in differing:
+            put(sandbox, sandbox.scratch, {"frozen.txt": Entry(wanted[PIP].encode())})
+            install = f"{manifests.PIP_INSTALL} --no-deps -r {quote(sandbox.scratch)}/frozen.txt"
+            run_setup(lab, sandbox, [manifests.VENV, install])
+
+    return provide_layer(lab, spec, wanted, fill)

@@ -1,0 +1,151 @@
+"""Reading a sandbox's workspace. Its files stay inside one archive, and are never unpacked."""
+
+import hashlib
+import posixpath
+import tarfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from os import fsencode
+from pathlib import Path
+from shlex import quote
+from tempfile import NamedTemporaryFile
+from typing import Literal
+
+from ci_evals.errors import SandboxError
+from ci_evals.sandbox.commands import Capture, last_words
+from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.transfer import Entry
+
+LEFT_OUT = (
+    *(".git", "node_modules", ".venv", "__pycache__", ".pytest_cache", ".mypy_cache"),
+    *(".ruff_cache", ".next", ".nuxt", ".output", ".turbo", ".svelte-kit"),
+)
+"""Dependency and build-cache folders, at any depth."""
+
+_SECONDS = 600
+_MOST_FILES = 500_000
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    kind: Literal["file", "link", "folder"]
+    mode: int
+    identity: bytes = b""
+    """A file's hash, or a link's target."""
+    offset: int = field(default=0, compare=False)
+    size: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Scan:
+    archive: Path
+    items: Mapping[str, Item]
+
+    def entry(self, path: str) -> Entry:
+        item = self.items[path]
+        if item.kind != "file":
+            return Entry(item.identity, item.kind, item.mode)
+        with self.archive.open("rb") as file:
+            file.seek(item.offset)
+            return Entry(file.read(item.size), "file", item.mode)
+
+
+@contextmanager
+def scanned(
+    sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = ()
+) -> Iterator[Scan]:
+    """A scan that lasts for the block."""
+    found = scan(sandbox, folder, limit, keeping)
+    try:
+        yield found
+    finally:
+        found.archive.unlink(missing_ok=True)
+
+
+def scan(sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = ()) -> Scan:
+    """Raises `TooLarge` past `limit` bytes. `keeping` names folders of `LEFT_OUT` to read too."""
+    excluded = " ".join(f"--exclude={quote(name)}" for name in LEFT_OUT if name not in keeping)
+    tagged = "" if keeping else "--exclude-tag-all=CACHEDIR.TAG --exclude-tag-all=pyvenv.cfg"
+    script = f"""case $(tar --version 2>&1) in *GNU*) tagged='{tagged}' ;; *) tagged= ;; esac
+[ ! -e CACHEDIR.TAG ] && [ ! -e pyvenv.cfg ] || tagged=
+exec tar -cf - $tagged {excluded} ."""
+    with NamedTemporaryFile(dir=folder, suffix=".tar", delete=False) as file:
+        archive = Path(file.name)
+    try:
+        if _spool(sandbox, script, archive, limit):
+            # An agent may have left files that it can't read itself.
+            unlock = "chmod -R u+rX . 2>/dev/null\n"
+            if complaint := _spool(sandbox, unlock + script, archive, limit):
+                raise SandboxError(f"Could not read the workspace: {complaint}")
+        return Scan(archive, _index(archive))
+    except BaseException as error:
+        archive.unlink(missing_ok=True)
+        if isinstance(error, OSError | tarfile.TarError):
+            raise SandboxError(f"Could not read the workspace: {error}.") from None
+        raise
+
+
+def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | None:
+    """Returns tar's complaint, if it failed."""
+    stderr, deadline = Capture(4096), time.monotonic() + _SECONDS
+    problems: list[Exception] = []
+    with archive.open("wb", buffering=0) as file:
+
+        def keep(chunk: bytes) -> None:
+            try:
+                if file.tell() + len(chunk) > limit:
+                    raise TooLarge(f"more than {limit >> 20} MB")
+                file.write(chunk)
+            except (TooLarge, OSError) as problem:
+                problems.append(problem)
+
+        code = sandbox.execute(
+            script,
+            env={"PATH": sandbox.system_path},
+            stdin=b"",
+            stdout=keep,
+            stderr=stderr,
+            until=lambda: bool(problems) or time.monotonic() > deadline,
+        )
+    if problems:
+        raise problems[0]
+    complaint = last_words(stderr.content(), 500)
+    # GNU tar exits 1 for a file that changed while it was read, BusyBox for any failure.
+    if code == 0 or (code == 1 and "denied" not in complaint):
+        return None
+    return complaint or f"tar ended with {code}"
+
+
+def _index(archive: Path) -> dict[str, Item]:
+    items: dict[str, Item] = {}
+    with tarfile.open(archive, "r:") as tar:
+        for count, member in enumerate(tar):
+            if count > _MOST_FILES:
+                raise TooLarge(f"more than {_MOST_FILES:,} files")
+            path, mode = inside(member.name), member.mode & 0o777
+            if path is None:
+                continue
+            if member.isdir():
+                items[path] = Item("folder", mode)
+            elif member.issym():
+                items[path] = Item("link", 0o777, fsencode(member.linkname))
+            elif member.islnk() and (first := items.get(inside(member.linkname) or "")):
+                items[path] = replace(first)
+            elif member.isreg() and not member.issparse() and (content := tar.extractfile(member)):
+                hashed = hashlib.sha256()
+                while chunk := content.read(1 << 20):
+                    hashed.update(chunk)
+                items[path] = Item("file", mode, hashed.digest(), member.offset_data, member.size)
+    return items
+
+
+def inside(name: str) -> str | None:
+    """`name` as a plain path below the workspace, or None if it is anything else."""
+    path = posixpath.normpath(name)
+    return None if path.split("/")[0] in ("", ".", "..") or "\0" in path else path
