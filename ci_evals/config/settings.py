@@ -42,6 +42,11 @@ class Budget(Strict):
     trial_usd: Dollars | None = None
 
 
+class Gate(Strict):
+    enabled: bool = True
+    min_pass_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+
+
 class Publish(Strict):
     branch: Text | None = None
     revalidate_url: Url | None = None
@@ -67,6 +72,7 @@ class Settings(Strict):
     sandbox: Text = "auto"
     providers: dict[str, ProviderSettings] = {}
     budget: Budget = Budget()
+    gate: Gate = Gate()
     publish: Publish = Publish()
     docker: Docker = Docker()
     retries: Retries = Retries()

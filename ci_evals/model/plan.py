@@ -2,12 +2,18 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from ci_evals.model.trial import Fingerprint, Record, TrialSet
-from ci_evals.model.variant import Limits
+from ci_evals.model.variant import Limits, Pricing
 
 SCHEMA = 1
+
+Change = Literal["new", "edited", "compared", "regraded", "runs"]
+"""How a cell differs from the base. Only `compared` ones are gated."""
+
+Hold = Literal["budget", "untrusted"]
+"""Why a plan has work but no shards: it awaits approval, or its run has no secrets."""
 
 
 class Selection(Record):
@@ -26,6 +32,9 @@ class Target(Record):
     grade_fingerprint: Fingerprint
     runs: int
     limits: Limits
+    pricing: Pricing | None = None
+    sandbox: str | None = None
+    """The only kind whose results count, if one is named."""
     in_place: bool = False
     """Graded in the attempt's own sandbox, so a missing grade takes a new attempt."""
 
@@ -37,16 +46,19 @@ class PlannedCell(Record):
     trials: int
     """Attempts to run."""
     regrades: int = 0
+    confirmations: int = 0
+    """Attempts that the gate is already known to need, on both sides together."""
     reason: str
     changed_files: tuple[str, ...] = ()
-    estimated_cost_usd: float | None = None
-    estimated_seconds: float | None = None
+    change: Change | None = None
+    estimated_cost_usd: float | None = 0.0
+    estimated_seconds: float = 0.0
     shard: str | None = None
-    slots: tuple[int, ...] = ()
     set: TrialSet = TrialSet()
     target: Target
     base: Target | None = None
-    """The same cell at the base, if it was there."""
+    """The same cell at the base. For a compared cell, under the present graders."""
+    base_variant: str | None = None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -57,6 +69,7 @@ class Shard(Record):
     id: str
     variant: str
     estimated_cost_usd: float | None = None
+    estimated_seconds: float = 0.0
     budget_usd: float | None = None
 
 
@@ -71,13 +84,20 @@ class Plan(Record):
     schema_version: int = Field(default=SCHEMA, alias="schema")
     base: str | None = None
     estimated_cost_usd: float | None = None
-    estimated_seconds: float | None = None
-    cells: tuple[PlannedCell, ...] = ()
-    shards: tuple[Shard, ...] = ()
+    estimated_seconds: float = 0.0
+    cells: tuple[PlannedCell, ...]
+    shards: tuple[Shard, ...]
     base_cells: tuple[PlannedCell, ...] = ()
+    """Named as the cell that each is the base of."""
     removed: tuple[RemovedCell, ...] = ()
     selection: Selection = Selection()
-    sandbox: str | None = None
-    """The only kind whose results count, if one is named."""
+    gate: bool = False
+    budget_usd: float | None = None
+    hold: Hold | None = None
     notices: tuple[str, ...] = ()
-    created_at: str | None = None
+    newest_known: AwareDatetime | None = None
+    """When the latest of these cells' stored attempts began. Any later one is this plan's."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.shards or self.hold)

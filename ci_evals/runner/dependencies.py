@@ -16,11 +16,12 @@ Dependencies = dict[str, str]
 
 PIP = "pip freeze"
 _FREEZE = """[ -x "$HOME/.venv/bin/python3" ] || exit 0
-"$HOME/.venv/bin/python3" -I -c %s""" % quote(
-    "import importlib.metadata as m, sysconfig\n"
-    "for d in m.distributions(path=[sysconfig.get_path('purelib')]):\n"
-    "    if not d.read_text('direct_url.json'): print(d.metadata['Name'] + '==' + d.version)"
-)
+"$HOME/.venv/bin/python3" -I - <<'END'
+import importlib.metadata, sysconfig
+for each in importlib.metadata.distributions(path=[sysconfig.get_path("purelib")]):
+    if not each.read_text("direct_url.json"):
+        print(each.metadata["Name"] + "==" + each.version)
+END"""
 
 
 def read_dependencies(sandbox: Sandbox, workspace: Scan) -> Dependencies:

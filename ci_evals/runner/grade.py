@@ -178,4 +178,4 @@ def _works_without_patch(lab: Lab, cell: Cell, spec: Spec, grader: Grader) -> bo
             changes.append(lambda room: apply_solution(room, cell))
         return any(not _examine(lab, cell, spec, each, [grader]).undecided for each in changes)
 
-    return bool(lab.once.get(("control", spec.layer, cell.variant, cell.eval, grader), works))
+    return bool(lab.once.get(("control", spec.layer, cell.variant, cell.eval, id(grader)), works))

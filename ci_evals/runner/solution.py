@@ -1,4 +1,4 @@
-"""An eval's solution as a control: does the grader work on a workspace that is known to be right?"""
+"""An eval's solution as a control: does the grader work on a workspace known to be right?"""
 
 import socket
 import time

@@ -3,6 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
+from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Attempt, Grade
 from ci_evals.model.variant import model_slug
 
@@ -28,6 +29,12 @@ def cell_folder(
 ) -> PurePosixPath:
     slug = model_slug(f"{provider}/{model}") if model else "no-model"
     return PurePosixPath(*map(_legal, [experiment, slug, *name.split("/")]))
+
+
+def folder_of(cell: Cell) -> PurePosixPath:
+    variant = cell.variant
+    provider = variant.provider.name if variant.provider else None
+    return cell_folder(variant.experiment, provider, variant.model, cell.eval.name)
 
 
 def trial_folder(attempt: Attempt) -> PurePosixPath:

@@ -34,6 +34,7 @@ class Project:
     evals: Mapping[str, Eval]
     variants: Mapping[str, Variant]
     selection: Selection
+    notices: tuple[str, ...] = ()
 
 
 def find_root(start: Path) -> Path:

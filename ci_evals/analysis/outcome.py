@@ -1,0 +1,145 @@
+"""A plan, held against the trials that are stored now."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ci_evals.analysis import gate
+from ci_evals.analysis.gate import Pair, Verdict
+from ci_evals.analysis.standing import Histories, Standing, standing
+from ci_evals.model.digest import digest
+from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.model.trial import Attempt, TrialSet
+
+
+@dataclass(frozen=True)
+class CellOutcome:
+    planned: PlannedCell
+    head: Standing
+    base: Standing | None = None
+    fresh: tuple[Standing, Standing] | None = None
+    """The base's and the head's confirmation trials."""
+
+    @property
+    def pair(self) -> Pair | None:
+        if self.planned.change != "compared" or not (self.base and self.base.scored):
+            return None
+        if not self.head.scored:
+            return None
+        fresh = None
+        if self.fresh and all(side.complete for side in self.fresh):
+            fresh = self.fresh[0].count, self.fresh[1].count
+        return Pair(self.planned.eval, self.base.count, self.head.count, fresh)
+
+    @property
+    def standings(self) -> list[Standing]:
+        compared = [self.base] if self.base and self.planned.change == "compared" else []
+        return [self.head, *compared, *(self.fresh or ())]
+
+
+@dataclass(frozen=True)
+class Money:
+    known: float = 0.0
+    unpriced: int = 0
+    """Attempts whose cost is unknown, and so not in `known`."""
+    attempts: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    cells: tuple[CellOutcome, ...]
+    verdicts: dict[str, Verdict]
+    spent: Money
+    saved: Money
+
+    @property
+    def regressions(self) -> list[str]:
+        return [name for name, verdict in self.verdicts.items() if verdict.kind == "regression"]
+
+    @property
+    def unfinished(self) -> list[CellOutcome]:
+        return [cell for cell in self.cells if self.lacking(cell)]
+
+    def lacking(self, cell: CellOutcome) -> list[Standing]:
+        """Those of the cell's sets that the plan needs, and that are not all scored."""
+        needed = [cell.head]
+        if self.plan.gate and cell.planned.change == "compared" and cell.base:
+            needed.append(cell.base)
+        verdict = self.verdicts.get(cell.planned.variant)
+        if verdict and cell.planned.eval in verdict.pending:
+            needed += cell.fresh or ()
+        return [each for each in needed if not each.complete]
+
+
+def assess(plan: Plan, histories: Histories) -> Outcome:
+    cells = tuple(cell_outcome(planned, histories) for planned in plan.cells)
+    groups = compared_by_variant(cells)
+    verdicts = {
+        variant: gate.judge(pairs, variants=len(groups), confirming=plan.gate, compared=len(group))
+        for variant, group in groups.items()
+        if (pairs := [cell.pair for cell in group if cell.pair])
+    }
+    return Outcome(plan, cells, verdicts, *_accounts(plan, cells))
+
+
+def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
+    own = histories(planned.target.attempt_fingerprint)
+    head = standing(own, planned.target, planned.set)
+    if planned.base is None:
+        return CellOutcome(planned, head)
+    theirs = histories(planned.base.attempt_fingerprint)
+    base = standing(theirs, planned.base)
+    if planned.change != "compared":
+        return CellOutcome(planned, head, base)
+    sides = [
+        (side.attempt_fingerprint, repr(side.limits)) for side in (planned.base, planned.target)
+    ]
+    # Named after the comparison, so that repeating it finds them, and another one doesn't.
+    name = f"confirm-{digest([sides, planned.set.id])[:12]}"
+    more = {"runs": gate.CONFIRMATION_TRIALS}
+    fresh = (
+        standing(theirs, planned.base.model_copy(update=more), TrialSet(id=f"{name}-base")),
+        standing(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head")),
+    )
+    return CellOutcome(planned, head, base, fresh)
+
+
+def compared_by_variant(cells: Iterable[CellOutcome]) -> dict[str, list[CellOutcome]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        if cell.planned.change == "compared":
+            groups[cell.planned.variant].append(cell)
+    return dict(groups)
+
+
+def awaiting_confirmation(cells: Iterable[CellOutcome]) -> Iterator[CellOutcome]:
+    """The suspects that lack fresh trials, among the cells whose own trials are all in."""
+    for group in compared_by_variant(cells).values():
+        ready = {
+            cell.planned.eval: cell
+            for cell in group
+            if cell.head.complete and cell.base and cell.base.complete
+        }
+        pairs = [cell.pair for cell in ready.values() if cell.pair]
+        yield from (ready[each.eval] for each in gate.suspects(pairs, len(group)) if not each.fresh)
+
+
+def _accounts(plan: Plan, cells: Iterable[CellOutcome]) -> tuple[Money, Money]:
+    spent: dict[str, float | None] = {}
+    saved: dict[str, float | None] = {}
+
+    def is_new(attempt: Attempt) -> bool:
+        return plan.newest_known is None or attempt.started_at > plan.newest_known
+
+    for side in (side for cell in cells for side in cell.standings):
+        pricing = side.target.pricing
+        spent |= {each.id: each.cost(pricing) for each in side.attempts if is_new(each)}
+        counted = (trial.attempt for trial in side.scored)
+        saved |= {each.id: each.cost(pricing) for each in counted if not is_new(each)}
+    return money(spent.values()), money(saved.values())
+
+
+def money(costs: Iterable[float | None]) -> Money:
+    listed = list(costs)
+    return Money(sum(each or 0.0 for each in listed), listed.count(None), len(listed))

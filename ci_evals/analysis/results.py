@@ -1,0 +1,123 @@
+"""A cell's results as people and boards see them, and the figures that sum them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ci_evals.analysis.outcome import Money, money
+from ci_evals.analysis.standing import Standing, standing
+from ci_evals.analysis.statistics import (
+    Count,
+    Interval,
+    mean,
+    pass_all_k,
+    pass_at_k,
+    suite_interval,
+)
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import WHOSE_FAULT, History, Trial
+
+
+@dataclass(frozen=True)
+class CellResult:
+    variant: str
+    eval: str
+    current: Standing
+    outdated: Standing | None = None
+    """Its latest results, if none are current."""
+
+    @property
+    def shown(self) -> Standing:
+        return self.outdated or self.current
+
+
+@dataclass(frozen=True)
+class Metrics:
+    evals: int
+    count: Count
+    rate: float | None
+    interval: Interval | None
+    k: int
+    pass_at_k: float | None
+    pass_all_k: float | None
+    projected_pass_at_k: float | None
+    projected_pass_all_k: float | None
+    steps: float | None
+    """This and the next two are means over passing trials."""
+    seconds: float | None
+    cost_usd: float | None
+    spend: Money
+    errors: int
+    retries: int
+
+
+def latest_outdated(histories: Sequence[History], target: Target) -> Standing | None:
+    """What the cell scored under the last inputs that it has results for."""
+    versions = past_versions(histories, target)
+    return versions[-1] if versions else None
+
+
+def past_versions(histories: Sequence[History], target: Target) -> list[Standing]:
+    """A standing for each state of the cell's inputs and graders that has results, oldest first."""
+    latest: dict[tuple[str, str], Trial] = {}
+    for history in histories:
+        attempt = history.attempt
+        if attempt.confirmation or target.sandbox not in (None, attempt.sandbox):
+            continue
+        trials = [Trial(attempt, grade) for grade in history.grades if grade.status != "error"]
+        if WHOSE_FAULT[attempt.ending].status == "failed":
+            trials = [Trial(attempt, None)]
+        for trial in trials:
+            key = attempt.fingerprint, trial.grade.fingerprint if trial.grade else ""
+            latest[key] = max(latest.get(key, trial), trial, key=lambda each: each.time)
+    graded = {attempt for attempt, grade in latest if grade}
+    versions = []
+    for (attempt_print, grade_print), trial in sorted(
+        latest.items(), key=lambda each: each[1].time
+    ):
+        if not grade_print and attempt_print in graded:
+            continue
+        own = [each for each in histories if each.attempt.fingerprint == attempt_print]
+        then = {
+            "attempt_fingerprint": attempt_print,
+            "grade_fingerprint": grade_print or target.grade_fingerprint,
+            "limits": trial.attempt.limits,
+            "runs": max(each.attempt.slot for each in own if not each.attempt.confirmation),
+        }
+        found = standing(own, target.model_copy(update=then))
+        if found.scored:
+            versions.append(replace(found, slots={t.attempt.slot: t for t in found.scored}))
+    return versions
+
+
+def metrics(standings: Sequence[Standing], k: int | None = None) -> Metrics:
+    """Rates are averaged per eval first. `k` defaults to the most that every eval allows."""
+    counts = [each.count for each in standings if each.scored]
+    k = k or min((each.scored for each in counts), default=1)
+    passing = [
+        (trial.attempt, each.target.pricing)
+        for each in standings
+        for trial in each.scored
+        if trial.status == "passed"
+    ]
+    return Metrics(
+        evals=len(counts),
+        count=sum(counts, Count()),
+        rate=mean(each.rate for each in counts),
+        interval=suite_interval(counts) if counts else None,
+        k=k,
+        pass_at_k=_mean_of_all([pass_at_k(each, k) for each in counts]),
+        pass_all_k=_mean_of_all([pass_all_k(each, k) for each in counts]),
+        projected_pass_at_k=mean(1 - (1 - each.rate) ** k for each in counts),
+        projected_pass_all_k=mean(each.rate**k for each in counts),
+        steps=mean(attempt.turns for attempt, _ in passing),
+        seconds=mean(attempt.duration_s for attempt, _ in passing),
+        cost_usd=_mean_of_all([attempt.cost(pricing) for attempt, pricing in passing]),
+        spend=money(one.cost(each.target.pricing) for each in standings for one in each.attempts),
+        errors=sum(len(each.errors) for each in standings),
+        retries=sum(len(each.attempts) - each.outdated - len(each.slots) for each in standings),
+    )
+
+
+def _mean_of_all(values: Sequence[float | None]) -> float | None:
+    known = [each for each in values if each is not None]
+    return mean(known) if len(known) == len(values) else None

@@ -1,0 +1,118 @@
+"""Which stored trials count for a cell, and which are still to come."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ci_evals.analysis.statistics import Count
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, History, Trial, TrialSet
+
+Histories = Callable[[str], Sequence[History]]
+"""The attempts with a fingerprint, earliest first."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    target: Target
+    set: TrialSet
+    slots: dict[int, Trial] = field(default_factory=dict)
+    """Each slot's earliest scored trial; failing that, what it has instead."""
+    attempts: tuple[Attempt, ...] = ()
+    """All that the set has paid for, retries included."""
+    outdated: int = 0
+    """Attempts that no longer count, because a limit changed."""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [self.slots[number] for number in sorted(self.slots)]
+
+    @property
+    def scored(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status != "error"]
+
+    @property
+    def errors(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status == "error"]
+
+    @property
+    def count(self) -> Count:
+        scored = self.scored
+        return Count(sum(trial.status == "passed" for trial in scored), len(scored))
+
+    @property
+    def ungraded(self) -> list[Attempt]:
+        return [trial.attempt for trial in self.errors if _can_regrade(trial, self.target)]
+
+    @property
+    def missing(self) -> list[int]:
+        """The slots that need an attempt."""
+        filled = {n for n, trial in self.slots.items() if _rank(trial, self.target)}
+        return [number for number in range(1, self.target.runs + 1) if number not in filled]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.scored) == self.target.runs
+
+
+def standing(
+    histories: Sequence[History], target: Target, trial_set: TrialSet | None = None
+) -> Standing:
+    """For `trial_set`, or else for the cell's current set."""
+    own = [each for each in histories if target.sandbox in (None, each.attempt.sandbox)]
+    trial_set = trial_set or _current_set(own)
+    members = [
+        each
+        for each in own
+        if each.attempt.set.id == trial_set.id and each.attempt.slot <= target.runs
+    ]
+    valid = [each for each in members if within_limits(each.attempt, target)]
+    slots: dict[int, Trial] = {}
+    for history in valid:
+        trial = graded(history, target.grade_fingerprint)
+        held = slots.get(trial.attempt.slot)
+        # Among errors the latest is the one to show; among the rest the earliest counts.
+        if held is None or not _rank(held, target) or _rank(trial, target) > _rank(held, target):
+            slots[trial.attempt.slot] = trial
+    attempts = tuple(each.attempt for each in members)
+    return Standing(target, trial_set, slots, attempts, len(members) - len(valid))
+
+
+def _current_set(histories: Sequence[History]) -> TrialSet:
+    """A forced set takes over only once it holds something other than errors."""
+    attempts = [each.attempt for each in histories if not each.attempt.confirmation]
+    usable = [each.set for each in attempts if WHOSE_FAULT[each.ending].status != "error"]
+    return max(usable, key=lambda each: each.generation, default=TrialSet())
+
+
+def graded(history: History, fingerprint: str) -> Trial:
+    """With the earliest verdict of these graders, so that regrading can't shop for a pass."""
+    grades = sorted(
+        (each for each in history.grades if each.fingerprint == fingerprint),
+        key=lambda each: (each.graded_at, each.id),
+    )
+    verdicts = [each for each in grades if each.status != "error"] or grades[-1:]
+    return Trial(history.attempt, verdicts[0] if verdicts else None)
+
+
+def _rank(trial: Trial, target: Target) -> int:
+    return 2 if trial.status != "error" else int(_can_regrade(trial, target))
+
+
+def _can_regrade(trial: Trial, target: Target) -> bool:
+    return trial.attempt.ending == "finished" and not target.in_place
+
+
+def within_limits(attempt: Attempt, target: Target) -> bool:
+    """A changed limit outdates only the attempts that hit the old one or exceed the new."""
+    old, new = attempt.limits, target.limits
+    if old == new:
+        return True
+    measures = (
+        ("timeout", old.timeout, new.timeout, attempt.duration_s),
+        ("max_turns", old.max_turns, new.max_turns, attempt.turns),
+        ("trial_usd", old.trial_usd, new.trial_usd, attempt.cost(target.pricing) or 0),
+    )
+    return all(
+        before == after or (attempt.ending != name and (after is None or used <= after))
+        for name, before, after, used in measures
+    )

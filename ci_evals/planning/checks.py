@@ -1,0 +1,61 @@
+"""Mistakes that only show once evals and experiments are put together."""
+
+from collections.abc import Iterable, Mapping
+
+from ci_evals.agents.registry import agent_of, check_variant
+from ci_evals.config.keys import key_is_set
+from ci_evals.errors import UsageError
+from ci_evals.gateway.prices import is_priced
+from ci_evals.graders.sequence import check_gradable
+from ci_evals.model.cell import Cell
+from ci_evals.model.variant import Variant
+from ci_evals.sandbox.registry import check_kind
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import check_selection, select_cells
+
+
+def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
+    """The selected cells that can be run, and a notice about each thing that is left out."""
+    live = [each for each in project.variants.values() if not each.archived]
+    check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
+    for variant in live:
+        check_variant(variant)
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+    cells = select_cells(live, project.evals.values(), project.selection)
+    for cell in {(cell.eval, bool(cell.variant.scripts)): cell for cell in cells}.values():
+        check_gradable(cell)
+    notices = []
+    left_out = set()
+    for variant in dict.fromkeys(cell.variant for cell in cells):
+        if variant.optional and (names := missing_key(variant, project.environment)):
+            notices.append(f"Left out the optional `{variant.name}`: {names} is not set.")
+            left_out.add(variant)
+    cells = [cell for cell in cells if cell.variant not in left_out]
+    unsolved = {c for c in cells if c.variant.agent == "reference" and not c.eval.solution}
+    if unsolved:
+        names = ", ".join(sorted({cell.eval.name for cell in unsolved})[:10])
+        notices.append(f"The agent `reference` leaves out evals that have no solution/: {names}.")
+    return [cell for cell in cells if cell not in unsolved], notices
+
+
+def missing_key(variant: Variant, environment: Mapping[str, str]) -> str | None:
+    if variant.provider is None or key_is_set(variant.provider, environment):
+        return None
+    return " or ".join(variant.provider.key_variables)
+
+
+def spending_notices(project: Project, variants: Iterable[Variant]) -> list[str]:
+    """For the variants that are about to call a model."""
+    budget, notices = project.settings.budget, []
+    for variant in variants:
+        if names := missing_key(variant, project.environment):
+            notices.append(f"`{variant.name}` can't run until {names} is set.")
+        if not is_priced(variant):
+            problem = f"{variant.sources[0]}: the price of `{variant.listed_model}` is unknown"
+            fix = "Add a [pricing] table with `input` and `output`, in USD per million tokens."
+            if budget.run_usd or budget.trial_usd:
+                raise UsageError(f"{problem}, so [budget] could not be enforced. {fix}")
+            notices.append(f"{problem}, so its cost will be too. {fix}")
+        if budget.trial_usd and agent_of(variant).TRAITS.own_service:
+            notices.append(f"`trial_usd` can't stop `{variant.name}`, which bypasses the gateway.")
+    return notices

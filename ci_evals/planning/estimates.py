@@ -1,0 +1,83 @@
+"""What one more trial of a cell is likely to cost, from the trials that are stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ci_evals.analysis.statistics import mean
+from ci_evals.gateway.prices import list_cost
+from ci_evals.model.cell import Cell
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, History, total
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Variant
+from ci_evals.store.layout import folder_of
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
+
+_GUESSED_GRADING_SECONDS = 10.0
+_GUESSED_SHARE_OF_TIMEOUT = 1 / 3
+_MOST_VERSIONS = 5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    cost_usd: float | None
+    seconds: float
+    grading_seconds: float
+
+
+class Estimator:
+    def __init__(self, project: Project, store: Store) -> None:
+        self._project, self._store = project, store
+        self._peers: dict[str, list[History]] = {}
+
+    def per_trial(self, cell: Cell, fingerprint: str) -> Estimate:
+        variant = cell.variant
+        own = _telling(self._store.histories(fingerprint)) or self._earlier(cell)
+        similar = own or (self._other_variants(cell) if variant.model else [])
+        guess = variant.limits.timeout * _GUESSED_SHARE_OF_TIMEOUT if variant.model else 1.0
+        seconds = mean(each.attempt.duration_s for each in similar)
+        grading = mean(grade.duration_s for each in similar for grade in each.grades)
+        return Estimate(
+            _cost(variant, own, similar) if variant.model else 0.0,
+            guess if seconds is None else seconds,
+            _GUESSED_GRADING_SECONDS if grading is None else grading,
+        )
+
+    def _earlier(self, cell: Cell) -> list[History]:
+        fingerprints = sorted(self._store.fingerprints_in(folder_of(cell)))[:_MOST_VERSIONS]
+        return _telling([each for name in fingerprints for each in self._store.histories(name)])
+
+    def _other_variants(self, cell: Cell) -> list[History]:
+        if cell.eval.name not in self._peers:
+            others = (Cell(each, cell.eval) for each in self._project.variants.values())
+            found = (each for other in others for each in self._earlier(other))
+            self._peers[cell.eval.name] = [each for each in found if each.attempt.spend]
+        return self._peers[cell.eval.name]
+
+
+def _telling(histories: list[History]) -> list[History]:
+    """An attempt that a fault cut short says nothing about a whole one."""
+    return [each for each in histories if WHOSE_FAULT[each.attempt.ending].status != "error"]
+
+
+def _cost(variant: Variant, own: list[History], similar: list[History]) -> float | None:
+    costs = (
+        [each.attempt.cost(variant.pricing) for each in own]
+        if own
+        else [total(list(_repriced(each.attempt, variant))) for each in similar]
+    )
+    found, cap = mean(each for each in costs if each is not None), variant.limits.trial_usd
+    return cap if found is None else found
+
+
+def _repriced(attempt: Attempt, variant: Variant) -> Iterator[float | None]:
+    assert variant.provider and variant.model
+    for spend in attempt.spend or ():
+        if variant.pricing:
+            yield variant.pricing.cost(spend.usage)
+            continue
+        # As average requests: priced as one, a whole trial would land in a long-context tier.
+        requests = max(1, spend.requests)
+        one = Usage(**{name: count // requests for name, count in spend.usage})
+        cost = list_cost(variant.provider.name, variant.model, one)
+        yield None if cost is None else cost * requests

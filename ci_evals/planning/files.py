@@ -1,0 +1,85 @@
+"""The plan file, and matching it to the checkout that is to run it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import SCHEMA, Plan, PlannedCell, Target
+from ci_evals.planning.fingerprints import Fingerprinter
+from ci_evals.planning.scope import under_present_graders
+from ci_evals.suite.project import Project, load_base
+
+
+@dataclass(frozen=True)
+class Located:
+    planned: PlannedCell
+    cell: Cell
+    base: Cell | None
+    """Set if the gate compares the cell with its base."""
+
+
+def plan_text(plan: Plan) -> str:
+    return plan.model_dump_json(indent=1) + "\n"
+
+
+def read_plan(path: Path) -> Plan:
+    again = "Make it again with `ci-evals plan --output`."
+    try:
+        content = path.read_bytes()
+        stated = json.loads(content).get("schema", SCHEMA)
+        if isinstance(stated, int) and stated > SCHEMA:
+            raise UsageError(
+                f"{path} has schema {stated}, from a newer ci-evals. Upgrade ci-evals."
+            )
+        return Plan.model_validate_json(content.removeprefix(b"\xef\xbb\xbf"))
+    except OSError as error:
+        raise UsageError(f"Could not read the plan {path}: {error.strerror}. {again}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise UsageError(f"{path} is not a plan ({cause}). {again}") from None
+    except (ValueError, AttributeError, RecursionError):
+        raise UsageError(f"{path} is not a plan: it isn't a JSON object. {again}") from None
+
+
+def locate(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[Located]:
+    """Refuses a checkout that differs from the plan's, whose results would be filed wrongly."""
+    printer = Fingerprinter(project.settings.sandbox)
+    gated = plan.gate and any(each.change == "compared" for each in cells)
+    base = load_base(project, plan.base) if gated and plan.base else None
+    located = []
+    for planned in cells:
+        cell = _find(project, planned.variant, planned.eval)
+        _require_same(planned, printer, cell, planned.target)
+        assert cell
+        before = None
+        if base and planned.change == "compared" and planned.base:
+            found = _find(base, planned.base_variant or planned.variant, planned.eval)
+            before = under_present_graders(found, cell) if found else None
+            _require_same(planned, printer, before, planned.base)
+        located.append(Located(planned, cell, before))
+    return located
+
+
+def _find(project: Project, variant: str, eval: str) -> Cell | None:
+    if variant in project.variants and eval in project.evals:
+        return Cell(project.variants[variant], project.evals[eval])
+    return None
+
+
+def _require_same(
+    planned: PlannedCell, printer: Fingerprinter, cell: Cell | None, target: Target
+) -> None:
+    if cell:
+        found = printer.target(cell)
+        same = ("attempt_fingerprint", "grade_fingerprint", "limits")
+        if all(getattr(found, name) == getattr(target, name) for name in same):
+            return
+    raise UsageError(
+        f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has changed since it "
+        "was made. Run `ci-evals plan` again, or check out the commit that it was made from."
+    )

@@ -1,0 +1,129 @@
+"""A cell's two fingerprints.
+
+Stored results are found by these, so they must never change for the same inputs. An input that is
+unset is left out, which lets a later version add one without outdating anything.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from ci_evals.model.cell import Cell, Fingerprints
+from ci_evals.model.digest import digest
+from ci_evals.model.eval import Eval
+from ci_evals.model.files import File
+from ci_evals.model.plan import Target
+from ci_evals.model.variant import Variant
+
+
+class Fingerprinter:
+    """Remembers the parts that cells share, since a suite has variants × evals of them."""
+
+    def __init__(self, sandbox: str) -> None:
+        self._sandbox = None if sandbox == "auto" else sandbox
+        self._tasks: dict[Hashable, str] = {}
+        self._agents: dict[Variant, str] = {}
+        self._graders: dict[Hashable, str] = {}
+
+    def target(self, cell: Cell) -> Target:
+        found = self.fingerprints(cell)
+        return Target(
+            attempt_fingerprint=found.attempt,
+            grade_fingerprint=found.grade,
+            runs=cell.variant.runs,
+            limits=cell.variant.limits,
+            pricing=cell.variant.pricing,
+            sandbox=self._sandbox,
+            in_place=cell.eval.grade == "in-place",
+        )
+
+    def fingerprints(self, cell: Cell) -> Fingerprints:
+        variant, eval = cell.variant, cell.eval
+        task = eval, variant.image, id(variant.files) if variant.files else None
+        if task not in self._tasks:
+            self._tasks[task] = _digest(
+                _own_inputs(eval) | {"workspace": cell.workspace(), "image": cell.image}
+            )
+        if variant not in self._agents:
+            self._agents[variant] = _digest(_agent_inputs(variant))
+        graders = eval, variant.scripts
+        if graders not in self._graders:
+            self._graders[graders] = _digest(_grader_inputs(cell))
+        attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
+        if variant.agent == "reference":
+            attempt["solution"] = _digest({"files": eval.solution})
+        if eval.grade == "in-place":
+            attempt["graders"] = self._graders[graders]
+        return Fingerprints(digest(attempt), self._graders[graders])
+
+
+def same_task(one: Cell, other: Cell) -> bool:
+    """Whether the eval itself is unchanged, whatever became of its `files` and graders."""
+    if one.variant.agent == "reference" and _ids(one.eval.solution) != _ids(other.eval.solution):
+        return False
+    return _digest(_own_inputs(one.eval)) == _digest(_own_inputs(other.eval))
+
+
+def _ids(listing: Mapping[str, File]) -> str:
+    return _digest({"files": listing})
+
+
+def _own_inputs(eval: Eval) -> dict[str, Any]:
+    return {
+        "prompt": eval.prompt,
+        "workspace": eval.workspace,
+        "image": eval.image,
+        # An empty list installs nothing, which is not the same as none.
+        "setup": None if eval.setup is None else {"commands": list(eval.setup)},
+        "allow_hosts": sorted(set(eval.allow_hosts)),
+        "root": eval.root,
+        "machine": _stated(eval.machine),
+    }
+
+
+def _agent_inputs(variant: Variant) -> dict[str, Any]:
+    return {
+        "agent": variant.agent,
+        "agent_version": variant.agent_version,
+        "command": variant.command,
+        "provider": variant.provider.name if variant.provider else None,
+        "model": variant.model,
+        "effort": variant.effort,
+        "system_prompt": variant.system_prompt,
+        "mcp_servers": {
+            name: server.model_dump(exclude_defaults=True)
+            for name, server in variant.mcp_servers.items()
+        },
+        "temperature": None if variant.temperature is None else float(variant.temperature),
+        "max_tokens": variant.max_tokens,
+        "setup": variant.setup,
+    }
+
+
+def _grader_inputs(cell: Cell) -> dict[str, Any]:
+    return {
+        "hidden": cell.eval.hidden,
+        "checks": [check.model_dump(exclude_defaults=True) for check in cell.eval.checks],
+        "scripts": cell.variant.scripts,
+    }
+
+
+def _stated(value: Any) -> Any:
+    """A dataclass as JSON, less the fields that are at their defaults."""
+    if isinstance(value, tuple):
+        return [_stated(each) for each in value]
+    if not is_dataclass(value) or isinstance(value, File):
+        return value
+    found = {each.name: getattr(value, each.name) for each in fields(value)}
+    defaults = {each.name: each.default for each in fields(value)}
+    return {name: _stated(each) for name, each in found.items() if each not in (defaults[name], {})}
+
+
+def _digest(inputs: Mapping[str, Any]) -> str:
+    return digest({name: value for name, value in inputs.items() if not _unset(value)})
+
+
+def _unset(value: object) -> bool:
+    return (
+        value is None or value is False or (isinstance(value, Mapping | list | tuple) and not value)
+    )

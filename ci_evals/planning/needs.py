@@ -1,0 +1,116 @@
+"""What each cell in scope still needs, and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ci_evals.analysis.standing import Standing, standing
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Change, PlannedCell, Target
+from ci_evals.model.trial import History, TrialSet, new_id
+from ci_evals.planning.estimates import Estimator
+from ci_evals.store.layout import folder_of
+from ci_evals.store.store import Store
+
+_CHANGES: dict[Change, str] = {
+    "new": "new",
+    "edited": "the eval changed",
+    "compared": "its files or experiment changed",
+    "regraded": "its graders changed",
+    "runs": "`runs` changed",
+}
+
+
+@dataclass
+class Claim:
+    """The slots of one set that earlier cells of the plan will fill."""
+
+    owner: Cell
+    slots: set[int]
+
+
+class Needs:
+    """Cells with the same fingerprint share their trials, so each slot is planned only once."""
+
+    def __init__(self, store: Store, estimator: Estimator) -> None:
+        self._store, self._estimator = store, estimator
+        self._claims: dict[tuple[object, ...], Claim] = {}
+        self._forced: dict[str, TrialSet] = {}
+
+    def plan(
+        self,
+        cell: Cell,
+        target: Target,
+        histories: Sequence[History],
+        *,
+        named: Cell,
+        change: Change | None = None,
+        force: bool = False,
+    ) -> tuple[PlannedCell, Cell | None]:
+        """Also returns the other cell, if any, whose trials this one waits for."""
+        state = standing(histories, target)
+        forced = force and bool(state.scored or state.ungraded)
+        if forced:
+            state = standing(histories, target, self._next_set(histories, state))
+        key = target.attempt_fingerprint, state.set.id, target.limits
+        missing = state.missing
+        claim = self._claims.setdefault(key, Claim(named, set())) if missing else None
+        own = [number for number in missing if claim and number not in claim.slots]
+        if claim:
+            claim.slots.update(own)
+        regrades = len(state.ungraded)
+        twin = claim.owner if claim and len(own) < len(missing) else None
+        cost: float | None = 0.0
+        seconds = 0.0
+        if own or regrades:
+            each = self._estimator.per_trial(cell, target.attempt_fingerprint)
+            cost = None if own and each.cost_usd is None else (each.cost_usd or 0) * len(own)
+            seconds = len(own) * each.seconds + (len(own) + regrades) * each.grading_seconds
+        why = self._reason(cell, state, histories, forced, twin)
+        planned = PlannedCell(
+            variant=named.variant.name,
+            eval=named.eval.name,
+            action="run" if own else "regrade" if regrades else "reuse",
+            trials=len(own),
+            regrades=regrades,
+            reason=f"{_CHANGES[change]}; {why}" if change else why,
+            change=change,
+            estimated_cost_usd=cost,
+            estimated_seconds=round(seconds, 1),
+            set=state.set,
+            target=target,
+        )
+        return planned, twin
+
+    def _next_set(self, histories: Sequence[History], state: Standing) -> TrialSet:
+        generation = 1 + max(each.attempt.set.generation for each in histories)
+        fresh = TrialSet(id=new_id(), generation=generation, supersedes=state.set.id)
+        return self._forced.setdefault(state.target.attempt_fingerprint, fresh)
+
+    def _reason(
+        self,
+        cell: Cell,
+        state: Standing,
+        histories: Sequence[History],
+        forced: bool,
+        twin: Cell | None,
+    ) -> str:
+        runs, missing = state.target.runs, len(state.missing)
+        if forced:
+            return "forced: these trials supersede the stored ones"
+        if twin:
+            return f"shares its trials with {twin.variant.name} on {twin.eval.name}"
+        if not missing and state.ungraded:
+            return "its stored attempts lack a grade from the present graders"
+        if not missing:
+            return "all trials are stored"
+        if state.outdated:
+            return "a changed limit outdates stored trials"
+        if any(trial.attempt.slot in state.missing for trial in state.errors):
+            return "earlier trials ended in an error"
+        if missing < runs:
+            return f"{runs - missing} of {runs} trials are stored"
+        if histories and not state.attempts and state.target.sandbox:
+            return f"no trials are stored from the {state.target.sandbox} sandbox"
+        if self._store.fingerprints_in(folder_of(cell)):
+            return "its stored trials are of other inputs"
+        return "no trials are stored"

@@ -1,0 +1,55 @@
+"""The stored results of a project's cells as they are now, for showing and exporting."""
+
+from collections.abc import Iterator
+
+from ci_evals.agents.registry import find_agent
+from ci_evals.analysis.export import Column
+from ci_evals.analysis.results import CellResult, latest_outdated
+from ci_evals.analysis.rows import row_of
+from ci_evals.analysis.standing import standing
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import History
+from ci_evals.model.variant import Variant
+from ci_evals.planning.fingerprints import Fingerprinter
+from ci_evals.store.layout import folder_of
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import select_cells
+
+
+def results_by_variant(
+    project: Project, store: Store
+) -> Iterator[tuple[Variant, list[CellResult]]]:
+    """One variant at a time, so that a large store needn't fit in memory."""
+    printer = Fingerprinter(project.settings.sandbox)
+    for variant in project.variants.values():
+        cells = select_cells([variant], project.evals.values(), project.selection)
+        if cells:
+            yield variant, [_result(cell, printer.target(cell), store) for cell in cells]
+
+
+def _result(cell: Cell, target: Target, store: Store) -> CellResult:
+    current = standing(store.histories(target.attempt_fingerprint), target)
+    outdated = (
+        None if current.scored else latest_outdated(all_histories(cell, target, store), target)
+    )
+    return CellResult(cell.variant.name, cell.eval.name, current, outdated)
+
+
+def all_histories(cell: Cell, target: Target, store: Store) -> list[History]:
+    """Of every version of the cell's inputs."""
+    fingerprints = store.fingerprints_in(folder_of(cell)) | {target.attempt_fingerprint}
+    return [each for fingerprint in sorted(fingerprints) for each in store.histories(fingerprint)]
+
+
+def harness_of(variant: Variant) -> str:
+    agent = find_agent(variant.agent)
+    return agent.TRAITS.title if agent else variant.agent
+
+
+def export_columns(project: Project, store: Store) -> list[Column]:
+    return [
+        Column(variant, harness_of(variant), [row_of(each) for each in results])
+        for variant, results in results_by_variant(project, store)
+    ]

@@ -1,0 +1,128 @@
+"""Which cells a change touches, and the files that explain each."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ci_evals.config.settings import SETTINGS_FILE
+from ci_evals.model.cell import Cell
+from ci_evals.model.files import Listing
+from ci_evals.model.plan import Change, RemovedCell, Target
+from ci_evals.model.variant import Variant
+from ci_evals.planning.fingerprints import Fingerprinter, same_task
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import select_cells
+
+
+@dataclass(frozen=True)
+class Scoped:
+    cell: Cell
+    target: Target
+    change: Change | None = None
+    changed_files: tuple[str, ...] = ()
+    base: Cell | None = None
+    base_target: Target | None = None
+
+
+def whole_scope(cells: Iterable[Cell], printer: Fingerprinter) -> list[Scoped]:
+    return [Scoped(cell, printer.target(cell)) for cell in cells]
+
+
+def changed_scope(
+    cells: Sequence[Cell],
+    project: Project,
+    base: Project,
+    changed: Sequence[str],
+    printer: Fingerprinter,
+) -> tuple[list[Scoped], list[RemovedCell]]:
+    earlier = _cells_of(base)
+    partners = pair_variants(project.variants.values(), base.variants.values())
+    scope = []
+    for cell in cells:
+        partner = partners.get(cell.variant.name)
+        before = earlier.get((partner.name, cell.eval.name)) if partner else None
+        if found := _difference(cell, before, printer):
+            files = _explaining(found, before, changed, project.tree.source(SETTINGS_FILE))
+            scope.append(replace(found, changed_files=files))
+    kept = {
+        (partners[variant].name, eval)
+        for variant, eval in _cells_of(project)
+        if variant in partners
+    }
+    return scope, [RemovedCell(variant=v, eval=e) for v, e in earlier if (v, e) not in kept]
+
+
+def _cells_of(project: Project) -> dict[tuple[str, str], Cell]:
+    live = (each for each in project.variants.values() if not each.archived)
+    return {
+        cell.key: cell for cell in select_cells(live, project.evals.values(), project.selection)
+    }
+
+
+def pair_variants(now: Iterable[Variant], before: Iterable[Variant]) -> dict[str, Variant]:
+    """By experiment and model. A model that is swapped one for one pairs with the one it replaces."""
+    sides: dict[str, tuple[list[Variant], list[Variant]]] = defaultdict(lambda: ([], []))
+    for side, variants in enumerate((now, before)):
+        for variant in variants:
+            sides[variant.experiment][side].append(variant)
+    partners = {}
+    for ours, theirs in sides.values():
+        unmatched = {each.listed_model: each for each in theirs}
+        added = [each for each in ours if each.listed_model not in unmatched]
+        partners |= {e.name: unmatched.pop(e.listed_model) for e in ours if e not in added}
+        if len(added) == len(unmatched) == 1:
+            partners[added[0].name] = next(iter(unmatched.values()))
+    return partners
+
+
+def under_present_graders(before: Cell, now: Cell) -> Cell:
+    """The base's side of a comparison: its own inputs, judged as the change's side is."""
+    same_model = before.variant.listed_model == now.variant.listed_model
+    variant = replace(
+        before.variant,
+        scripts=now.variant.scripts,
+        pricing=now.variant.pricing if same_model else before.variant.pricing,
+    )
+    graders = {name: getattr(now.eval, name) for name in ("hidden", "checks", "grade", "solution")}
+    return Cell(variant, replace(before.eval, **graders))
+
+
+def _difference(cell: Cell, before: Cell | None, printer: Fingerprinter) -> Scoped | None:
+    if before is None:
+        return Scoped(cell, printer.target(cell), "new")
+    ours, theirs = cell.variant, before.variant
+    if printer.fingerprints(cell) == printer.fingerprints(before) and (
+        (ours.limits, ours.runs) == (theirs.limits, theirs.runs)
+    ):
+        return None
+    target, then = printer.target(cell), printer.target(before)
+    if not same_task(cell, before):
+        return Scoped(cell, target, "edited", base=before, base_target=then)
+    base = under_present_graders(before, cell)
+    regraded = printer.target(base)
+    if (regraded.attempt_fingerprint, regraded.limits) != (target.attempt_fingerprint, ours.limits):
+        return Scoped(cell, target, "compared", base=base, base_target=regraded)
+    same_graders = then.grade_fingerprint == target.grade_fingerprint
+    change: Change = "runs" if same_graders and ours.runs != theirs.runs else "regraded"
+    return Scoped(cell, target, change, base=before, base_target=then)
+
+
+def _explaining(
+    scoped: Scoped, before: Cell | None, changed: Sequence[str], settings: str
+) -> tuple[str, ...]:
+    cell = scoped.cell
+    sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
+    if before and before.variant.limits.trial_usd != cell.variant.limits.trial_usd:
+        sources.add(settings)
+    old = _brought_in(before) if before else {}
+    new = _brought_in(cell)
+    sources |= {
+        side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
+    }
+    folder = cell.eval.folder + "/"
+    return tuple(path for path in changed if path in sources or path.startswith(folder))
+
+
+def _brought_in(cell: Cell) -> Listing:
+    files: Mapping[str, object] = cell.eval.workspace
+    return {path: file for path, file in cell.workspace().items() if files.get(path) is not file}

@@ -1,0 +1,127 @@
+"""Dividing the work among matrix jobs, and the budget with it."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Shard
+from ci_evals.model.trial import total
+
+MOST_SHARDS = 256
+TRIALS_AT_ONCE = 4
+"""What a hosted runner is taken to manage."""
+_WISHED_SECONDS = 15 * 60
+# A hosted job gets six hours, and confirmation trials come on top.
+_LONGEST_SECONDS = 4 * 3600
+
+
+@dataclass(eq=False)
+class Work:
+    """Cells that must share a shard, since they share trials."""
+
+    cells: list[Cell]
+    costs: list[float | None] = field(default_factory=list)
+    seconds: float = 0.0
+    worst_seconds: float = 0.0
+    paid_trials: int = 0
+    confirmation_usd: float = 0.0
+    """What confirming the dearest of them would cost."""
+
+    def absorb(self, other: "Work") -> None:
+        self.cells += other.cells
+        self.costs += other.costs
+        self.seconds += other.seconds
+        self.worst_seconds += other.worst_seconds
+        self.paid_trials += other.paid_trials
+
+
+def make_shards(works: Sequence[Work]) -> list[tuple[str, list[Work]]]:
+    by_variant = defaultdict(list)
+    for work in works:
+        by_variant[work.cells[0].variant.name].append(work)
+    if len(by_variant) > MOST_SHARDS:
+        raise UsageError(
+            f"{len(by_variant)} variants have work, and a matrix takes {MOST_SHARDS} jobs. Narrow "
+            "the plan with --experiment or --model."
+        )
+    counts = {name: _wished_count(own) for name, own in by_variant.items()}
+    while sum(counts.values()) > MOST_SHARDS:
+        counts[max(counts, key=lambda name: counts[name])] -= 1
+    shards = []
+    numbers: Counter[str] = Counter()
+    for name, own in by_variant.items():
+        # An id names a job, an artifact and a folder.
+        stem = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-.")[:80] or "shard"
+        for part in _split(own, counts[name]):
+            numbers[stem.lower()] += 1
+            shards.append((f"{stem}-{numbers[stem.lower()]}", part))
+    return shards
+
+
+def _wished_count(works: list[Work]) -> int:
+    likely = sum(each.seconds for each in works) / _WISHED_SECONDS
+    worst = sum(each.worst_seconds for each in works) / _LONGEST_SECONDS
+    return max(1, min(len(works), math.ceil(max(likely, worst) / TRIALS_AT_ONCE)))
+
+
+def _split(works: list[Work], count: int) -> list[list[Work]]:
+    """Runs of about equal time, in an order that keeps evals with the same install together."""
+    if count == 1:
+        return [works]
+    whole = sum(each.seconds + 1 for each in works)
+    parts, before = defaultdict(list), 0.0
+    for work in sorted(works, key=lambda each: _install_key(each.cells[0])):
+        parts[int((before + (work.seconds + 1) / 2) / whole * count)].append(work)
+        before += work.seconds + 1
+    return list(parts.values())
+
+
+def _install_key(cell: Cell) -> str:
+    files = cell.eval.workspace
+    wanted: object = [files[name].digest for name in ("requirements.txt",) if name in files]
+    try:
+        manifest = json.loads(files["package.json"].read())
+        wanted = [manifest.get("dependencies"), manifest.get("devDependencies")]
+    except (KeyError, ValueError, AttributeError):
+        pass
+    return json.dumps([cell.image, wanted], sort_keys=True)
+
+
+def describe_shards(shards: Sequence[tuple[str, list[Work]]], budget: float | None) -> list[Shard]:
+    budgets = _divide(budget, [works for _, works in shards])
+    return [
+        Shard(
+            id=name,
+            variant=works[0].cells[0].variant.name,
+            estimated_cost_usd=total([cost for work in works for cost in work.costs]),
+            estimated_seconds=round(sum(work.seconds for work in works) / TRIALS_AT_ONCE),
+            budget_usd=share,
+        )
+        for (name, works), share in zip(shards, budgets, strict=True)
+    ]
+
+
+def _divide(budget: float | None, shards: Sequence[list[Work]]) -> Sequence[float | None]:
+    """Each shard gets its estimate. What is left is the reserve for retries and confirmation."""
+    if budget is None:
+        return [None] * len(shards)
+    works = [work for shard in shards for work in shard]
+    priced = [work for work in works if None not in work.costs and work.paid_trials]
+    trials = sum(work.paid_trials for work in priced)
+    usual = sum(total(work.costs) or 0 for work in priced) / trials if trials else 0
+    # With no price to go by, trials are taken to be alike and to use the budget up.
+    usual = usual or budget / max(1, sum(work.paid_trials for work in works))
+    needs = [sum(total(w.costs) or usual * w.paid_trials for w in shard) for shard in shards]
+    risks = [
+        need / 4 + max(work.confirmation_usd for work in shard)
+        for need, shard in zip(needs, shards, strict=True)
+    ]
+    scale = min(1.0, budget / sum(needs)) if sum(needs) else 0.0
+    spare = max(0.0, budget - sum(needs)) / (sum(risks) or 1)
+    shares = (need * scale + risk * spare for need, risk in zip(needs, risks, strict=True))
+    return [math.floor(share * 1e9) / 1e9 for share in shares]

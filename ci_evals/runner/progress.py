@@ -1,0 +1,32 @@
+"""What a run tells whoever is watching."""
+
+from typing import Protocol
+
+from ci_evals.model.trial import Trial
+
+
+class Progress(Protocol):
+    """Called from many threads."""
+
+    def note(self, message: str) -> None: ...
+
+    def queued(self, jobs: int) -> None: ...
+
+    def started(self, name: str) -> None: ...
+
+    def ended(self, name: str, trial: Trial | None, cost: float | None) -> None:
+        """`trial` is None if another process ran it meanwhile."""
+
+
+class Silence:
+    def note(self, message: str) -> None:
+        pass
+
+    def queued(self, jobs: int) -> None:
+        pass
+
+    def started(self, name: str) -> None:
+        pass
+
+    def ended(self, name: str, trial: Trial | None, cost: float | None) -> None:
+        pass
