@@ -9,7 +9,7 @@ from ci_evals.analysis.gate import Pair, Verdict
 from ci_evals.analysis.standing import Histories, Standing, standing
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, PlannedCell
-from ci_evals.model.trial import Attempt, TrialSet
+from ci_evals.model.trial import Attempt, Trial, TrialSet
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,15 @@ class CellOutcome:
         if self.fresh and all(side.complete for side in self.fresh):
             fresh = self.fresh[0].count, self.fresh[1].count
         return Pair(self.planned.eval, self.base.count, self.head.count, fresh)
+
+    @property
+    def broken_base(self) -> Trial | None:
+        """Why the base can't run where the change can. Waiting for it would block its repair."""
+        if self.planned.change != "compared" or not self.base or not self.head.complete:
+            return None
+        lasting = ("provider_refusal", "setup_fault")
+        broken = [each for each in self.base.errors if each.attempt.ending in lasting]
+        return broken[0] if len(broken) == self.base.target.runs else None
 
     @property
     def standings(self) -> list[Standing]:
@@ -65,7 +74,7 @@ class Outcome:
         """Those of the cell's sets that the plan needs, and that are not all scored."""
         needed = [cell.head]
         if self.plan.gate and cell.planned.change == "compared" and cell.base:
-            needed.append(cell.base)
+            needed += [] if cell.broken_base else [cell.base]
         verdict = self.verdicts.get(cell.planned.variant)
         if verdict and cell.planned.eval in verdict.pending:
             needed += cell.fresh or ()

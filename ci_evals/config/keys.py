@@ -36,6 +36,13 @@ def find_key(provider: Provider, environment: Mapping[str, str]) -> str | None:
     return next((key for key in keys if key), None)
 
 
+def absent_key(provider: Provider | None, environment: Mapping[str, str]) -> str | None:
+    """The variables to set, if the provider needs a key and this process has none."""
+    if provider is None or find_key(provider, environment):
+        return None
+    return " or ".join(provider.key_variables) or None
+
+
 def key_is_set(provider: Provider, environment: Mapping[str, str]) -> bool:
     """The plan job holds no keys: CI_EVALS_HAS_<VARIABLE> tells it which exist."""
     if not provider.key_variables or find_key(provider, environment):

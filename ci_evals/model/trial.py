@@ -25,6 +25,7 @@ Ending = Literal[
     "run_usd",
     "provider_fault",
     "provider_refusal",
+    "setup_fault",
     "sandbox_fault",
     "interrupted",
 ]
@@ -49,6 +50,7 @@ WHOSE_FAULT: dict[Ending, Blame] = {
     "run_usd": Blame("error"),
     "provider_fault": Blame("error", retry=True),
     "provider_refusal": Blame("error"),
+    "setup_fault": Blame("error", retry=True),
     "sandbox_fault": Blame("error", retry=True),
     "interrupted": Blame("error"),
 }

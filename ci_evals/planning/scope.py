@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ci_evals.agents.registry import check_variant
 from ci_evals.config.settings import SETTINGS_FILE
+from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.files import Listing
 from ci_evals.model.plan import Change, RemovedCell, Target
@@ -36,7 +38,7 @@ def changed_scope(
     printer: Fingerprinter,
 ) -> tuple[list[Scoped], list[RemovedCell]]:
     earlier = _cells_of(base)
-    partners = pair_variants(project.variants.values(), base.variants.values())
+    partners = pair_variants(project.variants.values(), filter(_is_sound, base.variants.values()))
     scope = []
     for cell in cells:
         partner = partners.get(cell.variant.name)
@@ -52,6 +54,15 @@ def changed_scope(
     return scope, [RemovedCell(variant=v, eval=e) for v, e in earlier if (v, e) not in kept]
 
 
+def _is_sound(variant: Variant) -> bool:
+    """The change may be the repair of an experiment that couldn't run."""
+    try:
+        check_variant(variant)
+    except UsageError:
+        return False
+    return True
+
+
 def _cells_of(project: Project) -> dict[tuple[str, str], Cell]:
     live = (each for each in project.variants.values() if not each.archived)
     return {
@@ -60,12 +71,12 @@ def _cells_of(project: Project) -> dict[tuple[str, str], Cell]:
 
 
 def pair_variants(now: Iterable[Variant], before: Iterable[Variant]) -> dict[str, Variant]:
-    """By experiment and model. A model that is swapped one for one pairs with the one it replaces."""
+    """By experiment and model. A model swapped one for one pairs with the one it replaces."""
     sides: dict[str, tuple[list[Variant], list[Variant]]] = defaultdict(lambda: ([], []))
     for side, variants in enumerate((now, before)):
         for variant in variants:
             sides[variant.experiment][side].append(variant)
-    partners = {}
+    partners: dict[str, Variant] = {}
     for ours, theirs in sides.values():
         unmatched = {each.listed_model: each for each in theirs}
         added = [each for each in ours if each.listed_model not in unmatched]

@@ -6,7 +6,7 @@ from functools import partial
 
 from ci_evals.analysis.outcome import CellOutcome, awaiting_confirmation, cell_outcome
 from ci_evals.analysis.standing import Standing, standing
-from ci_evals.config.keys import find_key
+from ci_evals.config.keys import absent_key
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
@@ -52,13 +52,16 @@ def sides_of(cells: Sequence[Located], store: Store) -> list[Side]:
 
 
 def require_keys(project: Project, cells: Sequence[Located], store: Store) -> None:
-    paying = [side.cell for side in sides_of(cells, store) if side.standing(store).missing]
-    paying += [c for e in cells if e.planned.confirmations for c in (e.cell, e.base) if c]
+    """The base's key may be gone for good, as after a change of provider, so it isn't required."""
+    paying = [
+        each.cell
+        for each in cells
+        if each.planned.confirmations or sides_of([each], store)[0].standing(store).missing
+    ]
     for variant in dict.fromkeys(cell.variant for cell in paying):
-        provider = variant.provider
-        if provider and provider.key_variables and not find_key(provider, project.environment):
+        if names := absent_key(variant.provider, project.environment):
             raise UsageError(
-                f"`{variant.name}` needs {' or '.join(provider.key_variables)}. Set it in the "
+                f"`{variant.name}` needs {names}. Set it in the "
                 "environment, in .env.local, or as an Actions secret; or add optional = true to "
                 f"{variant.sources[0]} to leave it out."
             )
@@ -114,7 +117,8 @@ def _fill(lab: Lab, sides: Sequence[Side], workers: int, progress: Progress) -> 
 
     # Longest first. Among equals, slot by slot, so that both sides meet the same provider.
     order = sorted(attempts.values(), key=lambda each: (-each[0].seconds, each[1]))
-    first = [*(partial(attempt, *each) for each in order), *regrades()]
+    first: list[Callable[[], None]] = [partial(attempt, *each) for each in order]
+    first += regrades()
     progress.queued(len(first))
     run_jobs(first, workers, lab.context.stop)
     # A cell that shares its attempts with another may have graders of its own.

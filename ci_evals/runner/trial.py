@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
-from ci_evals.errors import Interrupted, SandboxError
+from ci_evals.config.keys import absent_key
+from ci_evals.errors import Interrupted, SandboxError, SetupError
 from ci_evals.gateway.ticket import Verdict
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
@@ -67,7 +68,8 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
             _save(lab, cell, begun, traces)
         raise
     except SandboxError as error:
-        traces.verdict = "sandbox_fault", str(error)
+        in_setup = isinstance(error, SetupError) and traces.transcript is None
+        traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
     saved = saved or Trial(_save(lab, cell, begun, traces), None)
     if saved.attempt.ending == "finished" and not slot.target.in_place:
         return regrade(lab, cell, slot.target, saved.attempt)
@@ -77,6 +79,8 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
 def _reason_not_to_start(lab: Lab, cell: Cell) -> Verdict | None:
     if reason := lab.gateway.stopped.get(cell.variant.name):
         return "provider_refusal", reason
+    if names := absent_key(cell.variant.provider, lab.context.environment):
+        return "provider_refusal", f"{names} is not set."
     if cell.variant.model and lab.gateway.budget.used_up:
         return "run_usd", lab.gateway.budget.complaint
     return None

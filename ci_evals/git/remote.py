@@ -1,0 +1,63 @@
+"""Fetching from and pushing to `origin`."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ci_evals.git.repository import CommandError, Repository, complaint
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Its methods raise `CommandError`."""
+
+    repository: Repository
+    environment: Mapping[str, str]
+
+    @property
+    def exists(self) -> bool:
+        return "origin" in self.repository.text("remote").split()
+
+    @property
+    def shallow(self) -> bool:
+        return self.repository.text("rev-parse", "--is-shallow-repository") == "true"
+
+    def fetch_branch(self, branch: str) -> str | None:
+        """Its tip, or None if there is no such branch."""
+        tracking = f"refs/remotes/origin/{branch}"
+        # A depth would make a full clone shallow.
+        depth = ["--depth=1"] if self.shallow else []
+        try:
+            self._fetch(*depth, "origin", f"+refs/heads/{branch}:{tracking}")
+        except CommandError as error:
+            if "couldn't find remote ref" in complaint(error):
+                return None
+            raise
+        return self.repository.commit(tracking)
+
+    def fetch_commit(self, sha: str, depth: int = 1) -> None:
+        self._fetch(*[f"--depth={depth}"] * self.shallow, "origin", sha)
+
+    def push(self, commit: str, branch: str) -> None:
+        self._run("push", "--no-verify", "origin", f"{commit}:refs/heads/{branch}")
+
+    def _fetch(self, *arguments: str) -> None:
+        self._run("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *arguments)
+
+    def _run(self, *arguments: str) -> None:
+        self.repository.run(*arguments, env=git_environment(self.environment))
+
+
+def git_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Lends git the job's token for its own server, without putting it on disk or in argv."""
+    env = {"GIT_TERMINAL_PROMPT": "0"}
+    token, server = environment.get("GITHUB_TOKEN"), environment.get("GITHUB_SERVER_URL")
+    if token and server:
+        login = b64encode(f"x-access-token:{token}".encode()).decode()
+        first = int(environment.get("GIT_CONFIG_COUNT", 0))
+        # The empty value drops a header that the checkout left, since two would be refused.
+        for number, value in enumerate(("", f"Authorization: Basic {login}"), first):
+            env[f"GIT_CONFIG_KEY_{number}"] = f"http.{server.rstrip('/')}/.extraheader"
+            env[f"GIT_CONFIG_VALUE_{number}"] = value
+        env["GIT_CONFIG_COUNT"] = str(first + 2)
+    return env

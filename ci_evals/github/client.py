@@ -1,0 +1,108 @@
+"""GitHub's REST API, with paging and rate limits."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import requests
+
+from ci_evals.errors import GitHubError, UsageError
+from ci_evals.github.event import Event
+
+_TRIES = 4
+_TIMEOUT = 60
+_LONGEST_WAIT = 900
+_PERMISSIONS = "Check the job's `permissions`."
+
+
+class Client:
+    def __init__(self, event: Event) -> None:
+        token = event.environment.get("GITHUB_TOKEN") or event.environment.get("GH_TOKEN")
+        if not token or not event.repository:
+            raise UsageError(
+                "GitHub's API needs GITHUB_TOKEN and GITHUB_REPOSITORY. Give the step "
+                "`env: GITHUB_TOKEN: ${{ github.token }}`."
+            )
+        self._root = event.environment.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
+        self._repository = f"{self._root}/repos/{event.repository}"
+        self._session = requests.Session()
+        # Without an auth of ours, requests would take one from ~/.netrc.
+        self._session.auth = lambda request: request
+        self._session.headers.update(
+            {
+                "Authorization": f"Bearer {token}",
+                "Accept": "application/vnd.github+json",
+                "X-GitHub-Api-Version": "2022-11-28",
+            }
+        )
+
+    def get(self, path: str) -> Any:
+        return _json(self.send("GET", path))
+
+    def pages(self, path: str, key: str | None = None, **query: str) -> Iterator[Any]:
+        """Every item of a list, which some endpoints wrap under `key`."""
+        response = self.send("GET", path, params={**query, "per_page": "100"})
+        while True:
+            body = _json(response)
+            yield from body[key] if key else body
+            following = response.links.get("next", {}).get("url")
+            if not following:
+                return
+            if not following.startswith(f"{self._root}/"):
+                raise GitHubError(f"GitHub's next page of {path} is on another host.")
+            response = self._send("GET", following)
+
+    def send(self, method: str, path: str, **options: Any) -> requests.Response:
+        """`path` is below the repository. A redirect to another host doesn't get the token."""
+        return self._send(method, f"{self._repository}{path}", **options)
+
+    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+        what = f"{method} {url.removeprefix(self._root)}"
+        for tried in range(1, _TRIES + 1):
+            # A POST that failed on the way may have arrived, so only its caller can repeat it.
+            wait = None if method == "POST" else 2.0 ** (tried - 1)
+            try:
+                response = self._session.request(method, url, timeout=_TIMEOUT, **options)
+            except requests.RequestException as error:
+                failure = GitHubError(
+                    f"GitHub could not be reached for {what}: {type(error).__name__}."
+                )
+            else:
+                if response.ok:
+                    return response
+                limited = _rate_limit_wait(response, tried)
+                failure = _failure(what, response, limited is not None)
+                wait = limited if limited is not None or response.status_code < 500 else wait
+            if wait is None or wait > _LONGEST_WAIT or tried == _TRIES:
+                break
+            time.sleep(wait)
+        raise failure
+
+
+def _rate_limit_wait(response: requests.Response, tried: int) -> float | None:
+    if response.status_code not in (403, 429):
+        return None
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(response.headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        if response.headers["x-ratelimit-remaining"] == "0":
+            return max(0.0, float(response.headers["x-ratelimit-reset"]) - time.time()) + 1
+    limited = response.status_code == 429 or "rate limit" in response.text.lower()
+    return 60.0 * 2 ** (tried - 1) if limited else None
+
+
+def _failure(what: str, response: requests.Response, limited: bool) -> GitHubError:
+    said = response.text[:200]
+    with suppress(ValueError, KeyError, TypeError):
+        said = str(response.json()["message"])
+    status = 429 if limited else response.status_code
+    fix = _PERMISSIONS if status in (401, 403, 404) else "Run the job again later."
+    return GitHubError(f"GitHub answered {response.status_code} to {what}: {said}. {fix}", status)
+
+
+def _json(response: requests.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise GitHubError("GitHub's answer was not JSON. Check GITHUB_API_URL.") from None

@@ -1,0 +1,69 @@
+"""The one comment on a pull request."""
+
+import re
+import time
+from typing import Any
+from urllib.parse import quote
+
+from ci_evals.errors import GitHubError
+from ci_evals.github.client import Client
+from ci_evals.github.event import Event
+
+LARGEST_COMMENT = 64_000
+"""In bytes, with room for the marker under GitHub's 65,536 characters."""
+
+_AUTHOR = "github-actions[bot]"
+_POSTS = 3
+
+
+def post_comment(event: Event, markdown: str, project: str, *, create: bool) -> str:
+    """Creates or edits it, and says what happened. `project` tells a monorepo's projects apart."""
+    client, number = Client(event), event.pull_number
+    name = f"ci-evals:{quote(project)[-200:]}" if project else "ci-evals"
+    # The marker comes last, so that the comment's first line is its verdict.
+    body = {"body": f"{markdown.rstrip()}\n\n<!-- {name} run={event.run_id} -->\n"}
+    marker = re.compile(rf"<!-- {re.escape(name)} run=(\d+) -->\s*$")
+    try:
+        if _head_has_moved(client, event):
+            return "The pull request has a newer commit, so its comment is left to that run."
+        for tried in range(1, _POSTS + 1):
+            if ours := _find(client, event, marker):
+                found = marker.search(ours["body"])
+                if found and int(found[1]) > event.run_id:
+                    return "A later run has written the comment, so it is left as it is."
+                client.send("PATCH", f"/issues/comments/{ours['id']}", json=body)
+                return f"Updated the comment on #{number}."
+            if not create:
+                return "No eval is affected, so there is no comment."
+            try:
+                client.send("POST", f"/issues/{number}/comments", json=body)
+                break
+            except GitHubError as error:
+                if tried == _POSTS or (error.status or 500) < 500:
+                    raise
+                time.sleep(tried)
+    except GitHubError as error:
+        if error.status != 403:
+            raise
+        return "This job's token may not comment (403), so the result is in the job summary only."
+    return f"Commented on #{number}."
+
+
+def _head_has_moved(client: Client, event: Event) -> bool:
+    ours = event.pull.get("head", {}).get("sha")
+    try:
+        return bool(ours) and client.get(f"/pulls/{event.pull_number}")["head"]["sha"] != ours
+    except GitHubError as error:
+        if error.status == 404:
+            return False
+        raise
+
+
+def _find(client: Client, event: Event, marker: re.Pattern[str]) -> Any:
+    """Anyone can post the marker, so the author must match too."""
+    author = event.environment.get("CI_EVALS_COMMENT_AUTHOR", _AUTHOR)
+    for comment in client.pages(f"/issues/{event.pull_number}/comments"):
+        login = (comment.get("user") or {}).get("login")
+        if login == author and marker.search(comment.get("body") or ""):
+            return comment
+    return None

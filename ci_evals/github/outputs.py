@@ -1,0 +1,33 @@
+"""Job outputs and the job summary."""
+
+import json
+from collections.abc import Mapping
+
+from ci_evals.errors import StoreError
+from ci_evals.model.plan import Plan
+
+LARGEST_SUMMARY = 1_000_000
+"""In bytes."""
+
+
+def write_outputs(environment: Mapping[str, str], plan: Plan) -> None:
+    # Only shard ids: Actions drops an output that happens to contain a secret, and caps its size.
+    outputs = {
+        "matrix": {"include": [{"shard": shard.id} for shard in plan.shards]},
+        "has_work": bool(plan.shards),
+    }
+    lines = (f"{name}={json.dumps(value)}\n" for name, value in outputs.items())
+    _append(environment, "GITHUB_OUTPUT", "".join(lines))
+
+
+def write_summary(environment: Mapping[str, str], markdown: str) -> None:
+    _append(environment, "GITHUB_STEP_SUMMARY", markdown)
+
+
+def _append(environment: Mapping[str, str], variable: str, text: str) -> None:
+    if path := environment.get(variable):
+        try:
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise StoreError(f"Could not write to {variable}: {error.strerror}.") from None

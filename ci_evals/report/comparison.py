@@ -1,0 +1,54 @@
+"""`compare`, in the terminal and as JSON."""
+
+from dataclasses import asdict
+
+from ci_evals.analysis.comparison import Comparison
+from ci_evals.model.plan import SCHEMA
+from ci_evals.report.console import Console
+from ci_evals.report.show import Json, metrics_json
+from ci_evals.report.words import dollars, duration, percent, plural, points, span, verdict_words
+
+
+def comparison_json(comparison: Comparison) -> Json:
+    verdict = comparison.verdict
+    a, b = (
+        {"variant": name, **metrics_json(figures)}
+        for name, figures in zip(comparison.names, comparison.metrics, strict=True)
+    )
+    return {
+        "schema": SCHEMA,
+        "a": a,
+        "b": b,
+        "verdict": verdict.kind,
+        "p": verdict.p,
+        "threshold": verdict.threshold,
+        "difference": verdict.difference,
+        "interval": verdict.interval,
+        "evals": [
+            {"eval": e.eval, "a": asdict(e.base), "b": asdict(e.head)} for e in comparison.pairs
+        ],
+        "unpaired": comparison.unpaired,
+    }
+
+
+def comparison_words(comparison: Comparison) -> str:
+    verdict, (a, b) = comparison.verdict, comparison.names
+    return (
+        f"From {a} to {b}: {verdict_words(verdict)}, {points(verdict)} over "
+        f"{plural(len(comparison.pairs), 'eval')} (p = {verdict.p:.2g}, against {verdict.threshold:g})."
+    )
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    console.say(comparison_words(comparison) + "\n")
+    pairs = sorted(comparison.pairs, key=lambda each: -each.fall)
+    rows = [[each.eval, str(each.base), str(each.head)] for each in pairs]
+    sides = comparison.metrics
+    rows += [
+        ["Pass rate", *(f"{percent(each.rate)} ({span(each.interval)})" for each in sides)],
+        ["Time of a pass", *(duration(each.seconds) for each in sides)],
+        ["Cost of a pass", *(dollars(each.cost_usd) for each in sides)],
+    ]
+    console.table(["Eval", *comparison.names], rows)
+    if comparison.unpaired:
+        console.say(f"\nLeft out, with results on one side only: {', '.join(comparison.unpaired)}")

@@ -1,0 +1,65 @@
+"""Everything that is printed goes through here, scrubbed of secrets and of workflow commands."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from ci_evals.config.keys import Scrubber, secret_scrubber
+from ci_evals.report.safety import for_log, json_for_log
+
+_COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
+
+
+class Console:
+    def __init__(self) -> None:
+        self.scrubber: Scrubber = secret_scrubber((), os.environ)
+        self._lock = threading.Lock()
+
+    def clean(self, text: str) -> str:
+        return for_log(self.scrubber.text(text))
+
+    def say(self, text: str = "") -> None:
+        """A result, on stdout."""
+        self._write(sys.stdout, self.clean(text))
+
+    def note(self, text: str) -> None:
+        """Progress or a problem, on stderr."""
+        self._write(sys.stderr, self.clean(text))
+
+    def json(self, value: object) -> None:
+        self._write(sys.stdout, self.scrubber.text(json_for_log(value)))
+
+    def table(self, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Aligned and never cut, so that a log can be searched. A terminal gets wrapping."""
+        cells = [[self.clean(" ".join(cell.split())) for cell in row] for row in rows]
+        if sys.stdout.isatty():
+            _rich_table(heads, cells)
+            return
+        widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (heads, *cells))
+        self._write(sys.stdout, "\n".join(lines))
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        encoding = stream.encoding or "utf-8"
+        with self._lock:
+            stream.write(text.encode(encoding, "replace").decode(encoding) + "\n")
+            stream.flush()
+
+
+def colour_of(text: str) -> str:
+    return _COLOURS.get(text.partition(" ")[0], "")
+
+
+def _rich_table(heads: Sequence[str], rows: list[list[str]]) -> None:
+    import rich.console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for head in heads:
+        table.add_column(Text(head), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell, style=colour_of(cell)) for cell in row))
+    rich.console.Console().print(table)

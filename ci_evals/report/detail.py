@@ -1,0 +1,87 @@
+"""All that is known about one trial: its steps, patch and grader output."""
+
+import json
+from typing import Any
+
+from ci_evals.model.trial import Trial
+from ci_evals.model.variant import Pricing
+from ci_evals.report.console import Console
+from ci_evals.report.show import Json, trial_json
+from ci_evals.report.words import dollars, duration
+from ci_evals.runner.patch import decompress
+from ci_evals.store.layout import DIFF_FILE, TRAJECTORY_FILE
+from ci_evals.store.store import Store
+
+_LONGEST_TEXT = 4000
+_LONGEST_DIFF = 300_000
+_MOST_STEPS = 500
+
+
+def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
+    diff = store.attachment(trial.attempt, DIFF_FILE)
+    return trial_json(trial, pricing) | {
+        "started_at": trial.attempt.started_at.isoformat(),
+        "answer": _cut(trial.attempt.answer, 5 * _LONGEST_TEXT),
+        "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
+        "diff": _cut(diff.read_bytes().decode(errors="replace"), _LONGEST_DIFF) if diff else None,
+        "transcript": _steps(store, trial),
+    }
+
+
+def _steps(store: Store, trial: Trial) -> list[Json]:
+    path = store.attachment(trial.attempt, TRAJECTORY_FILE)
+    try:
+        steps = json.loads(decompress(path.read_bytes()))["steps"] if path else []
+        return [_step(each) for each in steps[:_MOST_STEPS]]
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return [{"source": "system", "message": f"{TRAJECTORY_FILE} is damaged.", "calls": []}]
+
+
+def _step(step: Any) -> Json:
+    results = {
+        each["source_call_id"]: each["content"]
+        for each in step.get("observation", {}).get("results", ())
+    }
+    calls = [
+        {
+            "name": str(call["function_name"]),
+            "input": _cut(str(call["arguments"].get("command") or json.dumps(call["arguments"]))),
+            "output": _cut(str(results.get(call["tool_call_id"], ""))),
+        }
+        for call in step.get("tool_calls", ())
+    ]
+    source = "subagent" if step.get("extra", {}).get("subagent") else str(step["source"])
+    return {"source": source, "message": _cut(str(step["message"])), "calls": calls}
+
+
+def _cut(text: str, length: int = _LONGEST_TEXT) -> str:
+    return (
+        text
+        if len(text) <= length
+        else f"{text[:length]}\n[{len(text) - length:,} more characters]"
+    )
+
+
+def print_detail(console: Console, detail: Json) -> None:
+    console.say(f"{detail['status']}  {detail['variant']} · {detail['eval']} #{detail['slot']}")
+    usage = ", ".join(f"{count:,} {name}" for name, count in (detail["usage"] or {}).items())
+    console.say(
+        f"{duration(detail['duration_s'])}, cost {dollars(detail['cost_usd'])}, tokens: {usage or 'unknown'}"
+    )
+    if detail["reason"] and not detail["checks"]:
+        console.say(detail["reason"])
+    console.say("\nSteps")
+    for step in detail["transcript"]:
+        if step["message"]:
+            console.say(f"  {step['source']}: {_indented(step['message'])}")
+        for call in step["calls"]:
+            console.say(f"  {call['name']}: {_indented(call['input'])}")
+            console.say(f"    → {_indented(call['output'])}")
+    console.say(f"\nPatch\n{detail['diff'] or '  none'}\n\nGraders")
+    for check in detail["checks"]:
+        said = f"\n    {_indented(check['detail'])}" if check["detail"] else ""
+        console.say(f"  {'passed' if check['passed'] else 'failed'}  {check['name']}{said}")
+
+
+def _indented(text: str) -> str:
+    return text.strip().replace("\n", "\n    ")

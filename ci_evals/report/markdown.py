@@ -1,0 +1,71 @@
+"""The summary and the plan as Markdown, within a size."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ci_evals.model.plan import Plan
+from ci_evals.report import summary as lines
+from ci_evals.report import words
+from ci_evals.report.safety import for_log, for_markdown, name_for_markdown
+from ci_evals.report.summary import Summary
+
+# Rows of bad news and of the rest. The rest gives way first.
+_ROOM = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("ci_evals.report"),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
+    )
+    templates.filters |= {
+        "text": lambda text, length=300: for_markdown(words.first_lines(text, length)),
+        "name": name_for_markdown,
+        "dollars": words.dollars,
+        "percent": words.percent,
+        "duration": words.duration,
+        "plural": words.plural,
+    }
+    return templates
+
+
+def summary_markdown(summary: Summary, largest: int) -> str:
+    """`largest` is in bytes."""
+    title, money = lines.headline(summary)
+    held = bool(summary.outcome.plan.hold)
+    command = for_log(lines.reproduction(summary))
+    facts = {
+        "summary": summary,
+        "plan": summary.outcome.plan,
+        "title": title,
+        "money": money,
+        "variants": [] if held else lines.variant_lines(summary),
+        "worse": lines.worse_lines(summary),
+        "unfinished": [] if held else lines.unfinished_lines(summary),
+        "compared": lines.other_lines(summary, compared=True),
+        "apart": [] if held else lines.other_lines(summary, compared=False),
+        "forced": sum(bool(cell.set.supersedes) for cell in summary.outcome.plan.cells),
+        "command": command if re.fullmatch(r"[^`@<\n]{1,500}", command) else "ci-evals run",
+    }
+    template = _templates().get_template("summary.md.j2")
+    return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
+
+
+def plan_markdown(plan: Plan, largest: int) -> str:
+    template = _templates().get_template("plan.md.j2")
+    return _fitted(lambda bad, rest: template.render(plan=plan, bad=bad, rest=rest), largest)
+
+
+def _fitted(render: Callable[[int, int], str], largest: int) -> str:
+    for bad, rest in _ROOM:
+        text = re.sub(r"\n{3,}", "\n\n", render(bad, rest)).strip() + "\n"
+        if len(text.encode()) <= largest:
+            break
+    return text

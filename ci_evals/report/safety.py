@@ -1,0 +1,40 @@
+"""Text from agents, evals and branch names stays text, in a log and in Markdown."""
+
+import json
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_INVISIBLE = "\u200b"
+_MARKDOWN = re.compile(r"[\\`*_\[\]|~$!]")
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_PLAIN_NAME = re.compile(r"[\w./+,()= -]+")
+
+
+def for_log(text: str) -> str:
+    """Actions obeys `::command::` at the start of a line, and `##[command]` anywhere in it."""
+    text = _CONTROL.sub("�", text.encode(errors="replace").decode().replace("\r\n", "\n"))
+    return re.sub(r"::(?=[\w-]+(::| [^\n]*::))|^(\s*)::", _split_colons, text, flags=re.M).replace(
+        "##[", "## ["
+    )
+
+
+def _split_colons(found: re.Match[str]) -> str:
+    # Also in mid-line, since a terminal's wrapping can move any word to a line's start.
+    return found[0].replace("::", ": :")
+
+
+def json_for_log(value: object) -> str:
+    return json.dumps(value, indent=1).replace("##[", "#\\u0023[")
+
+
+def for_markdown(text: str) -> str:
+    """On one line, with no markup, mention, reference or link."""
+    text = " ".join(for_log(text).split())
+    text = _MARKDOWN.sub(r"\\\g<0>", text)
+    text = re.sub(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)|\bGH(?=-\d)", rf"\g<0>{_INVISIBLE}", text)
+    return re.sub(r"[&<>]", lambda found: _ENTITIES[found[0]], text)
+
+
+def name_for_markdown(name: str) -> str:
+    name = name if len(name) <= 150 else f"{name[:70]}…{name[-70:]}"
+    return f"`{name}`" if _PLAIN_NAME.fullmatch(name) else for_markdown(name)

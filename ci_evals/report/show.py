@@ -1,0 +1,134 @@
+"""Stored results in the terminal and as JSON: a row for each variant, cell or trial."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ci_evals.analysis.results import CellResult, Metrics, metrics
+from ci_evals.analysis.standing import Standing
+from ci_evals.model.plan import SCHEMA
+from ci_evals.model.trial import Trial
+from ci_evals.model.variant import Pricing
+from ci_evals.report.console import Console
+from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
+
+Json = dict[str, Any]
+Results = Sequence[tuple[str, Sequence[CellResult]]]
+
+
+def results_json(results: Results, k: int | None) -> Json:
+    return {
+        "schema": SCHEMA,
+        "cells": [_cell_json(cell, k) for _, cells in results for cell in cells],
+        "variants": [
+            {"variant": name, **metrics_json(metrics([cell.current for cell in cells], k))}
+            for name, cells in results
+        ],
+    }
+
+
+def _cell_json(cell: CellResult, k: int | None) -> Json:
+    current, outdated = cell.current, cell.outdated
+    return {
+        "variant": cell.variant,
+        "eval": cell.eval,
+        **metrics_json(metrics([current], k)),
+        "set": current.set.model_dump(),
+        "trials": [trial_json(each, current.target.pricing) for each in current.trials],
+        "outdated": asdict(outdated.count) if outdated else None,
+    }
+
+
+def metrics_json(figures: Metrics) -> Json:
+    found, spend = asdict(figures), figures.spend
+    del found["spend"]
+    count: Json = found.pop("count")
+    return count | found | {"spend_usd": None if spend.unpriced else spend.known}
+
+
+def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
+    attempt, usage = trial.attempt, trial.attempt.usage
+    return {
+        "id": attempt.id,
+        "slot": attempt.slot,
+        "status": trial.status,
+        "reason": trial.reason,
+        "ending": attempt.ending,
+        "cost_usd": attempt.cost(pricing),
+        "usage": usage.model_dump() if usage else None,
+        "steps": attempt.turns,
+        "duration_s": attempt.duration_s,
+        "sandbox": attempt.sandbox,
+        "agent_version": attempt.agent_version,
+    }
+
+
+def print_results(console: Console, results: Results, k: int | None, *, trials: bool) -> None:
+    cells = [cell for _, own in results for cell in own if cell.shown.trials]
+    if not cells:
+        console.say("No results are stored for these cells. `ci-evals run` makes some.")
+        return
+    rows = [
+        [cell.variant, cell.eval + " (stale)" * bool(cell.outdated), *_figures([cell.shown], k)]
+        for cell in cells
+    ]
+    console.table(["Variant", "Eval", *_HEADS], rows)
+    console.say()
+    totals = [
+        [
+            name,
+            f"{sum(bool(c.current.scored) for c in own)} of {len(own)}",
+            *_figures([c.current for c in own], k),
+        ]
+        for name, own in results
+    ]
+    console.table(["Variant", "Evals", *_HEADS], totals)
+    console.say(
+        "\nRates have 95% intervals. In brackets after pass@k and pass^k: the projection from the "
+        "rate.\nSteps, time and cost are means over passing trials. Spend is over all attempts."
+    )
+    if trials:
+        console.say()
+        heads = ["Trial", "Variant", "Eval", "Status", "Time", "Cost", "Reason"]
+        console.table(
+            heads, [_trial_row(cell, each) for cell in cells for each in cell.shown.trials]
+        )
+    console.say("For each trial, add --trials. For one trial's steps and patch, add --trial ID.")
+
+
+_HEADS = (
+    *("Passed", "Rate", "k", "pass@k", "pass^k", "Steps", "Time", "Cost", "Spend"),
+    *("Errors", "Retries"),
+)
+
+
+def _figures(standings: Sequence[Standing], k: int | None) -> list[str]:
+    found = metrics(standings, k)
+    passing = found.count.passed
+    return [
+        str(found.count),
+        f"{percent(found.rate)} ({span(found.interval)})",
+        str(found.k),
+        f"{percent(found.pass_at_k)} ({percent(found.projected_pass_at_k)})",
+        f"{percent(found.pass_all_k)} ({percent(found.projected_pass_all_k)})",
+        UNKNOWN if found.steps is None else f"{found.steps:.1f}",
+        duration(found.seconds),
+        dollars(found.cost_usd) if passing else UNKNOWN,
+        sum_of(found.spend).replace("an unknown amount", "unknown"),
+        str(found.errors),
+        str(found.retries),
+    ]
+
+
+def _trial_row(cell: CellResult, trial: Trial) -> list[str]:
+    attempt = trial.attempt
+    cost, reason = dollars(attempt.cost(cell.shown.target.pricing)), first_lines(trial.reason, 120)
+    return [
+        attempt.id,
+        cell.variant,
+        cell.eval,
+        trial.status,
+        duration(attempt.duration_s),
+        cost,
+        reason,
+    ]

@@ -1,0 +1,83 @@
+"""A plan, and what came of it, in the terminal."""
+
+from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.report import summary as lines
+from ci_evals.report.console import Console
+from ci_evals.report.summary import Summary
+from ci_evals.report.words import dollars, duration, first_lines, plural
+
+_FILES_SHOWN = 3
+
+
+def plan_in_brief(plan: Plan) -> str:
+    cells = (*plan.cells, *plan.base_cells)
+    if not plan.has_work:
+        if not plan.cells:
+            return "Nothing to run: " + (
+                "no eval is affected." if plan.base else "there are no cells."
+            )
+        return f"Nothing to run: all trials of {plural(len(plan.cells), 'cell')} are stored."
+    trials = sum(each.trials + each.confirmations for each in cells)
+    work = [f"{plural(trials, 'trial')} to run"]
+    if regrades := sum(each.regrades for each in cells):
+        work.append(f"{regrades:,} to regrade")
+    if reused := sum(each.action == "reuse" and not each.shard for each in plan.cells):
+        work.append(f"{plural(reused, 'cell')} reused")
+    text = f"{', '.join(work)}. Estimated cost: {dollars(plan.estimated_cost_usd)}."
+    if plan.hold == "untrusted":
+        return f"{text} This run has no keys, so the evals run after merge."
+    if plan.hold == "budget":
+        return f"{text} That is above `run_usd` ({dollars(plan.budget_usd)}), so it needs approval."
+    return (
+        f"{text} About {duration(plan.estimated_seconds)} in {plural(len(plan.shards), 'shard')}."
+    )
+
+
+def print_plan(console: Console, plan: Plan) -> None:
+    rows = [_row(cell, "") for cell in plan.cells if plan.base or cell.action != "reuse"]
+    rows += [_row(cell, " (base)") for cell in plan.base_cells]
+    rows += [["remove", cell.variant, cell.eval, "", "", "", ""] for cell in plan.removed]
+    if rows:
+        console.table(["Action", "Variant", "Eval", "Trials", "Estimate", "Why", "Changed"], rows)
+        console.say()
+    console.say(plan_in_brief(plan))
+
+
+def _row(cell: PlannedCell, side: str) -> list[str]:
+    files = ", ".join(cell.changed_files[:_FILES_SHOWN])
+    if len(cell.changed_files) > _FILES_SHOWN:
+        files += f" and {len(cell.changed_files) - _FILES_SHOWN} more"
+    cost = dollars(cell.estimated_cost_usd)
+    return [cell.action + side, cell.variant, cell.eval, str(cell.trials), cost, cell.reason, files]
+
+
+def print_summary(console: Console, summary: Summary) -> None:
+    plan = summary.outcome.plan
+    console.say(" · ".join(lines.headline(summary)))
+    if plan.hold:
+        console.say(summary.approval if plan.hold == "budget" else plan_in_brief(plan))
+        return
+    if variants := lines.variant_lines(summary):
+        rows = [
+            [
+                each.name,
+                str(each.evals),
+                f"{each.base} → {each.head}" if plan.base else each.head,
+                each.verdict,
+            ]
+            for each in variants
+        ]
+        console.table(["Variant", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows)
+    for each in lines.worse_lines(summary):
+        console.say(
+            f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"
+        )
+    unfinished = lines.unfinished_lines(summary)
+    for each in unfinished[:20]:
+        console.say(f"Incomplete: {each.eval} with {each.variant}: {first_lines(each.reason)}")
+    if len(unfinished) > 20:
+        console.say(f"…and {len(unfinished) - 20} more.")
+    for problem in summary.problems:
+        console.say(f"Refused from a bundle: {problem}")
+    if any(cell.set.supersedes for cell in plan.cells if cell.shard):
+        console.say("These trials supersede an earlier set.")

@@ -1,0 +1,67 @@
+"""Figures and verdicts in words, the same in every view."""
+
+from ci_evals.analysis.gate import FEWEST_RUNS, Verdict
+from ci_evals.analysis.outcome import Money
+from ci_evals.analysis.statistics import Interval
+
+UNKNOWN = "–"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
+
+
+def sum_of(money: Money) -> str:
+    if not money.unpriced:
+        return dollars(money.known)
+    return f"at least {dollars(money.known)}" if money.known else "an unknown amount"
+
+
+def percent(rate: float | None) -> str:
+    """Only all or nothing rounds to 100% or 0%."""
+    if rate is None:
+        return UNKNOWN
+    whole = int(rate * 100 + 0.5)
+    return f"{whole if rate in (0, 1) else min(99, max(1, whole))}%"
+
+
+def span(interval: Interval | None) -> str:
+    return f"{percent(interval[0])[:-1]}–{percent(interval[1])}" if interval else UNKNOWN
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min"
+
+
+def points(verdict: Verdict) -> str:
+    text = f"{verdict.difference * 100:+.0f} points"
+    if verdict.interval:
+        low, high = (max(-100, min(100, each * 100)) for each in verdict.interval)
+        text += f" ({low:+.0f} to {high:+.0f})"
+    return text
+
+
+def verdict_words(verdict: Verdict) -> str:
+    return {
+        "regression": "regression",
+        "improvement": "improvement",
+        "no_change": "no change detected",
+        "too_few": f"too few trials to tell (runs = {FEWEST_RUNS} would do)",
+        "unconfirmed": "a fall awaits confirmation",
+    }[verdict.kind]
+
+
+def first_lines(text: str, length: int = 300) -> str:
+    """The start of a reason, on one line."""
+    line = " ".join(" ".join(text.strip().splitlines()[:3]).split())
+    return line if len(line) <= length else line[: length - 1] + "…"
