@@ -22,7 +22,6 @@ from ci_evals.model.trial import Attempt
 from ci_evals.store.bundle import Intake, add_bundle
 from ci_evals.store.store import Store
 
-ADOPTED_FOLDER = "adopted"
 _MOST_COMMITS = 100
 _LONGEST_WAIT = 5 * 3600
 _LONGEST_PAUSE = 60

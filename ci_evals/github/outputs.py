@@ -10,7 +10,7 @@ LARGEST_SUMMARY = 1_000_000
 """In bytes."""
 
 
-def write_outputs(environment: Mapping[str, str], plan: Plan) -> None:
+def announce_plan(environment: Mapping[str, str], plan: Plan) -> None:
     # Only shard ids: Actions drops an output that happens to contain a secret, and caps its size.
     outputs = {
         "matrix": {"include": [{"shard": shard.id} for shard in plan.shards]},
@@ -18,6 +18,10 @@ def write_outputs(environment: Mapping[str, str], plan: Plan) -> None:
     }
     lines = (f"{name}={json.dumps(value)}\n" for name, value in outputs.items())
     _append(environment, "GITHUB_OUTPUT", "".join(lines))
+    if "GITHUB_STEP_SUMMARY" in environment:
+        from ci_evals.report.markdown import plan_markdown
+
+        write_summary(environment, plan_markdown(plan, LARGEST_SUMMARY))
 
 
 def write_summary(environment: Mapping[str, str], markdown: str) -> None:

@@ -14,17 +14,26 @@ from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection, select_cells
 
 
+def check_project(project: Project) -> None:
+    check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
+    for variant in project.variants.values():
+        if not variant.archived:
+            check_variant(variant)
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+
+
 def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
     """The selected cells that can be run, and a notice about each thing that is left out."""
+    check_project(project)
     live = [each for each in project.variants.values() if not each.archived]
-    check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
-    for variant in live:
-        check_variant(variant)
-    check_selection(project.variants.values(), project.evals.values(), project.selection)
     cells = select_cells(live, project.evals.values(), project.selection)
     for cell in {(cell.eval, bool(cell.variant.scripts)): cell for cell in cells}.values():
         check_gradable(cell)
     notices = []
+    if not project.variants:
+        notices.append('There is no experiment. Add experiments/<name>.toml with agent = "…".')
+    if not project.evals:
+        notices.append("There is no eval. Add evals/<name>/PROMPT.md and a grader.")
     left_out = set()
     for variant in dict.fromkeys(cell.variant for cell in cells):
         if variant.optional and (names := missing_key(variant, project.environment)):

@@ -22,6 +22,11 @@ class Located:
     """Set if the gate compares the cell with its base."""
 
 
+def adopted_folder(plan_file: Path) -> Path:
+    """Earlier runs' trials travel beside the plan that counts on them."""
+    return plan_file.with_name(f"{plan_file.stem}-adopted")
+
+
 def plan_text(plan: Plan) -> str:
     return plan.model_dump_json(indent=1) + "\n"
 

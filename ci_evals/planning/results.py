@@ -1,6 +1,6 @@
 """The stored results of a project's cells as they are now, for showing and exporting."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ci_evals.agents.registry import find_agent
 from ci_evals.analysis.export import Column
@@ -19,13 +19,13 @@ from ci_evals.suite.selection import select_cells
 
 
 def results_by_variant(
-    project: Project, store: Store
+    project: Project, store: Store, only: Collection[str] | None = None
 ) -> Iterator[tuple[Variant, list[CellResult]]]:
     """One variant at a time, so that a large store needn't fit in memory."""
     printer = Fingerprinter(project.settings.sandbox)
     for variant in project.variants.values():
         cells = select_cells([variant], project.evals.values(), project.selection)
-        if cells:
+        if cells and (only is None or variant.name in only):
             yield variant, [_result(cell, printer.target(cell), store) for cell in cells]
 
 

@@ -35,7 +35,8 @@ def comparison_words(comparison: Comparison) -> str:
     verdict, (a, b) = comparison.verdict, comparison.names
     return (
         f"From {a} to {b}: {verdict_words(verdict)}, {points(verdict)} over "
-        f"{plural(len(comparison.pairs), 'eval')} (p = {verdict.p:.2g}, against {verdict.threshold:g})."
+        f"{plural(len(comparison.pairs), 'eval')} (p = {verdict.p:.2g}, against "
+        f"{verdict.threshold:g})."
     )
 
 

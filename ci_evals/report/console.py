@@ -1,5 +1,6 @@
 """Everything that is printed goes through here, scrubbed of secrets and of workflow commands."""
 
+import json
 import os
 import sys
 import threading
@@ -29,7 +30,10 @@ class Console:
         self._write(sys.stderr, self.clean(text))
 
     def json(self, value: object) -> None:
-        self._write(sys.stdout, self.scrubber.text(json_for_log(value)))
+        self.json_text(json.dumps(value, indent=1))
+
+    def json_text(self, text: str) -> None:
+        self._write(sys.stdout, self.scrubber.text(json_for_log(text)))
 
     def table(self, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Aligned and never cut, so that a log can be searched. A terminal gets wrapping."""

@@ -1,8 +1,12 @@
 """All that is known about one trial: its steps, patch and grader output."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from ci_evals.analysis.results import CellResult
+from ci_evals.analysis.standing import graded
+from ci_evals.errors import UsageError
 from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
@@ -17,9 +21,22 @@ _LONGEST_DIFF = 300_000
 _MOST_STEPS = 500
 
 
+def find_detail(store: Store, cells: Sequence[CellResult], trial_id: str) -> Json:
+    for cell in cells:
+        target = cell.shown.target
+        for history in store.histories(target.attempt_fingerprint):
+            if history.attempt.id == trial_id:
+                return trial_detail(
+                    store, graded(history, target.grade_fingerprint), target.pricing
+                )
+    raise UsageError(f"There is no trial `{trial_id}`. `ci-evals show --trials` lists them.")
+
+
 def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
     diff = store.attachment(trial.attempt, DIFF_FILE)
     return trial_json(trial, pricing) | {
+        "variant": trial.attempt.variant,
+        "eval": trial.attempt.eval,
         "started_at": trial.attempt.started_at.isoformat(),
         "answer": _cut(trial.attempt.answer, 5 * _LONGEST_TEXT),
         "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
@@ -66,7 +83,8 @@ def print_detail(console: Console, detail: Json) -> None:
     console.say(f"{detail['status']}  {detail['variant']} · {detail['eval']} #{detail['slot']}")
     usage = ", ".join(f"{count:,} {name}" for name, count in (detail["usage"] or {}).items())
     console.say(
-        f"{duration(detail['duration_s'])}, cost {dollars(detail['cost_usd'])}, tokens: {usage or 'unknown'}"
+        f"{duration(detail['duration_s'])}, cost {dollars(detail['cost_usd'])}, "
+        f"tokens: {usage or 'unknown'}"
     )
     if detail["reason"] and not detail["checks"]:
         console.say(detail["reason"])

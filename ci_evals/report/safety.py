@@ -23,8 +23,10 @@ def _split_colons(found: re.Match[str]) -> str:
     return found[0].replace("::", ": :")
 
 
-def json_for_log(value: object) -> str:
-    return json.dumps(value, indent=1).replace("##[", "#\\u0023[")
+def json_for_log(text: str) -> str:
+    """The same JSON value, in ASCII."""
+    text = re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text.rstrip())
+    return text.replace("##[", "#\\u0023[")
 
 
 def for_markdown(text: str) -> str:

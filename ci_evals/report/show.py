@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from ci_evals.analysis.results import CellResult, Metrics, metrics
@@ -13,10 +14,14 @@ from ci_evals.report.console import Console
 from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
 
 Json = dict[str, Any]
-Results = Sequence[tuple[str, Sequence[CellResult]]]
 
 
-def results_json(results: Results, k: int | None) -> Json:
+def _by_variant(cells: Sequence[CellResult]) -> list[tuple[str, list[CellResult]]]:
+    return [(name, list(own)) for name, own in groupby(cells, lambda cell: cell.variant)]
+
+
+def results_json(all_cells: Sequence[CellResult], k: int | None) -> Json:
+    results = _by_variant(all_cells)
     return {
         "schema": SCHEMA,
         "cells": [_cell_json(cell, k) for _, cells in results for cell in cells],
@@ -63,7 +68,10 @@ def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
     }
 
 
-def print_results(console: Console, results: Results, k: int | None, *, trials: bool) -> None:
+def print_results(
+    console: Console, all_cells: Sequence[CellResult], k: int | None, *, trials: bool
+) -> None:
+    results = _by_variant(all_cells)
     cells = [cell for _, own in results for cell in own if cell.shown.trials]
     if not cells:
         console.say("No results are stored for these cells. `ci-evals run` makes some.")

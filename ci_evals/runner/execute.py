@@ -12,6 +12,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, Target
 from ci_evals.model.trial import Attempt, Trial, TrialSet
+from ci_evals.model.variant import Variant
 from ci_evals.planning.files import Located
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.progress import Progress
@@ -59,12 +60,15 @@ def require_keys(project: Project, cells: Sequence[Located], store: Store) -> No
         if each.planned.confirmations or sides_of([each], store)[0].standing(store).missing
     ]
     for variant in dict.fromkeys(cell.variant for cell in paying):
-        if names := absent_key(variant.provider, project.environment):
-            raise UsageError(
-                f"`{variant.name}` needs {names}. Set it in the "
-                "environment, in .env.local, or as an Actions secret; or add optional = true to "
-                f"{variant.sources[0]} to leave it out."
-            )
+        require_key(project, variant)
+
+
+def require_key(project: Project, variant: Variant) -> None:
+    if names := absent_key(variant.provider, project.environment):
+        raise UsageError(
+            f"`{variant.name}` needs {names}. Set it in the environment, in .env.local, or as an "
+            f"Actions secret; or add optional = true to {variant.sources[0]} to leave it out."
+        )
 
 
 def execute(lab: Lab, plan: Plan, cells: Sequence[Located], jobs: int, progress: Progress) -> None:

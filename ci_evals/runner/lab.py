@@ -2,18 +2,22 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 from ci_evals.config.keys import Scrubber, key_scrubber, secret_scrubber
-from ci_evals.errors import SandboxError
+from ci_evals.errors import SandboxError, UsageError
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.gateway import Gateway
+from ci_evals.model.cell import Cell
+from ci_evals.runner.progress import Progress
 from ci_evals.sandbox.folders import abandoned_runs, cache_folder, forget_run, run_folder
 from ci_evals.sandbox.protocol import Backend, Context
-from ci_evals.sandbox.registry import open_backend
+from ci_evals.sandbox.registry import check_kind, open_backend
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
@@ -69,24 +73,28 @@ def core_count() -> int:
 def open_lab(
     project: Project,
     store: Store,
-    sandbox: str,
+    sandbox: str | None,
+    progress: Progress,
     *,
     budget_usd: float | None,
     uses_model: bool,
-    stop: threading.Event | None = None,
 ) -> Iterator[Lab]:
     environment, providers = project.environment, project.providers.values()
-    cache = cache_folder(environment)
+    cache, kind = cache_folder(environment), sandbox or project.settings.sandbox
+    check_kind(kind, "--sandbox" if sandbox else "ci-evals.toml: `sandbox`")
     with run_folder(cache) as folder:
-        stop = stop or threading.Event()
+        stop = threading.Event()
         context = Context(project.settings, environment, project.root, cache, folder, stop)
         host_will_do = not uses_model and environment.get("GITHUB_ACTIONS") != "true"
         try:
-            backend = open_backend(sandbox, context, host_will_do=host_will_do)
+            backend = open_backend(kind, context, host_will_do=host_will_do)
         except BaseException:
             forget_run(folder)
             raise
         (folder / _BACKEND_FILE).write_text(backend.kind)
+        if backend.kind == "host":
+            why = "Neither Docker nor bubblewrap works here. " * (kind == "auto")
+            progress.note(f"{why}Using the `host` sandbox: a scratch folder with no isolation.")
         _clear_abandoned(context, backend)
         keys, secrets = (
             key_scrubber(providers, environment),
@@ -96,10 +104,34 @@ def open_lab(
         try:
             yield Lab(project, context, backend, gateway, store, keys, secrets)
         finally:
+            stop.set()
             # If the engine is gone, the folder stays, and the next run clears up.
             with suppress(SandboxError):
                 backend.remove_run(folder.name)
                 forget_run(folder)
+
+
+@contextmanager
+def scratch_lab(
+    project: Project, sandbox: str | None, progress: Progress, *, uses_model: bool
+) -> Iterator[Lab]:
+    """For trials that are not stored."""
+    budget = project.settings.budget.run_usd
+    with TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        with open_lab(
+            project, store, sandbox, progress, budget_usd=budget, uses_model=uses_model
+        ) as lab:
+            yield lab
+
+
+def require_fit(lab: Lab, cells: Iterable[Cell]) -> None:
+    for cell in cells:
+        if cell.eval.machine and lab.backend.kind in ("bubblewrap", "host"):
+            raise UsageError(
+                f"{cell.eval.folder}: defines its own container, so it needs Docker, but the "
+                f"sandbox is {lab.backend.kind}. Start Docker, or select other evals."
+            )
 
 
 def _clear_abandoned(context: Context, backend: Backend) -> None:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from ci_evals.errors import UsageError
@@ -20,8 +21,10 @@ _DEEPEST_EVAL = 16
 
 @dataclass
 class Intake:
-    histories: list[History] = field(default_factory=list)
+    added: int = 0
     """The trials that the store lacked, or lacked a grade of."""
+    earliest: datetime | None = None
+    """When the first attempt that was new to the store began."""
     refused: list[str] = field(default_factory=list)
 
 
@@ -43,7 +46,10 @@ def add_bundle(
         new = [name for name in names if not (target / name).exists()]
         if new:
             store.add(history.attempt, {name: (folder / name).read_bytes() for name in new})
-            intake.histories.append(history)
+            intake.added += 1
+        if ATTEMPT_FILE in new:
+            started = history.attempt.started_at
+            intake.earliest = min(intake.earliest or started, started)
 
 
 def _trial_folders(bundle: Path, intake: Intake) -> Iterator[Path]:

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import click
+
+_NEXT_STEPS = """
+Next:
+  1. ci-evals validate          proves the evals sound, with no key
+  2. Put ANTHROPIC_API_KEY=… in .env.local, and .env.local and /results/ in .gitignore
+  3. ci-evals smoke claude      one live trial
+  4. gh secret set ANTHROPIC_API_KEY
+     Likewise OPENAI_API_KEY, GEMINI_API_KEY or AI_GATEWAY_API_KEY, if an experiment needs it
+  5. Commit, and open a pull request
+  6. In branch protection, require the check named `evals`"""
+
+
+@click.command("init")
+@click.option(
+    "--install-from",
+    metavar="SOURCE",
+    help="A pinned git URL or a path for the workflow to install. Default: as this copy was.",
+)
+@click.option("--branch", help="The default branch, if it isn't found.")
+@click.option("--update-workflow", is_flag=True, help="Overwrite the workflow, and nothing else.")
+@click.option("--force", is_flag=True, help="Overwrite every file that init writes.")
+def command(
+    install_from: str | None, branch: str | None, update_workflow: bool, force: bool
+) -> None:
+    """Add settings, a starter eval, an experiment and the workflow.
+
+    \b
+    Example:
+      ci-evals init --install-from git+https://github.com/OWNER/ci-evals@COMMIT
+    """
+    from ci_evals.cli.session import console
+    from ci_evals.github.init import initialise
+    from ci_evals.github.source import is_reachable
+
+    overwrite = ["all"] * force + ["workflow"] * update_workflow
+    done = initialise(Path.cwd(), install_from, branch, overwrite)
+    for path in done.written:
+        console.say(f"Wrote {os.path.relpath(path)}")
+    for path in done.kept:
+        console.say(f"Kept  {os.path.relpath(path)}, which exists")
+    if not is_reachable(done.source) and any(path.suffix == ".yml" for path in done.written):
+        console.say(
+            f"\nThe workflow installs ci-evals from {done.source}, which GitHub's runners can't "
+            "reach. Before you push, run:\n  ci-evals init --update-workflow --install-from "
+            "git+https://github.com/OWNER/ci-evals@COMMIT"
+        )
+    console.say(_NEXT_STEPS)

@@ -1,0 +1,86 @@
+"""The command line: finding a command, and turning a failure into its exit code."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ci_evals import __version__
+from ci_evals.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, CiEvalsError, Interrupted
+
+_COMMANDS = (
+    *("init", "validate", "preflight", "smoke", "plan", "run", "merge", "export", "revalidate"),
+    *("show", "compare", "report", "prune"),
+)
+
+
+class _Commands(click.Group):
+    """A command's module imports the rest of the package only when it runs, to keep help quick."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"ci_evals.cli.{cmd_name.replace('import', 'import_results')}")
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Interrupted, KeyboardInterrupt):
+            _fail("Interrupted. Finished trials are saved; run again to resume.", EXIT_INTERRUPTED)
+        except CiEvalsError as error:
+            _fail(f"Error: {error}", error.exit_code)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except OSError as error:
+            _fail(
+                f"Error: {error.strerror or error}: {error.filename or 'a file'}.", EXIT_INCOMPLETE
+            )
+        except Exception:
+            import traceback
+
+            # Python's own exit code, 1, would read as a gate that said no.
+            _fail(f"{traceback.format_exc()}That is a bug in ci-evals.", EXIT_INCOMPLETE)
+
+
+def _fail(message: str, code: int) -> None:
+    from ci_evals.cli.session import console
+
+    console.note(message)
+    if code == EXIT_INTERRUPTED:
+        # Threads may still be blocked on an engine, and a cancelled job has seconds left.
+        os._exit(code)
+    sys.exit(code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ci-evals")
+def commands() -> None:
+    """Runs coding-agent evals on every pull request.
+
+    \b
+    Example:
+      ci-evals init && ci-evals validate && ci-evals run
+
+    Exit codes: 0 done, 1 a gate or check said no, 2 bad input, 3 incomplete, 130 interrupted.
+    """
+
+
+def _interrupt(number: int, frame: object) -> None:
+    # Actions follows SIGINT with SIGTERM, which mustn't cut the clearing up short.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, _interrupt)
+    commands(prog_name="ci-evals")

@@ -1,0 +1,32 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+_SELECTORS = (
+    ("--experiment", "experiments", "Only these experiments or variants."),
+    ("--eval", "evals", "Only these evals."),
+    ("--suite", "suites", "Only the evals of these suites."),
+    ("--model", "models", "Only these models. Beside --experiment, any model."),
+)
+
+
+def selectors(command: Command) -> Command:
+    for flag, name, text in reversed(_SELECTORS):
+        command = click.option(flag, name, multiple=True, metavar="GLOB", help=text)(command)
+    return command
+
+
+base = click.option("--base", metavar="REF", help="Only what changed since this commit or branch.")
+force = click.option("--force", is_flag=True, help="Run again what is stored, as a new set.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+sandbox = click.option("--sandbox", metavar="KIND", help="auto, docker, bubblewrap or host.")
+jobs = click.option("--jobs", type=click.IntRange(1), help="Trials at once. Default: by the cores.")

@@ -1,0 +1,40 @@
+import click
+
+
+@click.command("prune")
+@click.option(
+    "--keep-gb",
+    type=click.FloatRange(0, 1e6),
+    default=0,
+    help="Keep this much of the most recently used layers and tools.",
+)
+@click.option(
+    "--older-than",
+    "days",
+    type=click.IntRange(0, 100_000),
+    metavar="DAYS",
+    help="Also remove outdated results of this age.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+def command(keep_gb: float, days: int | None, dry_run: bool) -> None:
+    """Remove cached layers and tools and, given an age, outdated results.
+
+    The next run builds its layers afresh, with the newest versions that their manifests allow.
+
+    \b
+    Example:
+      ci-evals prune --keep-gb 5 --older-than 90
+    """
+    from datetime import timedelta
+
+    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.github.published import open_store
+    from ci_evals.runner.prune import prune_cache, prune_results
+
+    project, verb = open_project(), "Would remove" if dry_run else "Removed"
+    lines = list(prune_cache(project, int(keep_gb * 2**30), dry_run=dry_run))
+    console.say("\n  ".join([f"{verb} from the cache:", *(lines or ["nothing."])]))
+    if days is not None:
+        store = open_store(project, notes.note)
+        count = prune_results(project, store, timedelta(days=days), dry_run=dry_run)
+        console.say(f"{verb} outdated trials: {count}.")

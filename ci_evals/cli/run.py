@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ci_evals.cli import options
+from ci_evals.errors import EXIT_INCOMPLETE, UsageError
+
+
+@click.command("run")
+@options.base
+@options.selectors
+@options.force
+@options.jobs
+@options.sandbox
+@click.option("--plan", "plan_file", type=options.FILE, help="Run this plan instead of making one.")
+@click.option("--shard", metavar="ID", help="Only this shard of the plan.")
+@click.option("--output", type=options.FOLDER, help="Write a bundle here instead of to results/.")
+def command(
+    base: str | None,
+    force: bool,
+    jobs: int | None,
+    sandbox: str | None,
+    plan_file: Path | None,
+    shard: str | None,
+    output: Path | None,
+    **selectors: Any,
+) -> None:
+    """Run the trials that aren't stored yet.
+
+    Each is saved as it ends, so running again resumes. A failed eval is a result, and exits 0.
+
+    \b
+    Example:
+      ci-evals run --base main --eval 'nextjs/*'
+    """
+    from ci_evals import api
+    from ci_evals.cli.session import console, open_project
+    from ci_evals.planning.files import adopted_folder, read_plan
+    from ci_evals.report.progress import showing_progress
+    from ci_evals.report.terminal import print_summary
+
+    if shard is not None and not plan_file:
+        raise UsageError("--shard needs --plan, the file that `ci-evals plan --output` wrote.")
+    if plan_file and (base or force or any(selectors.values())):
+        raise UsageError("A plan fixes what runs. Pass --base, --force and selectors to `plan`.")
+    plan = read_plan(plan_file) if plan_file else None
+    project = open_project(plan.selection if plan else None, **selectors)
+    with showing_progress(console) as progress:
+        summary = api.run(
+            project,
+            plan,
+            base=base,
+            force=force,
+            shard=shard,
+            output=output,
+            adopted=adopted_folder(plan_file) if plan_file else None,
+            sandbox=sandbox,
+            jobs=jobs,
+            progress=progress,
+        )
+    print_summary(console, summary)
+    raise SystemExit(EXIT_INCOMPLETE if summary.incomplete else 0)

@@ -1,0 +1,37 @@
+from typing import Any
+
+import click
+
+from ci_evals.cli import options
+
+
+@click.command("show")
+@options.selectors
+@options.as_json
+@click.option("-k", "--k", "k", type=click.IntRange(1), help="The k of pass@k and pass^k.")
+@click.option("--trials", is_flag=True, help="List each trial.")
+@click.option("--trial", metavar="ID", help="One trial's steps, patch and grader output.")
+def command(
+    as_json: bool, k: int | None, trials: bool, trial: str | None, **selectors: Any
+) -> None:
+    """Show stored results.
+
+    \b
+    Example:
+      ci-evals show --eval 'nextjs/*' --trials
+    """
+    from ci_evals import api
+    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.github.published import open_store
+    from ci_evals.report.detail import find_detail, print_detail
+    from ci_evals.report.show import print_results, results_json
+
+    project = open_project(**selectors)
+    cells = api.results(project, progress=notes)
+    if trial:
+        detail = find_detail(open_store(project, lambda _: None), cells, trial)
+        console.json(detail) if as_json else print_detail(console, detail)
+    elif as_json:
+        console.json(results_json(cells, k))
+    else:
+        print_results(console, cells, k, trials=trials)

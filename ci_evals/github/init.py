@@ -1,0 +1,78 @@
+"""Turning a repository into a user of ci-evals."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from ci_evals.config.providers import load_providers
+from ci_evals.config.settings import load_settings
+from ci_evals.errors import UsageError
+from ci_evals.git.repository import CommandError, Repository, find_repository
+from ci_evals.git.tree import WorkingTree
+from ci_evals.github.source import install_source
+from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
+from ci_evals.store.records import replace_file
+
+
+@dataclass(frozen=True)
+class Initialised:
+    written: list[Path]
+    kept: list[Path]
+    source: str
+
+
+def initialise(
+    folder: Path, install_from: str | None, branch: str | None, overwrite: Collection[str]
+) -> Initialised:
+    """`overwrite` may hold "workflow", and "all"."""
+    folder = folder.resolve()
+    repository = find_repository(folder)
+    if repository is None:
+        raise UsageError(f"{folder} is not in a git repository. Run `git init` first.")
+    source = install_source(install_from, folder, repository.root.resolve())
+    tree = WorkingTree(folder, repository)
+    providers = load_providers(load_settings(tree), {}).values()
+    # An OIDC token lasts hours, so it is no use as a stored secret.
+    keys = [key for each in providers for key in each.key_variables if "OIDC" not in key]
+    workflow = workflow_text(source, branch or _default_branch(repository), keys, tree.source("."))
+    done = Initialised([], [], source)
+    wanted = {
+        folder / name: text
+        for name, text in _starter(files("ci_evals.github") / "templates" / "starter")
+    }
+    for part in ("evals", "experiments"):
+        # A project that has its own needs no example.
+        if "all" not in overwrite and any((folder / part).glob("[!.]*")):
+            done.kept.append(folder / part)
+            wanted = {p: text for p, text in wanted.items() if not p.is_relative_to(folder / part)}
+    wanted[repository.root / WORKFLOW_FILE] = workflow
+    for path, text in wanted.items():
+        asked = "all" in overwrite or (text is workflow and "workflow" in overwrite)
+        if (path.exists() or path.is_symlink()) and not asked:
+            done.kept.append(path)
+        else:
+            replace_file(path, text)
+            done.written.append(path)
+    return done
+
+
+def _starter(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for entry in sorted(folder.iterdir(), key=lambda each: each.name):
+        if entry.is_dir():
+            yield from _starter(entry, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, entry.read_text(encoding="utf-8")
+
+
+def _default_branch(repository: Repository) -> str:
+    with suppress(CommandError):
+        return repository.text("symbolic-ref", "refs/remotes/origin/HEAD").split("/", 3)[3]
+    for name in ("main", "master"):
+        if repository.commit(f"refs/heads/{name}"):
+            return name
+    with suppress(CommandError):
+        return repository.text("symbolic-ref", "--short", "HEAD")
+    return "main"

@@ -1,0 +1,83 @@
+"""Planning inside Actions: the event gives the base, and earlier runs give their trials."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ci_evals.analysis.outcome import assess
+from ci_evals.errors import UsageError
+from ci_evals.git.remote import Remote
+from ci_evals.git.repository import merge_base
+from ci_evals.github.adopt import adopt
+from ci_evals.github.base import find_base
+from ci_evals.github.event import APPROVAL_LABEL, Event, current_event
+from ci_evals.github.published import results_branch
+from ci_evals.model.plan import Hold, Plan, Selection
+from ci_evals.planning.fingerprints import Fingerprinter
+from ci_evals.planning.plan import make_plan
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import select_cells
+
+
+def resolve_base(project: Project, ref: str | None) -> str | None:
+    event = current_event(project.environment)
+    if ref is not None:
+        return merge_base(project.repository, ref)
+    if event and project.repository:
+        return find_base(Remote(project.repository, project.environment), event)
+    if event and (event.pull or event.name == "merge_group"):
+        raise UsageError("The base needs a git repository. Run actions/checkout first.")
+    return None
+
+
+def plan_for_event(
+    project: Project,
+    store: Store,
+    ref: str | None,
+    *,
+    force: bool,
+    adopt_into: Path | None,
+    note: Callable[[str], None],
+) -> Plan:
+    base, event = resolve_base(project, ref), current_event(project.environment)
+    holds: list[Hold] = [] if event is None else ["budget" if event.has_secrets else "untrusted"]
+    approved = bool(event and event.approves_spending)
+    if adopt_into and event and event.has_secrets and project.repository:
+        due = make_plan(project, store, base)
+        if due.has_work:
+            _adopt(project, event, due, store.writing_to(adopt_into), note)
+            store = store.reading_also(adopt_into)
+    return make_plan(project, store, base, force=force, approved=approved, holds=holds)
+
+
+def _adopt(
+    project: Project, event: Event, due: Plan, store: Store, note: Callable[[str], None]
+) -> None:
+    assert project.repository
+    targets = [each for cell in due.cells for each in (cell.target, cell.base) if each]
+    if due.base is None:
+        # Whatever the selectors: later runs don't look behind the commit that this one publishes.
+        printer = Fingerprinter(project.settings.sandbox)
+        cells = select_cells(project.variants.values(), project.evals.values(), Selection())
+        targets += map(printer.target, cells)
+    fingerprints = {each.attempt_fingerprint for each in targets}
+    intake = adopt(
+        event,
+        Remote(project.repository, project.environment),
+        results_branch(project),
+        store,
+        wanted=lambda attempt: attempt.fingerprint in fingerprints,
+        satisfied=lambda: (
+            due.selection == Selection() and not assess(due, store.histories).unfinished
+        ),
+        note=note,
+    )
+    for problem in intake.refused:
+        note(f"Not adopted: {problem}")
+    note(f"Trials adopted from earlier runs: {intake.added}.")
+
+
+def approval_advice(event: Event | None) -> str:
+    if event and event.pull:
+        return f"To run it anyway, add the label `{APPROVAL_LABEL}` to this pull request."
+    return "To run it anyway, start the workflow by hand from the Actions tab."

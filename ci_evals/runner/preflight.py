@@ -1,0 +1,141 @@
+"""Checking, before any money is spent, that a run could work."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ci_evals.agents.registry import agent_of
+from ci_evals.config.keys import absent_key
+from ci_evals.errors import CiEvalsError, UsageError
+from ci_evals.gateway.faults import gist
+from ci_evals.gateway.forward import forward
+from ci_evals.gateway.ticket import Ticket
+from ci_evals.gateway.wires import route
+from ci_evals.graders.sequence import tools_of
+from ci_evals.model.cell import Cell
+from ci_evals.model.variant import Variant, Wire
+from ci_evals.planning.checks import runnable_cells, spending_notices
+from ci_evals.runner.lab import Lab, require_fit, scratch_lab
+from ci_evals.runner.layers import provide_tools
+from ci_evals.runner.manifests import default_image
+from ci_evals.runner.progress import Progress
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.protocol import Spec
+from ci_evals.suite.project import Project
+
+_PROMPT = "Reply with OK."
+_MOST_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str = ""
+
+
+def preflight(
+    project: Project, sandbox: str | None, progress: Progress, *, live: bool
+) -> Iterator[Check]:
+    cells, notices = runnable_cells(project)
+    yield Check("config", True, " ".join([f"Cells that can run: {len(cells)}.", *notices]))
+    yield from _keys(project, cells)
+    uses_model = any(cell.variant.model for cell in cells)
+    try:
+        with scratch_lab(project, sandbox, progress, uses_model=uses_model) as lab:
+            require_fit(lab, cells)
+            yield from _sandbox(lab, cells)
+            if live:
+                yield from _models(lab, cells)
+    except UsageError as problem:
+        yield Check("sandbox", False, str(problem))
+
+
+def _keys(project: Project, cells: Sequence[Cell]) -> Iterator[Check]:
+    for variant in dict.fromkeys(cell.variant for cell in cells if cell.variant.model):
+        name = f"key of {variant.name}"
+        if names := absent_key(variant.provider, project.environment):
+            yield Check(name, False, f"Set {names} in the environment, or in .env.local.")
+        else:
+            yield Check(name, True)
+            yield _checking(f"price of {variant.name}", partial(_price, project, variant))
+
+
+def _price(project: Project, variant: Variant) -> str:
+    return " ".join(spending_notices(project, [variant]))
+
+
+def _sandbox(lab: Lab, cells: Sequence[Cell]) -> Iterator[Check]:
+    plain = [cell for cell in cells if not cell.eval.machine]
+    for image in dict.fromkeys(cell.image or default_image(cell.workspace()) for cell in plain):
+        yield _checking(f"{lab.backend.kind} sandbox for {image}", partial(_start, lab, image))
+    agents = (agent_of(cell.variant).tool(cell.variant) for cell in cells)
+    for tool in dict.fromkeys(
+        [*filter(None, agents), *(t for cell in cells for t in tools_of(cell))]
+    ):
+        yield _checking(f"tool {tool.name}", partial(provide_tools, lab, [tool]))
+
+
+def _start(lab: Lab, image: str) -> None:
+    with closing(lab.backend.start(Spec(image))) as sandbox:
+        require(sandbox, "git --version && tar --version", "Looking for git and tar")
+
+
+def _models(lab: Lab, cells: Sequence[Cell]) -> Iterator[Check]:
+    """One request of a few tokens to each."""
+    for variant in dict.fromkeys(cell.variant for cell in cells):
+        provider, wires = variant.provider, agent_of(variant).TRAITS.wires
+        served = [wire for wire in (provider.base_urls if provider else ()) if wire in wires]
+        if served and not absent_key(provider, lab.context.environment):
+            yield _checking(f"model of {variant.name}", partial(_call, lab, variant, served[0]))
+
+
+class _Reply:
+    status, body = 200, b""
+
+    def whole(self, status: int, content_type: str, body: bytes) -> None:
+        self.status, self.body = status, body
+
+    def begin(self) -> None:
+        pass
+
+    def chunk(self, content: bytes) -> None:
+        pass
+
+    def end(self, *, cut: bool) -> None:
+        pass
+
+
+def _call(lab: Lab, variant: Variant, wire: Wire) -> None:
+    assert variant.provider
+    said = [{"role": "user", "content": _PROMPT}]
+    cap = "max_completion_tokens" if variant.provider.name == "openai" else "max_tokens"
+    contents = [{"role": "user", "parts": [{"text": _PROMPT}]}]
+    model = {"model": variant.model}
+    requests: dict[Wire, tuple[str, object]] = {
+        "messages": ("/messages", {**model, "messages": said, "max_tokens": _MOST_TOKENS}),
+        "responses": ("/responses", {**model, "input": said, "max_output_tokens": _MOST_TOKENS}),
+        "chat": ("/chat/completions", {**model, "messages": said, cap: _MOST_TOKENS}),
+        "gemini": (
+            f"/models/{variant.model}:generateContent",
+            {"contents": contents, "generationConfig": {"maxOutputTokens": _MOST_TOKENS}},
+        ),
+    }
+    path, body = requests[wire]
+    ticket, reply = Ticket(variant, lab.gateway.budget), _Reply()
+    headers = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
+    request = route(variant.provider, path, json.dumps(body).encode())
+    forward(replace(lab.gateway, retries=1), ticket, request, headers, reply)
+    if problem := ticket.verdict or ticket.trouble:
+        raise CiEvalsError(problem[1])
+    if reply.status != 200:
+        raise CiEvalsError(gist(reply.body.decode(errors="replace")))
+
+
+def _checking(name: str, check: Callable[[], str | None]) -> Check:
+    try:
+        return Check(name, True, check() or "")
+    except CiEvalsError as error:
+        return Check(name, False, str(error))
