@@ -84,7 +84,7 @@ def run(
     jobs: int | None = None,
     progress: Progress = _SILENCE,
 ) -> Summary:
-    """Runs what `plan` still lacks, into results/ or the bundle `output`. With no plan, makes one."""
+    """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
     from ci_evals.runner.shard import run_shard, shard_of
 
     store = open_store(project, progress.note)

@@ -75,7 +75,7 @@ def _trim(backend: Backend, cache: Path, room: int, dry_run: bool) -> tuple[int,
 
 
 def prune_results(project: Project, store: Store, age: timedelta, *, dry_run: bool) -> int:
-    """Removes old trials of inputs that no cell has any more, unless the export still shows them."""
+    """Removes old trials of inputs that no cell has any more, unless the export shows them."""
     kept = {
         side.target.attempt_fingerprint
         for _, results in results_by_variant(project, store)

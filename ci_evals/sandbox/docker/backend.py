@@ -204,7 +204,8 @@ class DockerBackend:
             "memswap_limit": limits.memory_mb << 20,
             "pids_limit": limits.processes,
             "shm_size": 512 << 20,
-            "tmpfs": {_SCRATCH: "exec,mode=1777"},
+            # Where a layer already has the folder, its mode wins, so the owner is stated too.
+            "tmpfs": {_SCRATCH: "exec,mode=1777" + ",uid=1000" * (user == _AGENT)},
             "log_config": {"type": "none"},
         }
         with speaking("start a container"):

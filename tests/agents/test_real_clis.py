@@ -1,0 +1,130 @@
+"""The real CLIs, in real containers, against the scripted provider."""
+
+import gzip
+import json
+
+import pytest
+
+from tests.support.model_server import KEY, Failure, Reply, finish, running, shell
+from tests.support.project import SOLVE
+from tests.support.tools import need
+
+MODELS = {
+    "claude-code": "anthropic/claude-sonnet-4-6",
+    "codex": "openai/gpt-5.5",
+    "gemini": "google/gemini-2.5-pro",
+    "opencode": "anthropic/claude-sonnet-4-6",
+    "shell": "openai/gpt-5.5",
+}
+
+MCP_SERVER = """
+import json, sys
+for line in sys.stdin:
+    message = json.loads(line)
+    open("mcp-saw.txt", "a").write(message.get("method", "") + "\\n")
+    if "id" in message:
+        result = {"tools": [{"name": "lookup", "description": "Look up", "inputSchema": {"type": "object"}}]}
+        if message["method"] == "initialize":
+            version = message["params"]["protocolVersion"]
+            result = {"protocolVersion": version, "capabilities": {"tools": {}},
+                      "serverInfo": {"name": "docs", "version": "1"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.fixture
+def project(repo, model):
+    need("docker", "registries")
+    return repo.settings(sandbox="docker", retries={"trials": 0, "requests": 2}).eval()
+
+
+def use(repo, agent, **keys):
+    return repo.experiment(**{"agent": agent, "models": [MODELS[agent]], "timeout": 200} | keys)
+
+
+@pytest.mark.parametrize("agent", MODELS)
+def test_it_solves_an_eval_with_every_option_and_every_token_counted(project, model, agent):
+    options = {"effort": "low", "system_prompt": "Mind the zebra."}
+    use(project.write({"evals/hello/mcp.py": MCP_SERVER}), agent, **options)
+    if agent != "shell":
+        server = '[mcp_servers.docs]\ncommand = "python3"\nargs = ["mcp.py"]\n'
+        project.write({"experiments/a.toml": project.read("experiments/a.toml") + server})
+    model.script = running(f"env; {SOLVE}")
+    trial = project.trial()
+
+    assert (trial["status"], trial["steps"]) == ("passed", 2), trial["reason"]
+    assert trial["usage"] == model.served
+    assert trial["cost_usd"] > 0
+    first = model.calls[0].text
+    assert "Task hello" in first
+    assert "Mind the zebra." in first
+    assert any(sign in first for sign in ('ffort": "low"', '"thinkingBudget": 1024'))
+    assert all(KEY not in call.text for call in model.calls)
+    (attempt,) = project.attempts()
+    assert (attempt["answer"], attempt["commands"]) == ("All done.", [f"env; {SOLVE}"])
+    steps = json.loads(gzip.decompress(project.stored("trajectory.json.gz").read_bytes()))["steps"]
+    assert "HOME=/home/agent" in steps[1]["observation"]["results"][0]["content"]
+    if agent != "shell":
+        assert "+tools/list" in project.stored("patch.diff").read_text()
+        assert attempt["agent_version"][0].isdigit()
+
+
+@pytest.mark.parametrize(
+    "listed", ["openai/gpt-5.5", "google/gemini-2.5-pro", "vercel/anthropic/claude-sonnet-4.6"]
+)
+def test_opencode_speaks_each_providers_api(project, model, listed):
+    model.script = running(SOLVE)
+    trial = use(project, "opencode", models=[listed]).trial()
+    assert (trial["status"], trial["usage"]) == ("passed", model.served), trial["reason"]
+    assert trial["cost_usd"] > 0
+
+
+@pytest.mark.parametrize("agent", MODELS)
+def test_a_run_that_is_killed_midway_keeps_its_tokens(project, model, agent):
+    model.script = lambda call: shell(call, f"echo {call.turn}")
+    trial = use(project, agent, max_turns=3).trial()
+    assert (trial["status"], trial["ending"], len(model.calls)) == ("failed", "max_turns", 3)
+    assert trial["usage"] == model.served
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "kind"),
+    [("claude-code", "Agent", "general-purpose"), ("opencode", "task", "general")],
+)
+def test_a_subagents_tokens_are_counted(project, model, agent, tool, kind):
+    def script(call):
+        if "Task hello" not in call.text:
+            return running(SOLVE)(call)
+        arguments = {"description": "Write", "prompt": "Write it.", "subagent_type": kind}
+        arguments |= {"run_in_background": False} if tool == "Agent" else {}
+        return finish(call) if call.turn else Reply(tool=(tool, arguments))
+
+    model.script = script
+    trial = use(project, agent).trial()
+    assert (trial["status"], len(model.calls)) == ("passed", 4), trial["reason"]
+    assert trial["usage"] == model.served
+
+
+@pytest.mark.parametrize("agent", MODELS)
+def test_a_bad_key_stops_the_variant_after_one_request(project, model, agent):
+    use(project, agent, runs=3)
+    names = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY")
+    project.cli("run", "--jobs", 1, code=3, env=dict.fromkeys(names, "sk-wrong-0123456789"))
+    trials = project.cells()["a/hello"]["trials"]
+    assert [(each["status"], each["ending"]) for each in trials] == [
+        ("error", "provider_refusal")
+    ] * 3
+    assert len(model.calls) == 1
+
+
+@pytest.mark.parametrize("agent", MODELS)
+def test_it_rides_out_a_429_and_a_500_but_a_lasting_cut_is_an_error(project, model, agent):
+    failures = [Failure(429), Failure(500)]
+    model.script = lambda call: failures.pop(0) if failures else running(SOLVE)(call)
+    trial = use(project, agent).trial()
+    assert (trial["status"], trial["usage"]) == ("passed", model.served), trial["reason"]
+
+    model.script = lambda call: Reply("Half a", cut=True) if call.turn else shell(call, SOLVE)
+    project.eval(files={"other.txt": "x"}).settings(retries={"trials": 0, "requests": 0})
+    trial = project.trial(code=3)
+    assert (trial["status"], trial["ending"]) == ("error", "provider_fault")

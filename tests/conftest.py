@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.model_server import ModelServer
+from tests.support.project import Repo, clean_environment
+from tests.support.tools import lightest_sandbox, need
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """Shared by all tests and workers, so that each tool is installed once."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return os.environ.get("CI_EVALS_TEST_CACHE") or shared / "cache"
+
+
+@pytest.fixture
+def repo(tmp_path, cache):
+    (tmp_path / "home").mkdir()
+    repo = Repo(tmp_path / "repo", clean_environment(tmp_path / "home", cache))
+    repo.git("init", "-q", "-b", "main")
+    return repo.settings(sandbox=lightest_sandbox())
+
+
+@pytest.fixture(params=["docker", "bubblewrap", "host"])
+def kind(request):
+    need(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["docker", "bubblewrap"])
+def isolated(request, repo):
+    need(request.param)
+    return repo.settings(sandbox=request.param)
+
+
+@pytest.fixture
+def model(repo):
+    with ModelServer() as server:
+        repo.env |= server.environment
+        yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI_EVALS_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped: {report.longrepr[2]}"
+    return report

@@ -1,0 +1,38 @@
+"""Which real parts this machine has. A test that needs a missing one is skipped, with the reason."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+
+
+def _succeeds(*command):
+    return (
+        bool(shutil.which(command[0]))
+        and not subprocess.run(command, capture_output=True).returncode
+    )
+
+
+@cache
+def _missing(name):
+    if name == "docker":
+        return None if _succeeds("docker", "info") else "no Docker engine answers"
+    if name == "bubblewrap":
+        works = _succeeds("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
+        return None if works else "bubblewrap is missing, or may not make namespaces"
+    if name == "registries":
+        wanted = os.environ.get("CI_EVALS_TEST_INSTALLS") == "1"
+        return None if wanted else "it installs packages; set CI_EVALS_TEST_INSTALLS=1"
+    return None if name == "host" or shutil.which(name) else f"{name} is not installed"
+
+
+def need(*names):
+    for name in names:
+        if reason := _missing(name):
+            pytest.skip(reason)
+
+
+def lightest_sandbox():
+    return "host" if _missing("bubblewrap") else "bubblewrap"
