@@ -45,11 +45,14 @@ def check_gradable(cell: Cell) -> None:
     )
 
 
-def run_graders(room: Room, graders: Sequence[Grader]) -> Findings:
+def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True) -> Findings:
+    """Unless `thorough`, it stops at the first grader that fails."""
     findings = Findings()
 
     def run(phase: Sequence[Grader]) -> None:
         for grader in (each for each in phase if each in graders):
+            if not thorough and not all(check.passed for check in findings.checks):
+                return
             try:
                 findings.checks += grader.grade(room)
             except Inconclusive as problem:

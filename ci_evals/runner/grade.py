@@ -144,7 +144,11 @@ def _examine(
 ) -> Findings:
     with lab.cores, closing(lab.backend.start(replace(spec, tools=tools_of(cell)))) as sandbox:
         change(sandbox)
-        return run_graders(_room(lab, cell, sandbox), graders or graders_of(cell))
+        # Where nothing should pass, one failure says it all, and a build takes long.
+        thorough = cell.variant.agent != "noop"
+        return run_graders(
+            _room(lab, cell, sandbox), graders or graders_of(cell), thorough=thorough
+        )
 
 
 def _room(lab: Lab, cell: Cell, sandbox: Sandbox) -> Room:

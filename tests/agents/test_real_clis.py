@@ -23,7 +23,7 @@ for line in sys.stdin:
     message = json.loads(line)
     open("mcp-saw.txt", "a").write(message.get("method", "") + "\\n")
     if "id" in message:
-        result = {"tools": [{"name": "lookup", "description": "Look up", "inputSchema": {"type": "object"}}]}
+        result = {"tools": [{"name": "lookup", "inputSchema": {"type": "object"}}]}
         if message["method"] == "initialize":
             version = message["params"]["protocolVersion"]
             result = {"protocolVersion": version, "capabilities": {"tools": {}},

@@ -1,4 +1,4 @@
-"""Which real parts this machine has. A test that needs a missing one is skipped, with the reason."""
+"""Which real parts this machine has. A test that needs a missing one is skipped."""
 
 import os
 import shutil

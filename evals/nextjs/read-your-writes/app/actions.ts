@@ -1,0 +1,7 @@
+"use server";
+
+import { setName } from "../lib/profile";
+
+export async function rename(form: FormData) {
+  await setName(String(form.get("name")));
+}
