@@ -29,7 +29,7 @@ def plan_in_brief(plan: Plan) -> str:
     if plan.hold == "budget":
         return f"{text} That is above `run_usd` ({dollars(plan.budget_usd)}), so it needs approval."
     return (
-        f"{text} About {duration(plan.estimated_seconds)} in {plural(len(plan.shards), 'shard')}."
+        f"{text} About {duration(max(10, plan.estimated_seconds))} in {plural(len(plan.shards), 'shard')}."
     )
 
 

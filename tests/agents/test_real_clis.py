@@ -22,13 +22,15 @@ import json, sys
 for line in sys.stdin:
     message = json.loads(line)
     open("mcp-saw.txt", "a").write(message.get("method", "") + "\\n")
+    answer = {"error": {"code": -32601, "message": "Unknown method"}}
+    if message.get("method") == "tools/list":
+        answer = {"result": {"tools": [{"name": "lookup", "inputSchema": {"type": "object"}}]}}
+    if message.get("method") == "initialize":
+        version = message["params"]["protocolVersion"]
+        answer = {"result": {"protocolVersion": version, "capabilities": {"tools": {}},
+                             "serverInfo": {"name": "docs", "version": "1"}}}
     if "id" in message:
-        result = {"tools": [{"name": "lookup", "inputSchema": {"type": "object"}}]}
-        if message["method"] == "initialize":
-            version = message["params"]["protocolVersion"]
-            result = {"protocolVersion": version, "capabilities": {"tools": {}},
-                      "serverInfo": {"name": "docs", "version": "1"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
 """
 
 

@@ -1,0 +1,248 @@
+# Written by `ci-evals init`. In branch protection, require the job named `evals`.
+name: Evals
+
+on:
+  pull_request:
+    # A label can approve a plan that is over the budget.
+    types: [opened, synchronize, reopened, labeled]
+  merge_group:
+  push:
+    branches: ["main"]
+  workflow_dispatch:
+    inputs:
+      experiment:
+        description: Only this experiment (a glob)
+        type: string
+      eval:
+        description: Only this eval (a glob)
+        type: string
+      suite:
+        description: Only this suite (a glob)
+        type: string
+      model:
+        description: Only this model (a glob)
+        type: string
+      force:
+        description: Run trials again, even if they are stored
+        type: boolean
+
+permissions: {}
+
+concurrency:
+  group: evals-${{ github.event.pull_request.number || github.ref }}
+  cancel-in-progress: ${{ github.event.action == 'synchronize' }}
+
+env:
+  CI_EVALS_SOURCE: "."
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      actions: read # to reuse the trials of earlier runs
+      pull-requests: read # to find the runs of a merged pull request
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      has_work: ${{ steps.plan.outputs.has_work }}
+      artifact: ci-evals-plan-${{ github.run_attempt }}
+      publish: ${{ github.event_name != 'merge_group' && github.ref == 'refs/heads/main' }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+      - name: Install ci-evals
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
+          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
+          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
+          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      - name: Plan
+        id: plan
+        run: |
+          flags=(--adopt --output "$RUNNER_TEMP/plan/plan.json")
+          [ -z "$ONLY_EXPERIMENT" ] || flags+=("--experiment=$ONLY_EXPERIMENT")
+          [ -z "$ONLY_EVAL" ] || flags+=("--eval=$ONLY_EVAL")
+          [ -z "$ONLY_SUITE" ] || flags+=("--suite=$ONLY_SUITE")
+          [ -z "$ONLY_MODEL" ] || flags+=("--model=$ONLY_MODEL")
+          [ "$FORCE" != true ] || flags+=(--force)
+          exec ci-evals plan "${flags[@]}"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          ONLY_EXPERIMENT: ${{ inputs.experiment }}
+          ONLY_EVAL: ${{ inputs.eval }}
+          ONLY_SUITE: ${{ inputs.suite }}
+          ONLY_MODEL: ${{ inputs.model }}
+          FORCE: ${{ inputs.force }}
+          # This job is told which keys are set, and is given none.
+          CI_EVALS_HAS_CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY != '' }}
+          CI_EVALS_HAS_ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY != '' }}
+          CI_EVALS_HAS_OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY != '' }}
+          CI_EVALS_HAS_GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY != '' }}
+          CI_EVALS_HAS_GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY != '' }}
+          CI_EVALS_HAS_AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY != '' }}
+          CI_EVALS_HAS_LOCAL_KEY: ${{ secrets.LOCAL_KEY != '' }}
+      - name: Validate the evals that are about to run
+        if: steps.plan.outputs.has_work == 'true'
+        run: exec ci-evals validate --plan "$RUNNER_TEMP/plan/plan.json"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: ci-evals-plan-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/plan
+          if-no-files-found: error
+
+  trials:
+    name: trials (${{ matrix.shard }})
+    needs: plan
+    if: needs.plan.outputs.has_work == 'true'
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+      - name: Install ci-evals
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
+          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
+          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
+          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ needs.plan.outputs.artifact }}
+          path: ${{ runner.temp }}/plan
+      - name: Resume from this shard's last attempt
+        if: github.run_attempt != '1'
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ci-evals-bundle-*-${{ matrix.shard }}
+          merge-multiple: true
+          path: ${{ runner.temp }}/bundles
+      - name: Run
+        # Short of the job's six hours, so that finished trials are still uploaded.
+        timeout-minutes: 340
+        # Only with `exec` does a cancellation reach ci-evals, which then saves what it has.
+        run: >-
+          exec ci-evals run --plan "$RUNNER_TEMP/plan/plan.json" --shard "$SHARD"
+          --output "$RUNNER_TEMP/bundles"
+        env:
+          SHARD: ${{ matrix.shard }}
+          GITHUB_TOKEN: ${{ github.token }}
+          CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY }}
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
+          GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY }}
+          AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY }}
+          LOCAL_KEY: ${{ secrets.LOCAL_KEY }}
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: always()
+        with:
+          name: ci-evals-bundle-${{ github.run_attempt }}-${{ matrix.shard }}
+          path: ${{ runner.temp }}/bundles
+
+  report:
+    needs: [plan, trials]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.publish != 'true' }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      pull-requests: write # to comment
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+      - name: Install ci-evals
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
+          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
+          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
+          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ needs.plan.outputs.artifact }}
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ci-evals-bundle-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/bundles
+      - name: Merge
+        run: exec ci-evals merge "$RUNNER_TEMP/bundles" --plan "$RUNNER_TEMP/plan/plan.json" --comment
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - name: Build the report
+        if: ${{ !cancelled() }}
+        run: ci-evals report --output "$RUNNER_TEMP/report"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: ci-evals-report-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/report
+
+  publish:
+    needs: [plan, trials]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.publish == 'true' }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write # to push the results
+      id-token: write # to call the site's revalidate endpoint
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+      - name: Install ci-evals
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
+          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
+          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
+          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ needs.plan.outputs.artifact }}
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ci-evals-bundle-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/bundles
+      - name: Merge
+        run: exec ci-evals merge "$RUNNER_TEMP/bundles" --plan "$RUNNER_TEMP/plan/plan.json" --publish
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          REVALIDATE_TOKEN: ${{ secrets.REVALIDATE_TOKEN }}
+      - name: Build the report
+        if: ${{ !cancelled() }}
+        run: ci-evals report --output "$RUNNER_TEMP/report"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: ci-evals-report-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/report
+
+  evals:
+    needs: [plan, report, publish]
+    if: always()
+    runs-on: ubuntu-24.04
+    steps:
+      # A skipped job counts as passed, so this one always runs, and asks for a success.
+      - run: '[ "$REPORT" = success ] || [ "$PUBLISH" = success ]'
+        env:
+          REPORT: ${{ needs.report.result }}
+          PUBLISH: ${{ needs.publish.result }}
