@@ -1,10 +1,12 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
-from tests.support.project import Repo, clean_environment
+from tests.support.project import ROOT, Repo, clean_environment
 from tests.support.tools import lightest_sandbox, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -17,6 +19,16 @@ def cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     return os.environ.get("CI_EVALS_TEST_CACHE") or shared / "cache"
+
+
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory):
+    """ci-evals and all that installing it needs, from source too."""
+    need("registries")
+    folder = tmp_path_factory.mktemp("wheels")
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder]
+    subprocess.run([*pip, "-c", ROOT / "requirements-dev.txt", ROOT, "hatchling"], check=True)
+    return folder
 
 
 @pytest.fixture

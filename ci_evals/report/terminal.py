@@ -28,9 +28,7 @@ def plan_in_brief(plan: Plan) -> str:
         return f"{text} This run has no keys, so the evals run after merge."
     if plan.hold == "budget":
         return f"{text} That is above `run_usd` ({dollars(plan.budget_usd)}), so it needs approval."
-    return (
-        f"{text} About {duration(max(10, plan.estimated_seconds))} in {plural(len(plan.shards), 'shard')}."
-    )
+    return f"{text} About {duration(max(10, plan.estimated_seconds))} in {plural(len(plan.shards), 'shard')}."
 
 
 def print_plan(console: Console, plan: Plan) -> None:

@@ -17,6 +17,11 @@ class Exchange(BaseHTTPRequestHandler):
 
     def dispatch(self):
         self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        while self.headers.get("transfer-encoding") == "chunked":
+            size = int(self.rfile.readline(), 16)
+            self.body += self.rfile.read(size + 2)[:size]
+            if not size:
+                break
         self.route = urlsplit(self.path).path
         self.query = dict(parse_qsl(urlsplit(self.path).query))
         with suppress(BrokenPipeError, ConnectionResetError):

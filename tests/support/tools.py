@@ -22,6 +22,8 @@ def _missing(name):
     if name == "bubblewrap":
         works = _succeeds("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
         return None if works else "bubblewrap is missing, or may not make namespaces"
+    if name == "root":
+        return None if os.geteuid() == 0 else "it needs root, for a network namespace"
     if name == "registries":
         wanted = os.environ.get("CI_EVALS_TEST_INSTALLS") == "1"
         return None if wanted else "it installs packages; set CI_EVALS_TEST_INSTALLS=1"

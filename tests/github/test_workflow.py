@@ -1,0 +1,168 @@
+"""The shipped workflow, and the one that `init` writes, under act."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ci_evals.github.workflow import WORKFLOW_FILE
+from tests.support.act import act, loopback_only
+from tests.support.github_server import GitHub
+from tests.support.http import Recorder
+from tests.support.model_server import ModelServer, running
+from tests.support.project import ROOT
+from tests.support.tools import need
+
+GREEN = [("evals", True), ("plan", True)]
+EVAL = "nextjs/route-handler"
+
+
+@pytest.fixture
+def world(repo, wheels, tmp_path):
+    need("act", "docker", "root", "ip")
+    with (
+        loopback_only(),
+        ModelServer() as model,
+        Recorder() as site,
+        GitHub(tmp_path / "github", repo.env) as github,
+    ):
+        repo.env |= model.environment
+        repo.git("remote", "add", "origin", str(github.remote))
+
+        def play(event, *jobs):
+            ran, log = act(repo, event, wheels)
+            assert ran == sorted([*GREEN, *((job, True) for job in jobs)]), log[-6000:]
+
+        yield model, site, github, play
+
+
+def push(repo, branch):
+    repo.commit()
+    repo.git("push", "-q", "--force", "origin", f"HEAD:refs/heads/{branch}")
+
+
+def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo, world):
+    model, site, github, play = world
+    for name in ("ci_evals", ".github", "evals/nextjs"):
+        shutil.copytree(ROOT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__"))
+    repo.write(
+        {name: (ROOT / name).read_text() for name in ("pyproject.toml", "README.md", ".gitignore")}
+    )
+    repo.settings(sandbox="docker", publish={"revalidate_url": f"{site.url}/revalidate"})
+    models = ["anthropic/claude-sonnet-4-6", "anthropic/claude-haiku-4-5"]
+    repo.experiment("claude", agent="claude-code", models=models, evals=[EVAL, "nextjs/async-*"])
+    push(repo, "main")
+    route = "app/api/parts/[id]/route.ts"
+    right = repo.read(f"evals/{EVAL}/solution/{route}")
+    # Passes Vitest, where `params` is awaited anyway, and fails the build's type check.
+    wrong = right.replace("Promise<{ id: string }>", "{ id: string }")
+    model.script = lambda call: running(
+        f"mkdir -p 'app/api/parts/[id]'; cat > '{route}' <<'END'\n{right if 'sonnet' in call.model else wrong}END"
+    )(call)
+
+    repo.write(
+        {f"evals/{EVAL}/PROMPT.md": repo.read(f"evals/{EVAL}/PROMPT.md") + "Keep it short.\n"}
+    )
+    push(repo, "edit")
+    play(github.open_pull("edit"), "trials", "trials", "report")
+    (comment,) = github.comments
+    rows = {
+        line.split("|")[2].strip(" `"): line
+        for line in comment["body"].splitlines()
+        if f"| `{EVAL}`" in line
+    }
+    assert "| 1/1 |" in rows["claude--anthropic-claude-sonnet-4-6"]
+    assert "| 0/1 |" in rows["claude--anthropic-claude-haiku-4-5"]
+    assert "next build" in rows["claude--anthropic-claude-haiku-4-5"]
+    assert "async" not in comment["body"]
+    assert (len(model.calls), site.requests) == (4, [])
+
+    # On main every fingerprint is compared, so the evals that never ran would run there.
+    repo.experiment("claude", agent="claude-code", models=models, evals=[EVAL])
+    push(repo, "edit")
+    play(github.open_pull("edit"), "report")
+    play(github.squash(1), "publish")
+    assert (len(model.calls), len(github.comments)) == (4, 1)
+    results = json.loads(github.git("show", "main:agent-results.json"))["results"]
+    assert [rows[0]["result"]["success"] for rows in results.values()] == [False, True]
+    assert [each["headers"]["authorization"] for each in site.requests] == [
+        f"Bearer oidc-for-{site.url}/revalidate"
+    ]
+
+    repo.git("fetch", "-q", "origin")
+    repo.git("reset", "-q", "--hard", "origin/main")
+    push(repo.write({"NOTES.md": "No eval is touched.\n"}), "notes")
+    play(github.open_pull("notes"), "report")
+    assert (len(model.calls), len(github.comments)) == (4, 1)
+
+
+def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels):
+    model, site, github, play = world
+    (repo.root / "ci-evals.toml").unlink()
+    push(repo.write({"main.go": "package main\n"}), "main")
+    repo.cli("init", "--install-from", next(wheels.glob("ci_evals-*.whl")))
+    settings = repo.read("ci-evals.toml").replace("# revalidate_url", "revalidate_url")
+    repo.write({"ci-evals.toml": settings.replace("https://example.com", site.url)})
+    model.script = running("sed -i 's/$1/${1:-world}/' greet.sh")
+
+    push(repo, "adopt")
+    play(github.open_pull("adopt"), "trials", "report")
+    paid = len(model.calls)
+    assert paid == 8
+    assert "4 of 4 trials passed" in github.comments[0]["body"]
+
+    push(repo.write({"README.md": "We run evals.\n"}), "adopt")
+    play(github.open_pull("adopt"), "report")
+    assert "spent $0.00" in github.comments[0]["body"]
+    event = github.squash(1)
+    play(event, "publish")
+
+    assert (len(model.calls), len(github.comments), len(site.requests)) == (paid, 1, 1)
+    assert github.git("rev-list", "--count", "eval-results") == "1"
+    assert github.git("rev-parse", "main") == event["GITHUB_SHA"]
+    assert github.git("ls-tree", "--name-only", "eval-results").split() == [
+        "agent-results.json",
+        "results",
+    ]
+    assert repo.cells()["claude/starter"]["passed"] == 4
+    assert (Path(event["ARTIFACTS"]) / "ci-evals-report-1/index.html").exists()
+
+
+def test_this_repositorys_workflow_is_the_templates_output(repo):
+    repo.write({"ci-evals.toml": (ROOT / "ci-evals.toml").read_text()})
+    repo.cli("init", "--install-from", ".")
+    assert repo.read(WORKFLOW_FILE) == (ROOT / WORKFLOW_FILE).read_text()
+
+
+def test_only_trial_jobs_get_keys_and_only_publishing_may_write():
+    jobs = yaml.safe_load((ROOT / WORKFLOW_FILE).read_text())["jobs"]
+    given = [name for name, job in jobs.items() if "_API_KEY }}" in json.dumps(job)]
+    writers = [
+        name for name, job in jobs.items() if job.get("permissions", {}).get("contents") == "write"
+    ]
+    assert (given, writers) == (["trials"], ["publish"])
+    # Where GitHub differs from act: an empty matrix is an error, and only `exec` gets the signal.
+    assert jobs["trials"]["if"] == "needs.plan.outputs.has_work == 'true'"
+    assert [step["run"][:5] for step in jobs["trials"]["steps"] if step.get("name") == "Run"] == [
+        "exec "
+    ]
+
+
+@pytest.mark.parametrize(
+    "linter", [["actionlint"], [sys.executable.rpartition("/")[0] + "/zizmor", "--offline"]]
+)
+def test_the_linters_accept_every_workflow(repo, linter):
+    need(linter[0])
+    (repo.root / "packages/my sdk").mkdir(parents=True)
+    subfolder = type(repo)(repo.root / "packages/my sdk", repo.env)
+    subfolder.cli(
+        "init", "--install-from", "git+https://example.com/o/ci-evals@v1", "--branch", "trunk"
+    )
+    assert 'working-directory: "packages/my sdk"' in repo.read(WORKFLOW_FILE)
+    files = [repo.root / WORKFLOW_FILE, *(ROOT / ".github/workflows").iterdir()]
+    done = subprocess.run([*linter, *files], env=repo.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
