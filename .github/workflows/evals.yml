@@ -84,6 +84,7 @@ jobs:
           CI_EVALS_HAS_GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY != '' }}
           CI_EVALS_HAS_AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY != '' }}
           CI_EVALS_HAS_LOCAL_KEY: ${{ secrets.LOCAL_KEY != '' }}
+          CI_EVALS_HAS_JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY != '' }}
       - name: Validate the evals that are about to run
         if: steps.plan.outputs.has_work == 'true'
         run: exec ci-evals validate --plan "$RUNNER_TEMP/plan/plan.json"
@@ -143,6 +144,7 @@ jobs:
           GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY }}
           AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY }}
           LOCAL_KEY: ${{ secrets.LOCAL_KEY }}
+          JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:

@@ -7,12 +7,13 @@ from ci_evals.agents.install import mcp_table, npm_cli
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "2.1.358"
 TRAITS = Traits(
     "Claude Code",
+    skills=".claude/skills",
     wires=("messages",),
     options=CLI_OPTIONS,
     efforts=("low", "medium", "high", "xhigh", "max"),
@@ -33,7 +34,7 @@ def run(task: Task) -> int | None:
     if variant.system_prompt:
         flags += ["--append-system-prompt", variant.system_prompt]
     if variant.mcp_servers:
-        flags += ["--mcp-config", json.dumps({"mcpServers": mcp_table(variant)})]
+        flags += ["--mcp-config", json.dumps({"mcpServers": mcp_table(variant, _remote)})]
     env = {
         "ANTHROPIC_BASE_URL": task.api_url,
         "ANTHROPIC_API_KEY": task.api_key,
@@ -48,6 +49,10 @@ def run(task: Task) -> int | None:
         sizes = ("HAIKU", "SONNET", "OPUS")
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": variant.model for size in sizes}
     return task.execute(join([f"{task.tool}/run", *flags]), env)
+
+
+def _remote(server: McpServer) -> dict[str, object]:
+    return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers}
 
 
 def read(transcript: bytes) -> Reading:

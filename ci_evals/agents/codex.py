@@ -7,11 +7,11 @@ from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "0.177.3"
-TRAITS = Traits("Codex", wires=("responses",), options=CLI_OPTIONS)
+TRAITS = Traits("Codex", skills=".agents/skills", wires=("responses",), options=CLI_OPTIONS)
 
 
 def tool(variant: Variant) -> Tool:
@@ -34,7 +34,7 @@ def run(task: Task) -> int | None:
         "model_providers": {"gateway": gateway},
         "model_reasoning_effort": variant.effort,
         "developer_instructions": variant.system_prompt,
-        "mcp_servers": {n: s | {"required": True} for n, s in mcp_table(variant).items()},
+        "mcp_servers": {n: s | {"required": True} for n, s in mcp_table(variant, _remote).items()},
         "check_for_update_on_startup": False,
         "web_search": "disabled",
         # A login shell would replace PATH, and with it the workspace's virtual environment.
@@ -46,7 +46,7 @@ def run(task: Task) -> int | None:
     text = "".join(
         f"{key} = {_toml(value)}\n" for key, value in settings.items() if value is not None
     )
-    write_settings(task, f"{task.sandbox.home}/.codex", {"config.toml": text})
+    write_settings(task, f"{task.home}/.codex", {"config.toml": text})
     flags = ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
     command = [f"{task.tool}/run", "exec", *flags, "--model", variant.model]
     return task.execute(shlex.join(command), {"CI_EVALS_API_KEY": task.api_key})
@@ -57,6 +57,10 @@ def _toml(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _remote(server: McpServer) -> dict[str, object]:
+    return {"url": server.url, "http_headers": server.headers}
 
 
 def read(transcript: bytes) -> Reading:

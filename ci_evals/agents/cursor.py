@@ -8,11 +8,12 @@ from ci_evals.agents.install import mcp_table, write_settings
 from ci_evals.agents.protocol import Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import NODE_IMAGE, Tool
 
 TRAITS = Traits(
     "Cursor",
+    skills=".cursor/skills",
     options=("effort", "mcp_servers", "key_in_sandbox"),
     own_service=("*.cursor.sh", "*.cursor.com"),
 )
@@ -48,11 +49,15 @@ def run(task: Task) -> int | None:
     model = f"{variant.model}[effort={variant.effort}]" if variant.effort else variant.model
     flags = ["--print", "--force", "--output-format", "stream-json", f"--model={model}"]
     if variant.mcp_servers:
-        servers = json.dumps({"mcpServers": mcp_table(variant)})
-        write_settings(task, f"{task.sandbox.home}/.cursor", {"mcp.json": servers})
+        servers = json.dumps({"mcpServers": mcp_table(variant, _remote)})
+        write_settings(task, f"{task.home}/.cursor", {"mcp.json": servers})
         flags.append("--approve-mcps")
     command = join([f"{task.tool}/cursor-agent", *flags, "--", task.prompt])
     return task.execute(command, {"CURSOR_API_KEY": task.api_key}, stdin=b"")
+
+
+def _remote(server: McpServer) -> dict[str, object]:
+    return {"url": server.url, "headers": server.headers}
 
 
 def read(transcript: bytes) -> Reading:

@@ -8,13 +8,19 @@ from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "0.72.0"
 # Gemini 2.5 takes a number of tokens, not a level. These are Google's own equivalents.
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
-TRAITS = Traits("Gemini CLI", wires=("gemini",), options=CLI_OPTIONS, efforts=tuple(_BUDGETS))
+TRAITS = Traits(
+    "Gemini CLI",
+    skills=".gemini/skills",
+    wires=("gemini",),
+    options=CLI_OPTIONS,
+    efforts=tuple(_BUDGETS),
+)
 
 
 def tool(variant: Variant) -> Tool:
@@ -36,7 +42,7 @@ def run(task: Task) -> int | None:
         "telemetry": {"enabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "tools": {"exclude": ["google_web_search"]},
-        "mcpServers": mcp_table(variant),
+        "mcpServers": mcp_table(variant, _remote),
     }
     if variant.effort:
         config = {"thinkingConfig": thinking(variant.model, variant.effort)}
@@ -48,7 +54,7 @@ def run(task: Task) -> int | None:
     files = {"settings.json": json.dumps(settings)}
     if variant.system_prompt:
         files["GEMINI.md"] = variant.system_prompt
-    write_settings(task, f"{task.sandbox.home}/.gemini", files)
+    write_settings(task, f"{task.home}/.gemini", files)
     env = {
         "GOOGLE_GEMINI_BASE_URL": task.api_url,
         "GEMINI_API_KEY": task.api_key,
@@ -57,6 +63,10 @@ def run(task: Task) -> int | None:
     }
     flags = ["--output-format", "stream-json", "--approval-mode", "yolo", "--model", variant.model]
     return task.execute(join([f"{task.tool}/run", *flags]), env)
+
+
+def _remote(server: McpServer) -> dict[str, object]:
+    return {"url" if server.sse else "httpUrl": server.url, "headers": server.headers}
 
 
 def read(transcript: bytes) -> Reading:

@@ -1,11 +1,11 @@
 """Getting an agent's CLI and its settings into a sandbox."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date
 
 from ci_evals.agents.protocol import Task
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import npm_tool
 from ci_evals.sandbox.transfer import Entry, put
@@ -22,5 +22,11 @@ def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
     put(task.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
 
 
-def mcp_table(variant: Variant) -> dict[str, dict[str, object]]:
-    return {name: server.model_dump() for name, server in variant.mcp_servers.items()}
+def mcp_table(
+    variant: Variant, remote: Callable[[McpServer], dict[str, object]]
+) -> dict[str, dict[str, object]]:
+    """The CLIs agree on how to name a command, but each has its own way to name a URL."""
+    return {
+        name: remote(each) if each.url else each.model_dump(include={"command", "args", "env"})
+        for name, each in variant.mcp_servers.items()
+    }

@@ -9,11 +9,11 @@ from ci_evals.agents.install import npm_cli, write_settings
 from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "1.19.5"
-TRAITS = Traits("OpenCode", wires=ALL_WIRES, options=CLI_OPTIONS)
+TRAITS = Traits("OpenCode", skills=".config/opencode/skills", wires=ALL_WIRES, options=CLI_OPTIONS)
 _SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 
 
@@ -30,10 +30,7 @@ def run(task: Task) -> int | None:
         "autoupdate": False,
         "snapshot": False,
         "provider": {name: provider},
-        "mcp": {
-            key: {"type": "local", "command": [each.command, *each.args], "environment": each.env}
-            for key, each in variant.mcp_servers.items()
-        },
+        "mcp": {name: _server(each) for name, each in variant.mcp_servers.items()},
     }
     if variant.system_prompt:
         write_settings(task, task.sandbox.scratch, {"instructions.md": variant.system_prompt})
@@ -44,6 +41,12 @@ def run(task: Task) -> int | None:
     flags = ["--format", "json", "--auto", "--title", "eval", "--model", model]
     flags += ["--variant", variant.effort] if variant.effort else []
     return task.execute(join([f"{task.tool}/run", "run", *flags]), env)
+
+
+def _server(server: McpServer) -> dict[str, object]:
+    if server.url:
+        return {"type": "remote", "url": server.url, "headers": server.headers}
+    return {"type": "local", "command": [server.command, *server.args], "environment": server.env}
 
 
 def _provider(task: Task) -> tuple[str, dict[str, Any]]:

@@ -24,6 +24,8 @@ class Traits:
     """The experiment keys that it honours. Setting another is a config error."""
     efforts: tuple[str, ...] | None = None
     """None leaves it to the provider to say which it takes."""
+    skills: str | None = None
+    """Where in the home folder it looks for skills."""
     sandboxed: bool = True
     """False if its model calls come from the host, so that the sandbox needs no gateway."""
     own_service: tuple[str, ...] = ()
@@ -37,6 +39,7 @@ class Task:
     number: int
     """Counts a cell's trials from 1."""
     sandbox: Sandbox
+    home: str
     tool: str
     """The folder of the agent's `Tool`, in the sandbox."""
     api_url: str
@@ -51,6 +54,8 @@ class Task:
     env: Mapping[str, str] = field(default_factory=dict)
     solution: Listing = field(default_factory=dict)
     """Empty for every agent but `reference`."""
+    solution_folder: str | None = None
+    """Set for a Harbor task, whose solution expects to be at a certain place."""
 
     def execute(
         self,

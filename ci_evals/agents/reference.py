@@ -1,11 +1,12 @@
 """Applies the eval's own solution, to show that its graders can be satisfied."""
 
+from dataclasses import replace
 from shlex import quote
 
 from ci_evals.agents import command
 from ci_evals.agents.protocol import Task, Traits
 from ci_evals.model.variant import Variant
-from ci_evals.sandbox.transfer import entries, put, put_over
+from ci_evals.sandbox.transfer import entries, put, put_over, with_unix_scripts
 
 TRAITS = Traits("Reference solution", model="none")
 SCRIPT = "solve.sh"
@@ -18,13 +19,14 @@ def tool(variant: Variant) -> None:
 
 
 def run(task: Task) -> int | None:
-    files = entries(task.solution)
+    files = with_unix_scripts(entries(task.solution))
     if SCRIPT not in files:
         put_over(task.sandbox, files)
         return 0
-    folder = f"{task.sandbox.scratch}/solution"
-    put(task.sandbox, folder, files)
-    script = quote(f"{folder}/{SCRIPT}")
-    if files[SCRIPT].content.startswith(b"#!"):
-        return command.run_script(task, f"chmod +x {script} && {script}", {})
-    return command.run_script(task, f'"$(command -v bash || echo sh)" {script}', {})
+    folder = task.solution_folder or f"{task.sandbox.scratch}/solution"
+    files[SCRIPT] = replace(files[SCRIPT], mode=0o755)
+    put(task.sandbox, folder, files, user="0" if task.solution_folder else None)
+    shell = "" if files[SCRIPT].content.startswith(b"#!") else '"$(command -v bash || echo sh)" '
+    code = command.run_script(task, shell + quote(f"{folder}/{SCRIPT}"), {})
+    # Harbor grades whatever its solution exits with.
+    return 0 if task.solution_folder and code else code

@@ -7,6 +7,7 @@ from typing import cast
 
 from ci_evals.agents.protocol import Agent, Traits
 from ci_evals.errors import UsageError, suggest
+from ci_evals.model.cell import Cell
 from ci_evals.model.variant import Variant
 
 ENTRY_POINTS = "ci_evals.agents"
@@ -44,6 +45,20 @@ def check_variant(variant: Variant) -> None:
     traits = agent_of(variant).TRAITS
     if problem := _model_problem(variant, traits) or _option_problem(variant, traits):
         raise UsageError(f"{variant.sources[0]}: {problem}")
+
+
+def check_cell(cell: Cell) -> None:
+    """An agent that reasons, but can't get the tools that an eval offers, would fail unfairly."""
+    traits = agent_of(cell.variant).TRAITS
+    lacking = {
+        "MCP servers": cell.eval.mcp_servers and "mcp_servers" not in traits.options,
+        "skills": cell.eval.skills and not traits.skills,
+    }
+    for what in (name for name, lacks in lacking.items() if lacks and traits.model == "required"):
+        raise UsageError(
+            f"{cell.variant.sources[0]}: the agent `{cell.variant.agent}` can't use the {what} of "
+            f"{cell.eval.folder}. Leave that eval out with `evals`, or choose another agent."
+        )
 
 
 def _model_problem(variant: Variant, traits: Traits) -> str | None:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from ci_evals.analysis import gate
 from ci_evals.analysis.gate import Pair, Verdict
 from ci_evals.analysis.standing import Histories, Standing, standing
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, PlannedCell
-from ci_evals.model.trial import Attempt, Trial, TrialSet
+from ci_evals.model.trial import Trial, TrialSet
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,6 @@ class Money:
     known: float = 0.0
     unpriced: int = 0
     """Attempts whose cost is unknown, and so not in `known`."""
-    attempts: int = 0
 
 
 @dataclass(frozen=True)
@@ -138,17 +138,20 @@ def _accounts(plan: Plan, cells: Iterable[CellOutcome]) -> tuple[Money, Money]:
     spent: dict[str, float | None] = {}
     saved: dict[str, float | None] = {}
 
-    def is_new(attempt: Attempt) -> bool:
-        return plan.newest_known is None or attempt.started_at > plan.newest_known
+    def is_new(time: datetime) -> bool:
+        return plan.newest_known is None or time > plan.newest_known
 
     for side in (side for cell in cells for side in cell.standings):
         pricing = side.target.pricing
-        spent |= {each.id: each.cost(pricing) for each in side.attempts if is_new(each)}
+        spent |= {each.id: each.cost(pricing) for each in side.attempts if is_new(each.started_at)}
+        spent |= {
+            each.id: each.judge_cost_usd for each in side.judgements if is_new(each.graded_at)
+        }
         counted = (trial.attempt for trial in side.scored)
-        saved |= {each.id: each.cost(pricing) for each in counted if not is_new(each)}
+        saved |= {each.id: each.cost(pricing) for each in counted if not is_new(each.started_at)}
     return money(spent.values()), money(saved.values())
 
 
 def money(costs: Iterable[float | None]) -> Money:
     listed = list(costs)
-    return Money(sum(each or 0.0 for each in listed), listed.count(None), len(listed))
+    return Money(sum(each or 0.0 for each in listed), listed.count(None))

@@ -15,6 +15,7 @@ from ci_evals.analysis.statistics import (
 )
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, History, Trial
+from ci_evals.store.imported import ImportedRow
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class CellResult:
     current: Standing
     outdated: Standing | None = None
     """Its latest results, if none are current."""
+    imported: ImportedRow | None = None
+    """Another tool's results, if it has none of ours."""
 
     @property
     def shown(self) -> Standing:
@@ -36,6 +39,8 @@ class Metrics:
     count: Count
     rate: float | None
     interval: Interval | None
+    score: float | None
+    """Like `rate`, but with a grader's own score where it gives one."""
     k: int
     pass_at_k: float | None
     pass_all_k: float | None
@@ -99,11 +104,14 @@ def metrics(standings: Sequence[Standing], k: int | None = None) -> Metrics:
         for trial in each.scored
         if trial.status == "passed"
     ]
+    attempts = (one.cost(each.target.pricing) for each in standings for one in each.attempts)
+    judgements = (one.judge_cost_usd for each in standings for one in each.judgements)
     return Metrics(
         evals=len(counts),
         count=sum(counts, Count()),
         rate=mean(each.rate for each in counts),
         interval=suite_interval(counts) if counts else None,
+        score=mean(mean(t.score or 0 for t in e.scored) or 0 for e in standings if e.scored),
         k=k,
         pass_at_k=_mean_of_all([pass_at_k(each, k) for each in counts]),
         pass_all_k=_mean_of_all([pass_all_k(each, k) for each in counts]),
@@ -112,7 +120,7 @@ def metrics(standings: Sequence[Standing], k: int | None = None) -> Metrics:
         steps=mean(attempt.turns for attempt, _ in passing),
         seconds=mean(attempt.duration_s for attempt, _ in passing),
         cost_usd=_mean_of_all([attempt.cost(pricing) for attempt, pricing in passing]),
-        spend=money(one.cost(each.target.pricing) for each in standings for one in each.attempts),
+        spend=money([*attempts, *judgements]),
         errors=sum(len(each.errors) for each in standings),
         retries=sum(len(each.attempts) - each.outdated - len(each.slots) for each in standings),
     )

@@ -38,6 +38,10 @@ class Row:
 def row_of(result: CellResult) -> Row:
     shown = result.shown
     trials = shown.scored
+    if old := result.imported:
+        effort = _no_effort() | {"avgDuration": old.duration_s, "totalRuns": old.runs}
+        count = Count(old.passed, old.runs)
+        return Row(result.eval, count, old.first_passed, old.time, effort, ("imported",))
     if not trials:
         return Row(result.eval)
     attempts = [trial.attempt for trial in trials]

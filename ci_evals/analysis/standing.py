@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import WHOSE_FAULT, Attempt, History, Trial, TrialSet
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, History, Trial, TrialSet
 
 Histories = Callable[[str], Sequence[History]]
 """The attempts with a fingerprint, earliest first."""
@@ -19,6 +19,8 @@ class Standing:
     """Each slot's earliest scored trial; failing that, what it has instead."""
     attempts: tuple[Attempt, ...] = ()
     """All that the set has paid for, retries included."""
+    judgements: tuple[Grade, ...] = ()
+    """The grades that a judge was paid for."""
     outdated: int = 0
     """Attempts that no longer count, because a limit changed."""
 
@@ -74,7 +76,8 @@ def standing(
         if held is None or not _rank(held, target) or _rank(trial, target) > _rank(held, target):
             slots[trial.attempt.slot] = trial
     attempts = tuple(each.attempt for each in members)
-    return Standing(target, trial_set, slots, attempts, len(members) - len(valid))
+    judgements = tuple(grade for each in members for grade in each.grades if grade.judge_spend)
+    return Standing(target, trial_set, slots, attempts, judgements, len(members) - len(valid))
 
 
 def _current_set(histories: Sequence[History]) -> TrialSet:

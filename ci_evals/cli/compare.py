@@ -9,6 +9,7 @@ from ci_evals.cli import options
 @click.argument("a")
 @click.argument("b")
 @options.selectors
+@options.overrides
 @options.as_json
 def command(a: str, b: str, as_json: bool, **selectors: Any) -> None:
     """Compare the variant B with the variant A.

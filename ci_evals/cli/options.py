@@ -19,7 +19,25 @@ _SELECTORS = (
 )
 
 
+_models = click.option("--models", "model_list", metavar="A,B", help="Like --model, as one list.")
+_limit = click.option("--limit", type=click.IntRange(1), help="Only the first N evals.")
+_OVERRIDES = (
+    click.option("--runs", type=click.IntRange(1, 1000), help="Override the experiments' `runs`."),
+    click.option("--temperature", type=click.FloatRange(0, 100), help="Override `temperature`."),
+    click.option("--max-tokens", type=click.IntRange(1), help="Override `max_tokens`."),
+    click.option("--ref", help="Ask question sets about this ref of their repository."),
+    click.option("--fixture", is_flag=True, help="Apply each eval's solution, and call no agent."),
+)
+
+
+def overrides(command: Command) -> Command:
+    for option in reversed(_OVERRIDES):
+        command = option(command)
+    return command
+
+
 def selectors(command: Command) -> Command:
+    command = _models(_limit(command))
     for flag, name, text in reversed(_SELECTORS):
         command = click.option(flag, name, multiple=True, metavar="GLOB", help=text)(command)
     return command

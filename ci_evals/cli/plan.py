@@ -10,6 +10,7 @@ from ci_evals.errors import EXIT_REFUSED, UsageError
 @click.command("plan")
 @options.base
 @options.selectors
+@options.overrides
 @options.force
 @options.as_json
 @click.option("--output", type=options.FILE, help="Write the plan here, for `run` and `merge`.")

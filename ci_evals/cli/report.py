@@ -8,6 +8,7 @@ from ci_evals.cli import options
 
 @click.command("report")
 @options.selectors
+@options.overrides
 @click.option("--output", type=options.FOLDER, help="The site's folder. Default: report/.")
 def command(output: Path | None, **selectors: Any) -> None:
     """Write a static site with every result.

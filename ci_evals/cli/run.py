@@ -10,6 +10,7 @@ from ci_evals.errors import EXIT_INCOMPLETE, UsageError
 @click.command("run")
 @options.base
 @options.selectors
+@options.overrides
 @options.force
 @options.jobs
 @options.sandbox
@@ -42,7 +43,9 @@ def command(
 
     if shard is not None and not plan_file:
         raise UsageError("--shard needs --plan, the file that `ci-evals plan --output` wrote.")
-    if plan_file and (base or force or any(selectors.values())):
+    if plan_file and (
+        base or force or any(each not in (None, (), False) for each in selectors.values())
+    ):
         raise UsageError("A plan fixes what runs. Pass --base, --force and selectors to `plan`.")
     plan = read_plan(plan_file) if plan_file else None
     project = open_project(plan.selection if plan else None, **selectors)

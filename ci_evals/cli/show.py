@@ -7,6 +7,7 @@ from ci_evals.cli import options
 
 @click.command("show")
 @options.selectors
+@options.overrides
 @options.as_json
 @click.option("-k", "--k", "k", type=click.IntRange(1), help="The k of pass@k and pass^k.")
 @click.option("--trials", is_flag=True, help="List each trial.")

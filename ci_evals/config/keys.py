@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from ci_evals.config.text import decode
 from ci_evals.model.variant import Provider
 
+JUDGE_KEY = "JUDGE_API_KEY"
 _SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|_SECRET|PASSWORD|PRIVATE_KEY)$")
 # Replacing a shorter value, such as the "dummy" that local servers take, would mangle plain text.
 _SHORTEST_SECRET = 8

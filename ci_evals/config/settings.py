@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.model.checks import Seconds, Strict, Text
 from ci_evals.model.files import Tree
+from ci_evals.model.variant import Pricing
 
 SETTINGS_FILE = "ci-evals.toml"
 
@@ -35,6 +36,23 @@ class ProviderSettings(Strict):
     api: Literal["openai", "anthropic", "google"] | None = None
     base_url: Url | None = None
     api_key_env: Variable | None = None
+
+
+class JudgeSettings(Strict):
+    model: Text = "google/gemini-2.5-flash-lite"
+    provider: Text | None = None
+    api_key_env: Variable | None = None
+    pricing: Pricing | None = None
+
+
+class Harbor(Strict):
+    allow_env: list[Variable] = []
+
+
+class Sync(Strict):
+    repo: Text
+    ref: Text = "HEAD"
+    path: Text = "."
 
 
 class Budget(Strict):
@@ -71,9 +89,12 @@ class Timeouts(Strict):
 class Settings(Strict):
     sandbox: Text = "auto"
     providers: dict[str, ProviderSettings] = {}
+    judge: JudgeSettings = JudgeSettings()
     budget: Budget = Budget()
     gate: Gate = Gate()
     publish: Publish = Publish()
+    sync: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Sync] = {}
+    harbor: Harbor = Harbor()
     docker: Docker = Docker()
     retries: Retries = Retries()
     timeouts: Timeouts = Timeouts()

@@ -30,7 +30,7 @@ class Flight:
 
 
 class Ticket:
-    def __init__(self, variant: Variant, budget: Budget) -> None:
+    def __init__(self, variant: Variant, budget: Budget, *, one_turn: bool = False) -> None:
         assert variant.provider
         self.variant = variant
         self.provider = variant.provider
@@ -47,7 +47,7 @@ class Ticket:
         self.trouble: Verdict | None = None
         """How the attempt ends unless a later response succeeds."""
         self.closed = False
-        self._budget = budget
+        self._budget, self._one_turn = budget, one_turn
         self._dollars = 0.0
         self._waited_until = 0.0
         self._spend: dict[str, Spend] = {}
@@ -64,6 +64,8 @@ class Ticket:
         if self.closed:
             return "This trial is over."
         if not request.free:
+            if self._one_turn and self.turns:
+                self.end("finished", "")
             if limits.max_turns is not None and self.turns >= limits.max_turns:
                 self.end("max_turns", f"The agent used all of its {limits.max_turns} turns.")
             if limits.trial_usd is not None and self._dollars >= limits.trial_usd:
@@ -71,7 +73,7 @@ class Ticket:
             if self._budget.used_up:
                 self.end("run_usd", self._budget.complaint)
         if self.verdict:
-            return self.verdict[1]
+            return self.verdict[1] or "This eval takes one turn."
         capped = limits.trial_usd is not None or self._budget.limit is not None
         if capped and not is_priced(self.variant, request.model):
             reason = (

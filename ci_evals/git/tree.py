@@ -22,6 +22,7 @@ _MODES: dict[str, Mode] = {
     "160000": "submodule",
 }
 _PATHS_PER_COMMAND = 500
+_OF_AN_EVAL = ("PROMPT.md", "task.toml", "questions.jsonl")
 _NOT_EVALS = {"node_modules", "__pycache__"}
 
 
@@ -96,7 +97,7 @@ class WorkingTree(_GitTree):
 
     def _unlisted_folders(self, folder: str, listed: Listing) -> Iterator[str]:
         """Folders beside the listed evals, in which git lists nothing."""
-        evals = {posixpath.dirname(key) for key in listed if posixpath.basename(key) == "PROMPT.md"}
+        evals = {posixpath.dirname(key) for key in listed if posixpath.basename(key) in _OF_AN_EVAL}
         known = {parent for key in listed for parent in parents(key)}
         groups = {each for each in known if evals.isdisjoint([each, *parents(each)])}
         for group in ["", *groups]:

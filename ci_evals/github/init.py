@@ -7,6 +7,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
+from ci_evals.config.keys import JUDGE_KEY
 from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import load_settings
 from ci_evals.errors import UsageError
@@ -34,9 +35,11 @@ def initialise(
         raise UsageError(f"{folder} is not in a git repository. Run `git init` first.")
     source = install_source(install_from, folder, repository.root.resolve())
     tree = WorkingTree(folder, repository)
-    providers = load_providers(load_settings(tree), {}).values()
+    settings = load_settings(tree)
+    providers = load_providers(settings, {}).values()
     # An OIDC token lasts hours, so it is no use as a stored secret.
     keys = [key for each in providers for key in each.key_variables if "OIDC" not in key]
+    keys += [settings.judge.api_key_env or JUDGE_KEY, *settings.harbor.allow_env]
     workflow = workflow_text(source, branch or _default_branch(repository), keys, tree.source("."))
     done = Initialised([], [], source)
     wanted = {

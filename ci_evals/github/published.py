@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ci_evals.config.cache import cache_folder
 from ci_evals.errors import PublishError
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError, Repository, complaint
 from ci_evals.github.event import current_event
-from ci_evals.sandbox.folders import cache_folder, remove_tree
+from ci_evals.sandbox.folders import remove_tree
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project

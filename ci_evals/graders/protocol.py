@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from ci_evals.graders.judge import Judge
+from ci_evals.graders.work import Work
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, run
@@ -25,6 +27,8 @@ class Room:
     timeout: float
     spool: Path
     """A folder on the host for temporary files."""
+    work: Work
+    judge: Judge | None
 
     def run(
         self,

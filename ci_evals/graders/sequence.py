@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ci_evals.errors import UsageError
-from ci_evals.graders import file_checks, pytest, run_checks, scripts, vitest
+from ci_evals.graders import (
+    file_checks,
+    judge_checks,
+    pytest,
+    reward,
+    run_checks,
+    scripts,
+    transcript_checks,
+    vitest,
+)
 from ci_evals.graders.protocol import Grader, Inconclusive, Room
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import TEST_FILES
@@ -12,7 +21,7 @@ from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.transfer import entries, put_over
 
-_BEFORE_HIDDEN_FILES: tuple[Grader, ...] = (file_checks,)
+_BEFORE_HIDDEN_FILES: tuple[Grader, ...] = (transcript_checks, file_checks, judge_checks, reward)
 _TESTS: tuple[Grader, ...] = (vitest, pytest)
 _AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
 
@@ -32,7 +41,9 @@ def tools_of(cell: Cell) -> tuple[Tool, ...]:
 
 
 def check_gradable(cell: Cell) -> None:
-    if graders_of(cell):
+    if cell.eval.refusal:
+        raise UsageError(cell.eval.refusal)
+    if graders_of(cell) or cell.eval.evidence:
         return
     for name in TEST_FILES:
         if misnamed := [path for path in cell.eval.workspace if path.lower() == name.lower()]:
@@ -58,8 +69,9 @@ def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True)
             except Inconclusive as problem:
                 findings.undecided[grader] = str(problem)
 
-    hidden = room.cell.eval.hidden
     run(_BEFORE_HIDDEN_FILES)
+    # A Harbor task's tests have a place of their own, outside the workspace.
+    hidden = {} if room.cell.eval.verifier else room.cell.eval.hidden
     put_over(room.sandbox, entries(hidden))
     run(_TESTS)
     if any(each in graders for each in _AFTER_TESTS):

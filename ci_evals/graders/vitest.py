@@ -2,9 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 from shlex import quote
 from typing import Any
 
+from ci_evals.graders import guest
+from ci_evals.graders.agent_eval import agent_eval_support
 from ci_evals.graders.own_runner import run_tests
 from ci_evals.graders.protocol import Inconclusive, Room
 from ci_evals.model.cell import Cell
@@ -13,6 +16,12 @@ from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import npm_tool
 
+_CONFIG = """import { fileURLToPath } from "node:url";
+const config = %s;
+const helper = fileURLToPath(new URL("agent-eval.mjs", import.meta.url));
+config.test.setupFiles = [helper];
+export default { ...config, resolve: { alias: { "@vercel/agent-eval/eval": helper } } };
+"""
 _STACK_LINE = re.compile(r"\n\s+at (?!.*EVAL\.tsx?:).*")
 
 
@@ -47,8 +56,12 @@ def grade(room: Room) -> list[CheckResult]:
         f'{quote(folder)}/run run --config "$OWN/vitest.config.mjs" --configLoader native '
         '--reporter default --reporter json --outputFile.json "$OWN/report.json"'
     )
-    files = {"vitest.config.mjs": f"export default {json.dumps(config)};"}
-    return run_tests(room, "Vitest", files, script, _results)
+    files = {
+        "vitest.config.mjs": _CONFIG % json.dumps(config),
+        "agent-eval.mjs": guest.source("agent-eval.mjs"),
+    }
+    with agent_eval_support(room) as env:
+        return run_tests(replace(room, env={**room.env, **env}), "Vitest", files, script, _results)
 
 
 def _results(report: Any) -> list[CheckResult]:

@@ -1,12 +1,15 @@
 """A variant on an eval."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from pathspec import GitIgnoreSpec
 
 from ci_evals.model.eval import Eval
 from ci_evals.model.files import File, Listing
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import Limits, Variant
+
+Tier = Literal["deterministic", "one-turn", "agent"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,22 @@ class Cell:
     @property
     def image(self) -> str | None:
         return self.variant.image or self.eval.image
+
+    @property
+    def limits(self) -> Limits:
+        if self.eval.timeout is None or self.variant.timeout_stated:
+            return self.variant.limits
+        return replace(self.variant.limits, timeout=self.eval.timeout)
+
+    @property
+    def judge(self) -> Variant | None:
+        return self.variant.judge if self.eval.judged else None
+
+    @property
+    def tier(self) -> Tier:
+        if not self.variant.model:
+            return "deterministic"
+        return "one-turn" if self.eval.one_turn else "agent"
 
     def workspace(self) -> Listing:
         """Every file that the agent starts with."""

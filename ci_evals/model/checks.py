@@ -40,7 +40,35 @@ class FileCheck(Strict):
     not_matches: Pattern | list[Pattern] | None = None
 
 
-CHECK_KINDS: dict[str, type[Strict]] = {"run": RunCheck, "file": FileCheck}
+class RanCheck(Strict):
+    ran: Pattern
+
+
+class NotRanCheck(Strict):
+    not_ran: Pattern
+
+
+class FirstRanCheck(Strict):
+    first_ran: Pattern
+
+
+class AnswerCheck(Strict):
+    answer: Pattern
+
+
+class JudgeCheck(Strict):
+    judge: Text
+
+
+CHECK_KINDS: dict[str, type[Strict]] = {
+    "run": RunCheck,
+    "file": FileCheck,
+    "ran": RanCheck,
+    "not_ran": NotRanCheck,
+    "first_ran": FirstRanCheck,
+    "answer": AnswerCheck,
+    "judge": JudgeCheck,
+}
 
 
 def _kind(value: Any) -> str | None:
@@ -50,7 +78,13 @@ def _kind(value: Any) -> str | None:
 
 
 Check = Annotated[
-    Annotated[RunCheck, Tag("<run>")] | Annotated[FileCheck, Tag("<file>")],
+    Annotated[RunCheck, Tag("<run>")]
+    | Annotated[FileCheck, Tag("<file>")]
+    | Annotated[RanCheck, Tag("<ran>")]
+    | Annotated[NotRanCheck, Tag("<not_ran>")]
+    | Annotated[FirstRanCheck, Tag("<first_ran>")]
+    | Annotated[AnswerCheck, Tag("<answer>")]
+    | Annotated[JudgeCheck, Tag("<judge>")],
     Discriminator(
         _kind,
         custom_error_type="check_kind",

@@ -1,15 +1,40 @@
 """One task: a prompt, a starting workspace and hidden graders."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ci_evals.model.checks import Check
+from ci_evals.model.checks import Check, Strict, Text
 from ci_evals.model.files import Listing
 from ci_evals.model.machine import Machine
+from ci_evals.model.variant import McpServer
 
 VITEST_FILES = ("EVAL.ts", "EVAL.tsx")
 PYTEST_FILE = "EVAL.py"
 TEST_FILES = (*VITEST_FILES, PYTEST_FILE)
+
+
+class Evidence(Strict):
+    """What a right answer to a question rests on."""
+
+    required_paths: list[Text] = []
+    required_symbols: list[Text] = []
+    required_behaviors: list[Text] = []
+
+
+@dataclass(frozen=True)
+class Checkout:
+    repo: str
+    ref: str
+
+
+@dataclass(frozen=True, eq=False)
+class Verifier:
+    """How a Harbor task's tests/test.sh is run."""
+
+    timeout: float = 600
+    user: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,4 +59,25 @@ class Eval:
     allow_hosts: tuple[str, ...] = ()
     grade: Literal["clean", "in-place"] = "clean"
     root: bool = False
+    timeout: float | None = None
+    """The agent's, unless its experiment states one."""
+    one_turn: bool = False
+    judged: bool = False
+    """Whether any of its graders asks the judge."""
+    refusal: str | None = None
+    """Why it can't be run."""
+
+    # Of a question.
+    evidence: Evidence | None = None
+    checkout: Checkout | None = None
+    """Another repository's files, which lie under `workspace`."""
+    system_prompt: str | None = None
+    """For an experiment that states none."""
+
+    # Of a Harbor task.
     machine: Machine | None = None
+    verifier: Verifier | None = None
+    solution_env: Mapping[str, str] = field(default_factory=dict)
+    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
+    skills: str | None = None
+    """A folder in the machine."""

@@ -12,7 +12,6 @@ class Healthcheck:
     interval: float = 5
     timeout: float = 30
     start_period: float = 0
-    start_interval: float = 5
     retries: int = 3
 
 
@@ -43,6 +42,7 @@ class Machine:
     image: Image
     workdir: str | None = None
     user: str | None = None
+    agent_user: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     network: bool = False
     cpus: float | None = None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
+from ci_evals.model.cell import Tier
 from ci_evals.model.trial import Fingerprint, Record, TrialSet
 from ci_evals.model.variant import Limits, Pricing
 
@@ -17,12 +18,18 @@ Hold = Literal["budget", "untrusted"]
 
 
 class Selection(Record):
-    """Which cells a command is about. An empty list picks all."""
+    """Which cells a command is about, and what its flags override. An empty list picks all."""
 
     experiments: tuple[str, ...] = ()
     evals: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
+    limit: int | None = None
+    runs: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    ref: str | None = None
+    fixture: bool = False
 
 
 class Target(Record):
@@ -51,6 +58,7 @@ class PlannedCell(Record):
     reason: str
     changed_files: tuple[str, ...] = ()
     change: Change | None = None
+    tier: Tier = "agent"
     estimated_cost_usd: float | None = 0.0
     estimated_seconds: float = 0.0
     shard: str | None = None
@@ -96,7 +104,7 @@ class Plan(Record):
     hold: Hold | None = None
     notices: tuple[str, ...] = ()
     newest_known: AwareDatetime | None = None
-    """When the latest of these cells' stored attempts began. Any later one is this plan's."""
+    """The time of the latest attempt or grade of these cells. Any later one is this plan's."""
 
     @property
     def has_work(self) -> bool:

@@ -63,6 +63,12 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
+class Versioned(Record):
+    """A record that is a file of the store."""
+
+    format: int = FORMAT
+
+
 class TrialSet(Record):
     """The trials of a cell that count together. `--force` starts the next generation."""
 
@@ -83,8 +89,7 @@ class Spend(Record):
     """False if the provider left a response's tokens unreported."""
 
 
-class Attempt(Record):
-    format: int = FORMAT
+class Attempt(Versioned):
     id: RecordId
     experiment: str
     variant: str
@@ -128,10 +133,12 @@ class CheckResult(Record):
     name: str
     passed: bool
     detail: str = ""
+    score: float | None = None
+    """Where a grader gives more than pass or fail: a reward, or a question's verdict."""
+    metrics: dict[str, float] = {}
 
 
-class Grade(Record):
-    format: int = FORMAT
+class Grade(Versioned):
     id: RecordId
     fingerprint: Fingerprint
     status: Status
@@ -139,6 +146,8 @@ class Grade(Record):
     checks: tuple[CheckResult, ...] = ()
     graded_at: AwareDatetime
     duration_s: NonNegativeFloat = 0.0
+    judge_spend: tuple[Spend, ...] = ()
+    judge_cost_usd: NonNegativeFloat | None = 0.0
 
 
 @dataclass(frozen=True)
@@ -164,6 +173,13 @@ class Trial:
         if self.attempt.ending != "finished":
             return self.attempt.reason
         return self.grade.reason if self.grade else "not graded yet"
+
+    @property
+    def score(self) -> float | None:
+        """A grader's own, or else 1 for a pass and 0 for a failure."""
+        given = (each.score for each in (self.grade.checks if self.grade else ()))
+        plain = None if self.status == "error" else float(self.status == "passed")
+        return next((each for each in given if each is not None), plain)
 
     @property
     def time(self) -> datetime:

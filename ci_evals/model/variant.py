@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ci_evals.model.checks import Strict, Text
 from ci_evals.model.files import Listing
@@ -46,9 +46,19 @@ class Pricing(Strict):
 
 
 class McpServer(Strict):
-    command: Text
+    command: Text | None = None
     args: list[str] = []
     env: dict[str, str] = {}
+    url: Text | None = None
+    headers: dict[str, str] = {}
+    sse: bool = False
+    """The older transport, in place of streamable HTTP."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> "McpServer":
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either `command` or `url`")
+        return self
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,9 @@ class Variant:
     archived: bool = False
     optional: bool = False
     key_in_sandbox: bool = False
+    timeout_stated: bool = False
+    judge: "Variant | None" = None
+    """The project's judge, as a variant of its own so that the gateway can meter it."""
 
 
 def model_slug(listed_model: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ci_evals.agents.registry import agent_of, check_variant
+from ci_evals.agents.registry import check_cell, check_variant
 from ci_evals.config.keys import key_is_set
 from ci_evals.errors import UsageError
 from ci_evals.gateway.prices import is_priced
@@ -29,6 +29,11 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
     cells = select_cells(live, project.evals.values(), project.selection)
     for cell in {(cell.eval, bool(cell.variant.scripts)): cell for cell in cells}.values():
         check_gradable(cell)
+    for cell in cells:
+        if cell.eval.machine:
+            check_cell(cell)
+        if cell.judge:
+            _check_judge(project, cell.judge, cell.variant)
     notices = []
     if not project.variants:
         notices.append('There is no experiment. Add experiments/<name>.toml with agent = "…".')
@@ -40,11 +45,35 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
             notices.append(f"Left out the optional `{variant.name}`: {names} is not set.")
             left_out.add(variant)
     cells = [cell for cell in cells if cell.variant not in left_out]
+    unjudged = {
+        cell: names
+        for cell in cells
+        if cell.variant.optional
+        and cell.judge
+        and (names := missing_key(cell.judge, project.environment))
+    }
+    for names in set(unjudged.values()):
+        notices.append(f"Optional experiments leave out the judged evals: {names} is not set.")
     unsolved = {c for c in cells if c.variant.agent == "reference" and not c.eval.solution}
     if unsolved:
         names = ", ".join(sorted({cell.eval.name for cell in unsolved})[:10])
         notices.append(f"The agent `reference` leaves out evals that have no solution/: {names}.")
-    return [cell for cell in cells if cell not in unsolved], notices
+    return [cell for cell in cells if cell not in unsolved and cell not in unjudged], notices
+
+
+def _check_judge(project: Project, judge: Variant, variant: Variant) -> None:
+    assert judge.provider and judge.model
+    if "chat" not in judge.provider.base_urls:
+        raise UsageError(
+            f"ci-evals.toml: the judge's provider `{judge.provider.name}` has no Chat Completions "
+            'API. Choose a built-in provider, or one with api = "openai".'
+        )
+    by_default = "model" not in project.settings.judge.model_fields_set
+    if by_default and judge.model == (variant.model or "").rpartition("/")[2]:
+        raise UsageError(
+            f"{variant.sources[0]}: `{judge.model}` is also the default judge, and would grade "
+            "itself. Set `model` under [judge] in ci-evals.toml."
+        )
 
 
 def missing_key(variant: Variant, environment: Mapping[str, str]) -> str | None:
@@ -61,10 +90,11 @@ def spending_notices(project: Project, variants: Iterable[Variant]) -> list[str]
             notices.append(f"`{variant.name}` can't run until {names} is set.")
         if not is_priced(variant):
             problem = f"{variant.sources[0]}: the price of `{variant.listed_model}` is unknown"
-            fix = "Add a [pricing] table with `input` and `output`, in USD per million tokens."
+            table = "judge.pricing" if variant.agent == "judge" else "pricing"
+            fix = f"Add a [{table}] table with `input` and `output`, in USD per million tokens."
             if budget.run_usd or budget.trial_usd:
                 raise UsageError(f"{problem}, so [budget] could not be enforced. {fix}")
             notices.append(f"{problem}, so its cost will be too. {fix}")
-        if budget.trial_usd and agent_of(variant).TRAITS.own_service:
+        if budget.trial_usd and variant.provider and not variant.provider.base_urls:
             notices.append(f"`trial_usd` can't stop `{variant.name}`, which bypasses the gateway.")
     return notices

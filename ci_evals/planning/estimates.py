@@ -15,6 +15,7 @@ from ci_evals.suite.project import Project
 
 _GUESSED_GRADING_SECONDS = 10.0
 _GUESSED_SHARE_OF_TIMEOUT = 1 / 3
+_GUESSED_JUDGE_USD = 0.01
 _MOST_VERSIONS = 5
 
 
@@ -23,6 +24,12 @@ class Estimate:
     cost_usd: float | None
     seconds: float
     grading_seconds: float
+    judge_usd: float
+
+    def cost(self, trials: int, regrades: int = 0) -> float | None:
+        if trials and self.cost_usd is None:
+            return None
+        return trials * (self.cost_usd or 0) + (trials + regrades) * self.judge_usd
 
 
 class Estimator:
@@ -34,13 +41,15 @@ class Estimator:
         variant = cell.variant
         own = _telling(self._store.histories(fingerprint)) or self._earlier(cell)
         similar = own or (self._other_variants(cell) if variant.model else [])
-        guess = variant.limits.timeout * _GUESSED_SHARE_OF_TIMEOUT if variant.model else 1.0
+        guess = cell.limits.timeout * _GUESSED_SHARE_OF_TIMEOUT if variant.model else 1.0
         seconds = mean(each.attempt.duration_s for each in similar)
         grading = mean(grade.duration_s for each in similar for grade in each.grades)
+        judged = (grade.judge_cost_usd for each in similar for grade in each.grades)
         return Estimate(
             _cost(variant, own, similar) if variant.model else 0.0,
             guess if seconds is None else seconds,
             _GUESSED_GRADING_SECONDS if grading is None else grading,
+            (mean(filter(None, judged)) or _GUESSED_JUDGE_USD) if cell.judge else 0.0,
         )
 
     def _earlier(self, cell: Cell) -> list[History]:

@@ -13,7 +13,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval
 from ci_evals.model.files import File
 from ci_evals.model.plan import Target
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer, Variant
 
 
 class Fingerprinter:
@@ -31,7 +31,7 @@ class Fingerprinter:
             attempt_fingerprint=found.attempt,
             grade_fingerprint=found.grade,
             runs=cell.variant.runs,
-            limits=cell.variant.limits,
+            limits=cell.limits,
             pricing=cell.variant.pricing,
             sandbox=self._sandbox,
             in_place=cell.eval.grade == "in-place",
@@ -51,7 +51,7 @@ class Fingerprinter:
             self._graders[graders] = _digest(_grader_inputs(cell))
         attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
         if variant.agent == "reference":
-            attempt["solution"] = _digest({"files": eval.solution})
+            attempt["solution"] = _solution(eval)
         if eval.grade == "in-place":
             attempt["graders"] = self._graders[graders]
         return Fingerprints(digest(attempt), self._graders[graders])
@@ -59,13 +59,13 @@ class Fingerprinter:
 
 def same_task(one: Cell, other: Cell) -> bool:
     """Whether the eval itself is unchanged, whatever became of its `files` and graders."""
-    if one.variant.agent == "reference" and _ids(one.eval.solution) != _ids(other.eval.solution):
+    if one.variant.agent == "reference" and _solution(one.eval) != _solution(other.eval):
         return False
     return _digest(_own_inputs(one.eval)) == _digest(_own_inputs(other.eval))
 
 
-def _ids(listing: Mapping[str, File]) -> str:
-    return _digest({"files": listing})
+def _solution(eval: Eval) -> str:
+    return _digest({"files": eval.solution, "env": eval.solution_env})
 
 
 def _own_inputs(eval: Eval) -> dict[str, Any]:
@@ -77,7 +77,12 @@ def _own_inputs(eval: Eval) -> dict[str, Any]:
         "setup": None if eval.setup is None else {"commands": list(eval.setup)},
         "allow_hosts": sorted(set(eval.allow_hosts)),
         "root": eval.root,
+        "one_turn": eval.one_turn,
+        "question": eval.evidence is not None,
+        "checkout": _stated(eval.checkout),
         "machine": _stated(eval.machine),
+        "mcp_servers": _servers(eval.mcp_servers),
+        "skills": eval.skills,
     }
 
 
@@ -90,10 +95,7 @@ def _agent_inputs(variant: Variant) -> dict[str, Any]:
         "model": variant.model,
         "effort": variant.effort,
         "system_prompt": variant.system_prompt,
-        "mcp_servers": {
-            name: server.model_dump(exclude_defaults=True)
-            for name, server in variant.mcp_servers.items()
-        },
+        "mcp_servers": _servers(variant.mcp_servers),
         "temperature": None if variant.temperature is None else float(variant.temperature),
         "max_tokens": variant.max_tokens,
         "setup": variant.setup,
@@ -101,11 +103,19 @@ def _agent_inputs(variant: Variant) -> dict[str, Any]:
 
 
 def _grader_inputs(cell: Cell) -> dict[str, Any]:
+    judge = cell.judge
     return {
         "hidden": cell.eval.hidden,
         "checks": [check.model_dump(exclude_defaults=True) for check in cell.eval.checks],
         "scripts": cell.variant.scripts,
+        "evidence": cell.eval.evidence and cell.eval.evidence.model_dump(exclude_defaults=True),
+        "verifier": _stated(cell.eval.verifier),
+        "judge": [judge.provider.name, judge.model] if judge and judge.provider else None,
     }
+
+
+def _servers(servers: Mapping[str, McpServer]) -> dict[str, Any]:
+    return {name: server.model_dump(exclude_defaults=True) for name, server in servers.items()}
 
 
 def _stated(value: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.results import metrics
 from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.model.trial import Attempt, now
 from ci_evals.planning.results import results_by_variant
@@ -49,10 +50,11 @@ def plan_after_the_fact(project: Project, store: Store, intake: Intake) -> Plan:
             action="reuse",
             trials=0,
             reason="stored",
+            tier=Cell(variant, project.evals[cell.eval]).tier,
             set=cell.current.set,
             target=cell.current.target,
         )
-        for _, results in results_by_variant(project, store)
+        for variant, results in results_by_variant(project, store)
         for cell in results
         if cell.current.trials
     )

@@ -63,7 +63,7 @@ class Needs:
         seconds = 0.0
         if own or regrades:
             each = self._estimator.per_trial(cell, target.attempt_fingerprint)
-            cost = None if own and each.cost_usd is None else (each.cost_usd or 0) * len(own)
+            cost = each.cost(len(own), regrades)
             seconds = len(own) * each.seconds + (len(own) + regrades) * each.grading_seconds
         why = self._reason(cell, state, histories, forced, twin)
         planned = PlannedCell(
@@ -74,6 +74,7 @@ class Needs:
             regrades=regrades,
             reason=f"{_CHANGES[change]}; {why}" if change else why,
             change=change,
+            tier=cell.tier,
             estimated_cost_usd=cost,
             estimated_seconds=round(seconds, 1),
             set=state.set,

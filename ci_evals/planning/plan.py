@@ -38,8 +38,9 @@ class _Draft:
 
     def histories(self, fingerprint: str) -> list[History]:
         found = self.store.histories(fingerprint)
-        if found and (self.newest is None or found[-1].attempt.started_at > self.newest):
-            self.newest = found[-1].attempt.started_at
+        times = [each.attempt.started_at for each in found[-1:]]
+        times += [grade.graded_at for each in found for grade in each.grades if grade.judge_spend]
+        self.newest = max(filter(None, [self.newest, *times]), default=None)
         return found
 
     def work_of(self, cell: Cell) -> Work:
@@ -49,10 +50,12 @@ class _Draft:
         work = self.work_of(named)
         work.costs.append(cost)
         work.seconds += seconds
-        work.worst_seconds += trials * cell.variant.limits.timeout
+        work.worst_seconds += trials * cell.limits.timeout
         if trials and cell.variant.model:
             work.paid_trials += trials
             self.paying[cell.variant] = None
+        if cell.judge:
+            self.paying[cell.judge] = None
 
     def join(self, one: Cell, other: Cell) -> None:
         kept, gone = self.work_of(one), self.work_of(other)
@@ -169,7 +172,7 @@ def _add_confirmations(draft: _Draft, scope: list[Scoped]) -> None:
                 draft.estimator.per_trial(cell, side.target.attempt_fingerprint),
                 len(side.missing),
             )
-            cost = None if one.cost_usd is None else one.cost_usd * trials
+            cost = one.cost(trials)
             draft.add(each.cell, cell, trials, cost, trials * (one.seconds + one.grading_seconds))
             count += trials
         reason = f"{outcome.planned.reason}; its fall needs confirming"
@@ -178,7 +181,7 @@ def _add_confirmations(draft: _Draft, scope: list[Scoped]) -> None:
         )
     for key, each in compared.items():
         if work := draft.works.get(key):
-            cost = draft.estimator.per_trial(each.cell, each.target.attempt_fingerprint).cost_usd
+            cost = draft.estimator.per_trial(each.cell, each.target.attempt_fingerprint).cost(1)
             work.confirmation_usd = max(
                 work.confirmation_usd, 2 * CONFIRMATION_TRIALS * (cost or 0)
             )

@@ -12,6 +12,7 @@ from ci_evals.model.plan import Target
 from ci_evals.model.trial import History
 from ci_evals.model.variant import Variant
 from ci_evals.planning.fingerprints import Fingerprinter
+from ci_evals.store.imported import ImportedRow, imported_rows
 from ci_evals.store.layout import folder_of
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
@@ -26,15 +27,20 @@ def results_by_variant(
     for variant in project.variants.values():
         cells = select_cells([variant], project.evals.values(), project.selection)
         if cells and (only is None or variant.name in only):
-            yield variant, [_result(cell, printer.target(cell), store) for cell in cells]
+            imported = imported_rows(store.roots, variant.name)
+            yield variant, [_result(cell, printer.target(cell), store, imported) for cell in cells]
 
 
-def _result(cell: Cell, target: Target, store: Store) -> CellResult:
+def _result(
+    cell: Cell, target: Target, store: Store, imported: dict[str, ImportedRow]
+) -> CellResult:
     current = standing(store.histories(target.attempt_fingerprint), target)
-    outdated = (
-        None if current.scored else latest_outdated(all_histories(cell, target, store), target)
+    if current.scored:
+        return CellResult(*cell.key, current)
+    outdated = latest_outdated(all_histories(cell, target, store), target)
+    return CellResult(
+        *cell.key, current, outdated, None if outdated else imported.get(cell.eval.name)
     )
-    return CellResult(cell.variant.name, cell.eval.name, current, outdated)
 
 
 def all_histories(cell: Cell, target: Target, store: Store) -> list[History]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_evals.agents.registry import check_variant
+from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
@@ -14,6 +15,8 @@ from ci_evals.model.variant import Variant
 from ci_evals.planning.fingerprints import Fingerprinter, same_task
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import select_cells
+
+_OF_GRADERS = ("hidden", "checks", "grade", "solution", "judged", "evidence", "verifier")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def changed_scope(
         partner = partners.get(cell.variant.name)
         before = earlier.get((partner.name, cell.eval.name)) if partner else None
         if found := _difference(cell, before, printer):
-            files = _explaining(found, before, changed, project.tree.source(SETTINGS_FILE))
+            files = _explaining(found, before, changed, project)
             scope.append(replace(found, changed_files=files))
     kept = {
         (partners[variant].name, eval)
@@ -92,9 +95,10 @@ def under_present_graders(before: Cell, now: Cell) -> Cell:
     variant = replace(
         before.variant,
         scripts=now.variant.scripts,
+        judge=now.variant.judge,
         pricing=now.variant.pricing if same_model else before.variant.pricing,
     )
-    graders = {name: getattr(now.eval, name) for name in ("hidden", "checks", "grade", "solution")}
+    graders = {name: getattr(now.eval, name) for name in _OF_GRADERS}
     return Cell(variant, replace(before.eval, **graders))
 
 
@@ -103,7 +107,7 @@ def _difference(cell: Cell, before: Cell | None, printer: Fingerprinter) -> Scop
         return Scoped(cell, printer.target(cell), "new")
     ours, theirs = cell.variant, before.variant
     if printer.fingerprints(cell) == printer.fingerprints(before) and (
-        (ours.limits, ours.runs) == (theirs.limits, theirs.runs)
+        (cell.limits, ours.runs) == (before.limits, theirs.runs)
     ):
         return None
     target, then = printer.target(cell), printer.target(before)
@@ -111,7 +115,10 @@ def _difference(cell: Cell, before: Cell | None, printer: Fingerprinter) -> Scop
         return Scoped(cell, target, "edited", base=before, base_target=then)
     base = under_present_graders(before, cell)
     regraded = printer.target(base)
-    if (regraded.attempt_fingerprint, regraded.limits) != (target.attempt_fingerprint, ours.limits):
+    if (regraded.attempt_fingerprint, regraded.limits) != (
+        target.attempt_fingerprint,
+        target.limits,
+    ):
         return Scoped(cell, target, "compared", base=base, base_target=regraded)
     same_graders = then.grade_fingerprint == target.grade_fingerprint
     change: Change = "runs" if same_graders and ours.runs != theirs.runs else "regraded"
@@ -119,12 +126,14 @@ def _difference(cell: Cell, before: Cell | None, printer: Fingerprinter) -> Scop
 
 
 def _explaining(
-    scoped: Scoped, before: Cell | None, changed: Sequence[str], settings: str
+    scoped: Scoped, before: Cell | None, changed: Sequence[str], project: Project
 ) -> tuple[str, ...]:
     cell = scoped.cell
     sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
-    if before and before.variant.limits.trial_usd != cell.variant.limits.trial_usd:
-        sources.add(settings)
+    if before and _from_settings(before) != _from_settings(cell):
+        sources.add(project.tree.source(SETTINGS_FILE))
+    if cell.eval.name.partition("/")[0] in project.settings.sync:
+        sources.add(project.tree.source(LOCK_FILE))
     old = _brought_in(before) if before else {}
     new = _brought_in(cell)
     sources |= {
@@ -132,6 +141,10 @@ def _explaining(
     }
     folder = cell.eval.folder + "/"
     return tuple(path for path in changed if path in sources or path.startswith(folder))
+
+
+def _from_settings(cell: Cell) -> tuple[object, ...]:
+    return cell.limits.trial_usd, cell.judge and cell.judge.listed_model
 
 
 def _brought_in(cell: Cell) -> Listing:

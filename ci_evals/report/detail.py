@@ -86,6 +86,9 @@ def print_detail(console: Console, detail: Json) -> None:
         f"{duration(detail['duration_s'])}, cost {dollars(detail['cost_usd'])}, "
         f"tokens: {usage or 'unknown'}"
     )
+    if detail["metrics"]:
+        figures = {"score": detail["score"], **detail["metrics"]}
+        console.say(", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
     if detail["reason"] and not detail["checks"]:
         console.say(detail["reason"])
     console.say("\nSteps")

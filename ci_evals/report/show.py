@@ -41,6 +41,7 @@ def _cell_json(cell: CellResult, k: int | None) -> Json:
         "set": current.set.model_dump(),
         "trials": [trial_json(each, current.target.pricing) for each in current.trials],
         "outdated": asdict(outdated.count) if outdated else None,
+        "imported": cell.imported.model_dump(mode="json") if cell.imported else None,
     }
 
 
@@ -53,6 +54,7 @@ def metrics_json(figures: Metrics) -> Json:
 
 def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
     attempt, usage = trial.attempt, trial.attempt.usage
+    checks = trial.grade.checks if trial.grade else ()
     return {
         "id": attempt.id,
         "slot": attempt.slot,
@@ -61,6 +63,9 @@ def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
         "ending": attempt.ending,
         "cost_usd": attempt.cost(pricing),
         "usage": usage.model_dump() if usage else None,
+        "score": trial.score,
+        "metrics": {k: v for check in checks for k, v in check.metrics.items()},
+        "judge_cost_usd": trial.grade.judge_cost_usd if trial.grade else 0.0,
         "steps": attempt.turns,
         "duration_s": attempt.duration_s,
         "sandbox": attempt.sandbox,
@@ -73,6 +78,8 @@ def print_results(
 ) -> None:
     results = _by_variant(all_cells)
     cells = [cell for _, own in results for cell in own if cell.shown.trials]
+    if imported := sum(cell.imported is not None for cell in all_cells):
+        console.say(f"Cells with imported results only, which `export` shows: {imported}.\n")
     if not cells:
         console.say("No results are stored for these cells. `ci-evals run` makes some.")
         return

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from shlex import join
+from typing import get_args
 
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.outcome import CellOutcome, Outcome
 from ci_evals.analysis.standing import Standing
 from ci_evals.analysis.statistics import Count, mean, suite_interval
+from ci_evals.model.cell import Tier
 from ci_evals.report.words import dollars, percent, plural, points, span, sum_of, verdict_words
 
 _TITLES = {
@@ -26,8 +28,6 @@ class Summary:
     """The variants under `gate.min_pass_rate`, with their rates."""
     problems: Sequence[str] = ()
     """What was wrong with the bundles."""
-    tiers: Mapping[str, str] = field(default_factory=dict)
-    """By variant, where they differ in kind."""
     approval: str = ""
     """How to approve a plan that is over the budget."""
     report_url: str | None = None
@@ -106,23 +106,21 @@ def _title(summary: Summary) -> str:
 def variant_lines(summary: Summary) -> list[VariantLine]:
     groups = defaultdict(list)
     for cell in summary.outcome.cells:
-        groups[cell.planned.variant].append(cell)
+        groups[cell.planned.tier, cell.planned.variant].append(cell)
     unfinished = {cell.planned.variant for cell in summary.unfinished}
     lines = []
-    for name, cells in groups.items():
-        verdict = summary.outcome.verdicts.get(name)
+    for (tier, name), cells in groups.items():
+        verdict = summary.outcome.verdicts.get(name) if any(cell.pair for cell in cells) else None
         # Where there is a comparison, both rates are of the same evals.
         shown = [cell for cell in cells if cell.pair] or cells
         base = [cell.base for cell in shown if cell.base and cell.pair]
         said = _said(verdict, name in unfinished, bool(summary.outcome.plan.base))
-        tier = summary.tiers.get(name, "")
         lines.append(
             VariantLine(name, tier, len(shown), _rate(base), _rate([c.head for c in shown]), said)
         )
     bad = set(summary.outcome.regressions)
-    return sorted(
-        lines, key=lambda each: (each.name not in bad, each.name not in unfinished, each.tier)
-    )
+    tiers = get_args(Tier)
+    return sorted(lines, key=lambda each: (each.name not in bad, tiers.index(each.tier)))
 
 
 def _said(verdict: Verdict | None, unfinished: bool, has_base: bool) -> str:

@@ -28,7 +28,8 @@ def plan_in_brief(plan: Plan) -> str:
         return f"{text} This run has no keys, so the evals run after merge."
     if plan.hold == "budget":
         return f"{text} That is above `run_usd` ({dollars(plan.budget_usd)}), so it needs approval."
-    return f"{text} About {duration(max(10, plan.estimated_seconds))} in {plural(len(plan.shards), 'shard')}."
+    time = duration(max(10, plan.estimated_seconds))
+    return f"{text} About {time} in {plural(len(plan.shards), 'shard')}."
 
 
 def print_plan(console: Console, plan: Plan) -> None:
@@ -59,13 +60,16 @@ def print_summary(console: Console, summary: Summary) -> None:
         rows = [
             [
                 each.name,
+                each.tier,
                 str(each.evals),
                 f"{each.base} → {each.head}" if plan.base else each.head,
                 each.verdict,
             ]
             for each in variants
         ]
-        console.table(["Variant", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows)
+        console.table(
+            ["Variant", "Tier", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows
+        )
     for each in lines.worse_lines(summary):
         console.say(
             f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"

@@ -21,11 +21,14 @@ from ci_evals.gateway.tunnel import proxy_environment
 from ci_evals.graders.sequence import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Spend, spend_cost
+from ci_evals.model.variant import Variant
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
+from ci_evals.runner.machine import furnish, home_of, lend_skills
 from ci_evals.runner.outcome import Exit, ending_of
 from ci_evals.runner.patch import compress, encode_patch, take_patch, unified_diff
 from ci_evals.runner.prepare import Prepared, prepare
+from ci_evals.runner.solution import with_solution
 from ci_evals.sandbox.commands import Capture, last_words, run
 from ci_evals.sandbox.protocol import Sandbox, Tool
 from ci_evals.sandbox.scan import TooLarge
@@ -60,8 +63,11 @@ def attempting(lab: Lab, cell: Cell, number: int, traces: Traces) -> Iterator[Sa
     tools = (*own, *tools_of(cell)) if cell.eval.grade == "in-place" else own
     with closing(lab.backend.start(replace(prepared.spec, tools=tools))) as sandbox:
         traces.version = _version(lab, sandbox, tool) if tool else cell.variant.agent_version
+        if cell.eval.machine:
+            furnish(sandbox, cell)
         _run_agent(lab, cell, sandbox, number, tool, traces)
-        if prepared.baseline:
+        # A question is graded on its answer alone.
+        if prepared.baseline and not cell.eval.evidence:
             sandbox.stop_processes()
             _keep_patch(lab, sandbox, prepared, traces)
         yield sandbox
@@ -78,10 +84,14 @@ def _version(lab: Lab, sandbox: Sandbox, tool: Tool) -> str | None:
 def _run_agent(
     lab: Lab, cell: Cell, sandbox: Sandbox, number: int, tool: Tool | None, traces: Traces
 ) -> None:
-    variant = cell.variant
+    variant = _as_the_eval_wants(cell)
     agent = agent_of(variant)
-    service = agent.TRAITS.own_service
-    ticket = Ticket(variant, lab.gateway.budget) if variant.model and not service else None
+    service, ticket = agent.TRAITS.own_service, None
+    if variant.model and not service:
+        ticket = Ticket(variant, lab.gateway.budget, one_turn=cell.eval.one_turn)
+    home = home_of(sandbox) if cell.eval.machine and tool else sandbox.home
+    if cell.eval.skills and agent.TRAITS.skills:
+        lend_skills(sandbox, cell.eval.skills, f"{home}/{agent.TRAITS.skills}")
     door = Door((*cell.eval.allow_hosts, *service), lab.gateway, ticket)
     listens = door.allow_hosts or (ticket and agent.TRAITS.sandboxed)
     port = sandbox.listen(door.serve) if listens else 0
@@ -103,6 +113,7 @@ def _run_agent(
         prompt=cell.eval.prompt,
         number=number,
         sandbox=sandbox,
+        home=home,
         tool=sandbox.tool_path(tool) if tool else "",
         api_url=f"http://127.0.0.1:{port}",
         api_key=key,
@@ -110,9 +121,11 @@ def _run_agent(
         transcript=transcript,
         stderr=stderr,
         until=until,
-        env=proxy_environment(port) if door.allow_hosts else {},
-        solution=cell.eval.solution if variant.agent == "reference" else {},
+        env=(proxy_environment(port) if door.allow_hosts else {})
+        | ({"HOME": home} if tool else {}),
     )
+    if variant.agent == "reference":
+        task = with_solution(task, lab.project, cell.eval)
     try:
         code = agent.run(task)
         silence = ticket.silence() if ticket else 0.0
@@ -130,6 +143,16 @@ def _run_agent(
     said = traces.reading.error or last_words(stderr.content(), 1500)
     exit = Exit(code, variant.limits.timeout, silence, said, tool is not None, traces.turns)
     traces.verdict = ending_of(exit, ticket)
+
+
+def _as_the_eval_wants(cell: Cell) -> Variant:
+    variant, eval = cell.variant, cell.eval
+    return replace(
+        variant,
+        limits=cell.limits,
+        system_prompt=variant.system_prompt or eval.system_prompt,
+        mcp_servers={**eval.mcp_servers, **variant.mcp_servers},
+    )
 
 
 def _connect(door: Door) -> socket.socket:

@@ -61,6 +61,12 @@ def require_keys(project: Project, cells: Sequence[Located], store: Store) -> No
     ]
     for variant in dict.fromkeys(cell.variant for cell in paying):
         require_key(project, variant)
+    for judge in {each.cell.judge for each in cells if each.cell.judge}:
+        if names := absent_key(judge.provider, project.environment):
+            raise UsageError(
+                f"The judge needs {names}. Set it in the environment, in .env.local, or as an "
+                "Actions secret."
+            )
 
 
 def require_key(project: Project, variant: Variant) -> None:

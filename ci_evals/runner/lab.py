@@ -9,13 +9,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
+from ci_evals.config.cache import cache_folder
 from ci_evals.config.keys import Scrubber, key_scrubber, secret_scrubber
 from ci_evals.errors import SandboxError, UsageError
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.model.cell import Cell
+from ci_evals.runner.machine import check_variables
 from ci_evals.runner.progress import Progress
-from ci_evals.sandbox.folders import abandoned_runs, cache_folder, forget_run, run_folder
+from ci_evals.sandbox.folders import abandoned_runs, forget_run, run_folder
 from ci_evals.sandbox.protocol import Backend, Context
 from ci_evals.sandbox.registry import check_kind, open_backend
 from ci_evals.store.store import Store
@@ -132,6 +134,7 @@ def require_fit(lab: Lab, cells: Iterable[Cell]) -> None:
                 f"{cell.eval.folder}: defines its own container, so it needs Docker, but the "
                 f"sandbox is {lab.backend.kind}. Start Docker, or select other evals."
             )
+        check_variables(lab.project, cell.eval)
 
 
 def _clear_abandoned(context: Context, backend: Backend) -> None:

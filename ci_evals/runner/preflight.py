@@ -1,6 +1,5 @@
 """Checking, before any money is spent, that a run could work."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,10 +8,8 @@ from functools import partial
 from ci_evals.agents.registry import agent_of
 from ci_evals.config.keys import absent_key
 from ci_evals.errors import CiEvalsError, UsageError
-from ci_evals.gateway.faults import gist
-from ci_evals.gateway.forward import forward
+from ci_evals.gateway.direct import call_model
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.gateway.wires import route
 from ci_evals.graders.sequence import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.variant import Variant, Wire
@@ -53,8 +50,13 @@ def preflight(
         yield Check("sandbox", False, str(problem))
 
 
+def _callers(cells: Sequence[Cell]) -> list[Variant]:
+    everyone = (each for cell in cells for each in (cell.variant, cell.judge))
+    return list({each.name: each for each in everyone if each and each.model}.values())
+
+
 def _keys(project: Project, cells: Sequence[Cell]) -> Iterator[Check]:
-    for variant in dict.fromkeys(cell.variant for cell in cells if cell.variant.model):
+    for variant in _callers(cells):
         name = f"key of {variant.name}"
         if names := absent_key(variant.provider, project.environment):
             yield Check(name, False, f"Set {names} in the environment, or in .env.local.")
@@ -85,27 +87,12 @@ def _start(lab: Lab, image: str) -> None:
 
 def _models(lab: Lab, cells: Sequence[Cell]) -> Iterator[Check]:
     """One request of a few tokens to each."""
-    for variant in dict.fromkeys(cell.variant for cell in cells):
-        provider, wires = variant.provider, agent_of(variant).TRAITS.wires
+    for variant in _callers(cells):
+        provider = variant.provider
+        wires = ("chat",) if variant.agent == "judge" else agent_of(variant).TRAITS.wires
         served = [wire for wire in (provider.base_urls if provider else ()) if wire in wires]
         if served and not absent_key(provider, lab.context.environment):
             yield _checking(f"model of {variant.name}", partial(_call, lab, variant, served[0]))
-
-
-class _Reply:
-    status, body = 200, b""
-
-    def whole(self, status: int, content_type: str, body: bytes) -> None:
-        self.status, self.body = status, body
-
-    def begin(self) -> None:
-        pass
-
-    def chunk(self, content: bytes) -> None:
-        pass
-
-    def end(self, *, cut: bool) -> None:
-        pass
 
 
 def _call(lab: Lab, variant: Variant, wire: Wire) -> None:
@@ -124,14 +111,10 @@ def _call(lab: Lab, variant: Variant, wire: Wire) -> None:
         ),
     }
     path, body = requests[wire]
-    ticket, reply = Ticket(variant, lab.gateway.budget), _Reply()
-    headers = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
-    request = route(variant.provider, path, json.dumps(body).encode())
-    forward(replace(lab.gateway, retries=1), ticket, request, headers, reply)
-    if problem := ticket.verdict or ticket.trouble:
-        raise CiEvalsError(problem[1])
-    if reply.status != 200:
-        raise CiEvalsError(gist(reply.body.decode(errors="replace")))
+    try:
+        call_model(replace(lab.gateway, retries=1), Ticket(variant, lab.gateway.budget), path, body)
+    except ConnectionError as problem:
+        raise CiEvalsError(str(problem)) from None
 
 
 def _checking(name: str, check: Callable[[], str | None]) -> Check:

@@ -4,17 +4,21 @@ from contextlib import closing
 from dataclasses import dataclass
 from shlex import quote
 
-from ci_evals.errors import SetupError
+from ci_evals.errors import SetupError, UsageError
+from ci_evals.git.checkout import clone
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import Checkout
 from ci_evals.model.files import blob_id
 from ci_evals.runner import manifests
 from ci_evals.runner.dependencies import Dependencies, read_dependencies
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_layer, run_setup
+from ci_evals.runner.machine import machine_of
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
-from ci_evals.sandbox.transfer import entries, put, put_over
+from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
+from ci_evals.suite.synced import located
 
 LARGEST_WORKSPACE = 4 << 30
 
@@ -36,14 +40,14 @@ class Prepared:
 
 def prepare(lab: Lab, cell: Cell) -> Prepared:
     if cell.eval.machine:
-        return Prepared(Spec(PYTHON_IMAGE, machine=cell.eval.machine))
+        return Prepared(Spec(PYTHON_IMAGE, machine=machine_of(lab.project, cell.eval)))
     spec: Spec = lab.once.get(("spec", cell.variant, cell.eval), lambda: _layer(lab, cell))
     prepared: Prepared = lab.once.get(("prepared", spec.layer), lambda: _inspect(lab, spec))
     return prepared
 
 
 def _layer(lab: Lab, cell: Cell) -> Spec:
-    workspace, stated = cell.workspace(), cell.eval.setup
+    workspace, stated, checkout = cell.workspace(), cell.eval.setup, cell.eval.checkout
     spec = Spec(cell.image or manifests.default_image(workspace), root=cell.eval.root)
     if stated is None and (shared := manifests.shared_install(workspace)):
         spec = _shared_layer(lab, spec, shared)
@@ -51,11 +55,24 @@ def _layer(lab: Lab, cell: Cell) -> Spec:
     commands = [*own, *manifests.with_venv(cell.variant.setup)]
 
     def fill(sandbox: Sandbox) -> None:
+        if checkout:
+            _unpack_checkout(lab, sandbox, checkout)
         put(sandbox, sandbox.workspace, entries(workspace))
         run_setup(lab, sandbox, commands)
         require(sandbox, _COMMIT, "Making the workspace a git repository")
 
-    return provide_layer(lab, spec, [dict(workspace), commands, _COMMIT], fill)
+    return provide_layer(lab, spec, [dict(workspace), repr(checkout), commands, _COMMIT], fill)
+
+
+def _unpack_checkout(lab: Lab, sandbox: Sandbox, checkout: Checkout) -> None:
+    url, context = located(checkout.repo, lab.project.root), lab.context
+    try:
+        content = clone(url, checkout.ref, ".", context.cache, context.environment).archive()
+    except UsageError as problem:
+        raise SetupError(str(problem)) from None
+    require(
+        sandbox, unpack_script(sandbox, sandbox.workspace), "Copying the repository", stdin=content
+    )
 
 
 def _shared_layer(lab: Lab, spec: Spec, shared: manifests.Shared) -> Spec:

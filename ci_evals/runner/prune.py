@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
+from ci_evals.config.cache import cache_folder
 from ci_evals.errors import SandboxError, UsageError
 from ci_evals.model.trial import now
 from ci_evals.planning.results import results_by_variant
 from ci_evals.sandbox.folders import (
     abandoned_runs,
-    cache_folder,
     forget_run,
     remove_tree,
     run_folder,
@@ -52,7 +52,7 @@ def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator
     if not dry_run:
         for run in abandoned:
             forget_run(run)
-        for name in ("locks", "published"):
+        for name in ("locks", "published", "repositories"):
             remove_tree(cache / name)
 
 

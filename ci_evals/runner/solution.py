@@ -1,22 +1,27 @@
-"""An eval's solution as a control: does the grader work on a workspace known to be right?"""
+"""An eval's solution: for the agent `reference`, and as a control for a grader."""
 
 import socket
 import time
+from dataclasses import replace
 
 from ci_evals.agents import reference
 from ci_evals.agents.protocol import Task
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import Eval
+from ci_evals.runner.machine import expanded
 from ci_evals.sandbox.commands import Capture
 from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.suite.project import Project
 
 
-def apply_solution(sandbox: Sandbox, cell: Cell) -> None:
-    deadline = time.monotonic() + cell.variant.limits.timeout
+def apply_solution(project: Project, sandbox: Sandbox, cell: Cell) -> None:
+    deadline = time.monotonic() + cell.limits.timeout
     task = Task(
         variant=cell.variant,
         prompt=cell.eval.prompt,
         number=1,
         sandbox=sandbox,
+        home=sandbox.home,
         tool="",
         api_url="",
         api_key="",
@@ -24,6 +29,14 @@ def apply_solution(sandbox: Sandbox, cell: Cell) -> None:
         transcript=Capture(),
         stderr=Capture(),
         until=lambda: time.monotonic() > deadline,
-        solution=cell.eval.solution,
     )
-    reference.run(task)
+    reference.run(with_solution(task, project, cell.eval))
+
+
+def with_solution(task: Task, project: Project, eval: Eval) -> Task:
+    if eval.machine is None:
+        return replace(task, solution=eval.solution)
+    env = {"DEBIAN_FRONTEND": "noninteractive", **expanded(project, eval, eval.solution_env)}
+    return replace(
+        task, solution=eval.solution, solution_folder="/solution", env={**task.env, **env}
+    )

@@ -45,6 +45,8 @@ def run_trial(lab: Lab, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
 def regrade(lab: Lab, cell: Cell, target: Target, attempt: Attempt) -> Trial:
     grade = grade_stored(lab, cell, attempt, target.grade_fingerprint)
     if grade.status == "error" and lab.context.settings.retries.trials:
+        if grade.judge_spend:
+            lab.store.add_grade(attempt, grade)
         grade = grade_stored(lab, cell, attempt, target.grade_fingerprint)
     lab.store.add_grade(attempt, grade)
     return Trial(attempt, grade)
@@ -59,7 +61,8 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
             with attempting(lab, cell, slot.number, traces) as sandbox:
                 saved = Trial(_save(lab, cell, begun, traces), None)
                 if slot.target.in_place and saved.attempt.ending == "finished":
-                    grade = grade_in_place(lab, cell, sandbox, slot.target.grade_fingerprint)
+                    fingerprint = slot.target.grade_fingerprint
+                    grade = grade_in_place(lab, cell, saved.attempt, fingerprint, sandbox)
                     lab.store.add_grade(saved.attempt, grade)
                     saved = Trial(saved.attempt, grade)
     except Interrupted:
@@ -101,7 +104,7 @@ def _blank_attempt(lab: Lab, slot: Slot) -> Attempt:
         slot=slot.number,
         confirmation=slot.confirmation,
         sandbox=lab.backend.kind,
-        limits=variant.limits,
+        limits=slot.cell.limits,
         started_at=now(),
         ending="interrupted",
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from ci_evals.config.keys import absent_key
 from ci_evals.graders.sequence import check_gradable
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
@@ -21,12 +22,11 @@ from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.trial import Slot, run_trial
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import select_cells
+from ci_evals.suite.variants import load_judge
 
 Soundness = Literal["unsound", "flaky", "error", "unproven", "sound"]
 _WORST_FIRST: tuple[Soundness, ...] = ("unsound", "flaky", "error", "unproven", "sound")
 _SOLUTION_SECONDS = 1800
-
-_BARE = Variant("validate", "validate", ("validate",), "noop", Limits(_SOLUTION_SECONDS))
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,24 @@ def validate(
     cells = _cells(project, plan)
     for cell in cells:
         check_gradable(cell)
+    unjudged = {
+        cell.eval.name: Finding(cell.eval.name, "unproven", f"Its judge needs {names}.")
+        for cell in cells
+        if cell.judge and (names := absent_key(cell.judge.provider, project.environment))
+    }
+    cells = [cell for cell in cells if cell.eval.name not in unjudged]
     if not cells:
-        return []
+        return list(unjudged.values())
     with scratch_lab(project, sandbox, progress, uses_model=False) as lab:
         require_fit(lab, cells)
-        return _examine(lab, cells, repeat, jobs or core_count(), progress)
+        findings = _examine(lab, cells, repeat, jobs or core_count(), progress)
+    return sorted([*findings, *unjudged.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
 
 
 def _cells(project: Project, plan: Plan | None) -> list[Cell]:
     """Each eval, once for every way in which experiments set it up and grade it."""
+    judge = load_judge(project.settings, project.providers)
+    plain = Variant("validate", "validate", (), "noop", Limits(_SOLUTION_SECONDS), judge=judge)
     live = [each for each in project.variants.values() if not each.archived]
     cells = select_cells(live, project.evals.values(), project.selection)
     if plan:
@@ -65,12 +74,12 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
         cells = [cell for cell in cells if cell.key in due]
     else:
         used = {cell.eval for cell in cells}
-        bare = select_cells([_BARE], project.evals.values(), project.selection)
+        bare = select_cells([plain], project.evals.values(), project.selection)
         cells += [cell for cell in bare if cell.eval not in used]
     ways: dict[tuple[Eval, str], Cell] = {}
     for cell in cells:
         of = cell.variant
-        way = replace(_BARE, scripts=of.scripts, setup=of.setup, image=of.image, files=of.files)
+        way = replace(plain, scripts=of.scripts, setup=of.setup, image=of.image, files=of.files)
         key = digest([of.scripts, of.setup, of.image, dict(of.files)])
         ways.setdefault((cell.eval, key), Cell(way, cell.eval))
     return list(ways.values())
@@ -114,7 +123,8 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Finding
     if any(each.status == "passed" for each in untouched):
         return found("unsound", "It passes with no work done. Add a check that fails at the start.")
     for trial in solved:
-        if trial.status == "failed" or (trial.grade and trial.status == "error"):
+        # An outage of the judge says nothing about the eval.
+        if trial.status == "failed" or (trial.grade and trial.status == "error" and not cell.judge):
             return found("unsound", f"It doesn't pass with its solution. {trial.reason}")
     errors = [each for each in (*solved, *untouched) if each.status == "error"]
     if errors and not (errors[0].grade and not solved):

@@ -3,19 +3,13 @@
 import secrets
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ci_evals.errors import SandboxError, UsageError
-
-
-def cache_folder(environment: Mapping[str, str]) -> Path:
-    if stated := environment.get("CI_EVALS_CACHE"):
-        return Path(stated).resolve()
-    return Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ci-evals").resolve()
 
 
 @contextmanager

@@ -77,7 +77,8 @@ class Sandbox(Protocol):
         """Runs `sh -c script` in the workspace, and returns its exit code.
 
         As soon as `until()` holds, it stops every process and returns None. It raises
-        `Interrupted` once `Context.stop` is set. Only a `Spec.machine` has other users.
+        `Interrupted` once `Context.stop` is set. Only a `Spec.machine` has other users: there,
+        None is its agent's, and "" its own.
         """
 
     def listen(self, handler: Handler) -> int:

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from os import fsencode
@@ -46,6 +46,9 @@ class Item:
 class Scan:
     archive: Path
     items: Mapping[str, Item]
+
+    def without(self, paths: Container[str]) -> "Scan":
+        return Scan(self.archive, {k: item for k, item in self.items.items() if k not in paths})
 
     def entry(self, path: str) -> Entry:
         item = self.items[path]

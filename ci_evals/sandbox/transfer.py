@@ -3,8 +3,9 @@
 import io
 import tarfile
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import fsdecode
 from shlex import quote
 from typing import Literal
@@ -31,6 +32,16 @@ def entries(listing: Listing) -> dict[str, Entry]:
             0o755 if file.mode == "executable" else 0o644,
         )
         for path, file in listing.items()
+    }
+
+
+def with_unix_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
+    """A shell script that was saved with Windows line ends fails in ways that don't say so."""
+    return {
+        path: replace(entry, content=entry.content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"))
+        if path in ("solve.sh", "test.sh")
+        else entry
+        for path, entry in files.items()
     }
 
 

@@ -43,6 +43,10 @@ def trial_folder(attempt: Attempt) -> PurePosixPath:
     return cell / attempt.fingerprint / attempt.id
 
 
+def imports_folder(variant: str) -> str:
+    return _legal(variant)
+
+
 def grade_file(grade: Grade) -> str:
     return f"grade-{grade.id}.json"
 

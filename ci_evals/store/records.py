@@ -11,10 +11,10 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from ci_evals.errors import StoreError, UsageError
-from ci_evals.model.trial import FORMAT, Attempt, Grade, History
+from ci_evals.model.trial import FORMAT, Attempt, Grade, History, Versioned
 from ci_evals.store.layout import ATTEMPT_FILE, GRADE_FILE
 
-Stored = TypeVar("Stored", Attempt, Grade)
+Stored = TypeVar("Stored", bound=Versioned)
 
 
 def encode(record: Attempt | Grade) -> bytes:

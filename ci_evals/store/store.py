@@ -16,15 +16,15 @@ class Store:
 
     def __init__(self, root: Path, also: Sequence[Path] = ()) -> None:
         self.root = root
-        self._roots = list(dict.fromkeys([root, *also]))
+        self.roots = list(dict.fromkeys([root, *also]))
         self._lock = threading.Lock()
         self._index: dict[str, list[str]] | None = None
 
     def writing_to(self, root: Path) -> "Store":
-        return Store(root, self._roots)
+        return Store(root, self.roots)
 
     def reading_also(self, root: Path) -> "Store":
-        return Store(self.root, [*self._roots, root])
+        return Store(self.root, [*self.roots, root])
 
     def histories(self, fingerprint: str) -> list[History]:
         """Every attempt with this fingerprint, earliest first."""
@@ -39,7 +39,7 @@ class Store:
 
     def fingerprints_in(self, cell: PurePosixPath) -> set[str]:
         """The fingerprints under which a cell of this name has ever been stored."""
-        names = (name for root in self._roots for name in _subfolders(str(root / cell)))
+        names = (name for root in self.roots for name in _subfolders(str(root / cell)))
         return set(filter(FINGERPRINT.fullmatch, names))
 
     def attachment(self, attempt: Attempt, name: str) -> Path | None:
@@ -78,7 +78,7 @@ class Store:
         with self._lock:
             if self._index is None:
                 self._index = defaultdict(list)
-                pending = [str(root) for root in self._roots]
+                pending = [str(root) for root in self.roots]
                 while pending:
                     folder = pending.pop()
                     for name in _subfolders(folder):

@@ -6,19 +6,38 @@ from collections import defaultdict
 
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import parents
-from ci_evals.model.eval import TEST_FILES
+from ci_evals.model.eval import TEST_FILES, Eval
 from ci_evals.model.files import File, Listing, Tree
 from ci_evals.suite.files import refuse_submodules
-from ci_evals.suite.folder import PROMPT_FILE, RESERVED_NAMES
+from ci_evals.suite.folder import PROMPT_FILE, RESERVED_NAMES, load_folder
+from ci_evals.suite.harbor.task import TASK_FILE, load_task
+from ci_evals.suite.questions import QUESTIONS_FILE, load_questions
 
 EVALS_FOLDER = "evals"
-_SIGNS_OF_AN_EVAL = {name.lower() for name in RESERVED_NAMES}
+_DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
+_SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *_DEFINING_FILES, "instruction.md")}
 
 
-def find_evals(tree: Tree) -> tuple[dict[str, Listing], list[UsageError]]:
+def is_eval_file(path: str) -> bool:
+    """Whether the file makes the folder that it is in an eval."""
+    folder, _, name = path.rpartition("/")
+    return bool(folder) and name in _DEFINING_FILES
+
+
+def load_evals(name: str, listing: Listing, tree: Tree, ref: str | None) -> list[Eval]:
+    folder = tree.source(f"{EVALS_FOLDER}/{name}")
+    kinds = [each for each in _DEFINING_FILES if each in listing]
+    # Beside a prompt, a task.toml or a questions.jsonl is just a file of the workspace.
+    if PROMPT_FILE in kinds:
+        return [load_folder(name, folder, listing, tree)]
+    if TASK_FILE in kinds:
+        return [load_task(name, folder, listing)]
+    return load_questions(name, folder, listing, tree, ref)
+
+
+def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
     """Each eval's name and files, and a complaint about anything that is nearly an eval."""
-    listing = tree.files_even_if_ignored(EVALS_FOLDER)
-    names = {posixpath.dirname(path) for path in listing if path.endswith("/" + PROMPT_FILE)}
+    names = {posixpath.dirname(path) for path in listing if is_eval_file(path)}
     evals: dict[str, dict[str, File]] = defaultdict(dict)
     problems: list[UsageError] = []
     for path, file in listing.items():
@@ -47,8 +66,13 @@ def _check_stray(path: str, file: File) -> None:
         return
     if not folder:
         raise UsageError(f"{file.source}: each eval needs its own folder, evals/<name>/.")
-    if name.lower() == PROMPT_FILE.lower():
-        raise UsageError(f"{file.source}: rename it to {PROMPT_FILE}; the case matters.")
+    for proper in _DEFINING_FILES:
+        if name.lower() == proper.lower():
+            raise UsageError(f"{file.source}: rename it to {proper}; the case matters.")
+    if name.lower() == "instruction.md":
+        raise UsageError(
+            f"{posixpath.dirname(file.source)}: has no {TASK_FILE}. Add one; it may be empty."
+        )
     raise UsageError(
         f"{posixpath.dirname(file.source)}: has {name} but no {PROMPT_FILE}. Add the task as "
         f"{PROMPT_FILE} (in capitals), or check that git doesn't ignore it."
@@ -56,7 +80,7 @@ def _check_stray(path: str, file: File) -> None:
 
 
 def _check_member(name: str, inner: str, file: File) -> None:
-    if inner == PROMPT_FILE and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
+    if inner in _DEFINING_FILES and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
         raise UsageError(f"{file.source!r}: rename the folder without control characters.")
     if "/" in inner and posixpath.basename(inner) in (PROMPT_FILE, *TEST_FILES):
         raise UsageError(

@@ -1,7 +1,7 @@
 """An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator
@@ -10,15 +10,17 @@ from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import without
-from ci_evals.model.checks import Check, Strict, Text
+from ci_evals.model.checks import Check, JudgeCheck, Seconds, Strict, Text
 from ci_evals.model.eval import TEST_FILES, Eval
-from ci_evals.model.files import File, Listing, Tree
+from ci_evals.model.files import File, Listing, Tree, below
 from ci_evals.suite.files import refuse_submodules, resolve_files
 
 PROMPT_FILE = "PROMPT.md"
 CONFIG_FILE = "eval.toml"
 SOLUTION_FOLDER = "solution/"
 RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
+_SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+_JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
 _TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL\.\w+")
 
 
@@ -40,16 +42,31 @@ class EvalFile(Strict):
     allow_hosts: list[Annotated[str, AfterValidator(_host)]] = []
     grade: Literal["clean", "in-place"] = "clean"
     user: Literal["agent", "root"] = "agent"
+    timeout: Seconds | None = None
+    one_turn: bool = False
     files: dict[str, Text] = {}
     checks: list[Check] = []
 
 
+Config = TypeVar("Config", bound=EvalFile)
+
+
 def load_folder(name: str, folder: str, listing: Listing, tree: Tree) -> Eval:
+    config = read_config(EvalFile, folder, listing)
+    return build_eval(name, folder, _prompt(listing[PROMPT_FILE]), listing, config, tree)
+
+
+def read_config(model: type[Config], folder: str, listing: Listing) -> Config:
     refuse_submodules(listing)
     _refuse_misnamed(listing)
-    config_name = f"{folder}/{CONFIG_FILE}"
     data = read_toml(listing[CONFIG_FILE]) if CONFIG_FILE in listing else {}
-    config = validate(EvalFile, data, config_name)
+    return validate(model, data, f"{folder}/{CONFIG_FILE}")
+
+
+def build_eval(
+    name: str, folder: str, prompt: str, listing: Listing, config: EvalFile, tree: Tree
+) -> Eval:
+    config_name = f"{folder}/{CONFIG_FILE}"
     own = {
         path: file
         for path, file in listing.items()
@@ -59,15 +76,11 @@ def load_folder(name: str, folder: str, listing: Listing, tree: Tree) -> Eval:
     return Eval(
         name=name,
         folder=folder,
-        prompt=_prompt(listing[PROMPT_FILE]),
+        prompt=prompt,
         workspace={path: file for path, file in own.items() if path not in hidden},
         files=without(resolve_files(config.files, tree, config_name), tuple(config.exclude)),
         hidden=hidden,
-        solution={
-            path.removeprefix(SOLUTION_FOLDER): file
-            for path, file in listing.items()
-            if path.startswith(SOLUTION_FOLDER)
-        },
+        solution=below(listing, "solution"),
         checks=tuple(config.checks),
         suites=tuple(config.suites),
         exclude=tuple(config.exclude),
@@ -76,7 +89,15 @@ def load_folder(name: str, folder: str, listing: Listing, tree: Tree) -> Eval:
         allow_hosts=tuple(config.allow_hosts),
         grade=config.grade,
         root=config.user == "root",
+        timeout=config.timeout,
+        one_turn=config.one_turn,
+        judged=any(isinstance(each, JudgeCheck) for each in config.checks) or _asks_judge(hidden),
     )
+
+
+def _asks_judge(hidden: Listing) -> bool:
+    scripts = (file for path, file in hidden.items() if _SCRIPT.search(path))
+    return any(_JUDGE_MATCHER.search(file.read()) for file in scripts)
 
 
 def _prompt(file: File) -> str:

@@ -17,10 +17,10 @@ from ci_evals.model.eval import Eval
 from ci_evals.model.files import Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Provider, Variant
-from ci_evals.suite.discovery import EVALS_FOLDER, find_evals
-from ci_evals.suite.folder import load_folder
+from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals
 from ci_evals.suite.selection import unlisted_models
-from ci_evals.suite.variants import load_variants
+from ci_evals.suite.synced import with_synced
+from ci_evals.suite.variants import load_variants, overridden
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +90,14 @@ def _load(
         providers = load_providers(settings, environment)
 
     evals: dict[str, Eval] = {}
-    listings, strays = find_evals(tree)
+    listing = tree.files_even_if_ignored(EVALS_FOLDER)
+    with _noting(problems):
+        listing = with_synced(listing, tree, root, settings, environment)
+    listings, strays = find_evals(listing)
     problems += strays
-    for name, listing in listings.items():
+    for name, own in listings.items():
         with _noting(problems):
-            evals[name] = load_folder(name, tree.source(f"{EVALS_FOLDER}/{name}"), listing, tree)
+            evals |= {each.name: each for each in load_evals(name, own, tree, selection.ref)}
 
     variants: list[Variant] = []
     with _noting(problems):
@@ -108,12 +111,36 @@ def _load(
                 extra = unlisted_models(experiment, experiments, selection)
                 variants += load_variants(experiment, settings, providers, tree, extra)
         _refuse_name_clashes(variants)
+    variants = overridden(variants, selection)
 
     by_name = {variant.name: variant for variant in variants}
     loaded = Project(
-        root, repository, tree, environment, settings, providers, evals, by_name, selection
+        root,
+        repository,
+        tree,
+        environment,
+        settings,
+        providers,
+        evals,
+        by_name,
+        selection,
+        _notices(tree),
     )
     return loaded, problems
+
+
+def _notices(tree: Tree) -> tuple[str, ...]:
+    files = tree.files_even_if_ignored(EXPERIMENTS_FOLDER)
+    scripts = [
+        p for p in files if p.endswith(".ts") and "/" not in p and f"{p[:-3]}.toml" not in files
+    ]
+    if not scripts:
+        return ()
+    more = f" and {len(scripts) - 1} more" if len(scripts) > 1 else ""
+    return (
+        f"Not read: {files[scripts[0]].source}{more}. Experiments are TOML here; docs/migrating.md "
+        "in ci-evals has a table, field by field.",
+    )
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from ci_evals.model.eval import Eval
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Variant
 
+FIXTURE_SUFFIX = "--fixture"
+
 
 def matches(name: str, pattern: str) -> bool:
     """A glob, where a folder's name also stands for all that is in it."""
@@ -48,14 +50,25 @@ def select_cells(
         for each in evals
         if _any([each.name], selection.evals) and _any(each.suites, selection.suites)
     ]
-    return [
-        Cell(variant, each)
-        for variant in variants
-        if _any([variant.experiment, variant.name], selection.experiments)
-        and _any(_model_names(variant.listed_model), selection.models)
-        for each in picked
-        if _any([each.name], variant.evals) and _any(each.suites, variant.suites)
-    ]
+    cells: list[Cell] = []
+    for variant in variants:
+        if picks_variant(variant, selection):
+            own = [
+                e
+                for e in picked
+                if _any([e.name], variant.evals) and _any(e.suites, variant.suites)
+            ]
+            cells += [Cell(variant, each) for each in own[: selection.limit]]
+    return cells
+
+
+def picks_variant(variant: Variant, selection: Selection) -> bool:
+    models = _model_names(variant.listed_model)
+    return _any(_names(variant), selection.experiments) and _any(models, selection.models)
+
+
+def _names(variant: Variant) -> list[str]:
+    return [variant.name, variant.experiment.removesuffix(FIXTURE_SUFFIX)]
 
 
 def check_selection(
@@ -68,13 +81,14 @@ def check_selection(
         if not variant.archived:
             _require(variant.evals or (), names, f"{variant.sources[0]}: `evals` entry", "eval")
             _require(variant.suites or (), suites, f"{variant.sources[0]}: `suites` entry", "suite")
-    experiments = {name for each in variants for name in (each.experiment, each.name)}
+    experiments = {name for each in variants for name in _names(each)}
     models = {name for each in variants for name in _model_names(each.listed_model)}
     _require(selection.experiments, experiments, "--experiment", "experiment")
     _require(selection.evals, names, "--eval", "eval")
     _require(selection.suites, suites, "--suite", "suite")
     _require(selection.models, models, "--model", "model that an experiment lists")
-    if selection != Selection() and not select_cells(variants, evals, selection):
+    stated = selection.experiments or selection.evals or selection.suites or selection.models
+    if stated and not select_cells(variants, evals, selection):
         raise UsageError(
             "Together the selectors match no cell. Drop one, or check the experiment's `evals` "
             "and `suites`."

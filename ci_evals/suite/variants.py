@@ -1,13 +1,17 @@
 """From an experiment to its variants."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ci_evals.config.experiments import Experiment
+from ci_evals.config.keys import JUDGE_KEY
 from ci_evals.config.settings import SETTINGS_FILE, Settings
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.files import Tree
+from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Limits, Provider, Variant, model_slug
 from ci_evals.suite.files import resolve_files
+from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
 
 
 def load_variants(
@@ -23,9 +27,13 @@ def load_variants(
     if keys.provider and not keys.models:
         raise UsageError(f"{experiment.sources[0]}: `provider` needs `models`. Add them.")
     models: list[str | None] = [*keys.models] or [None]
+    judge = load_judge(settings, providers)
     variants = []
     for listed in models + [each for each in extra_models if each not in models]:
-        provider, model = _split(listed, experiment, providers) if listed else (None, None)
+        where = f"{experiment.sources[0]}: `{'provider' if keys.provider else 'models'}`"
+        provider, model = (
+            _split(listed, keys.provider, where, providers) if listed else (None, None)
+        )
         alone = listed is None or keys.models == [listed]
         variants.append(
             Variant(
@@ -61,25 +69,75 @@ def load_variants(
                 archived=keys.archived,
                 optional=keys.optional,
                 key_in_sandbox=keys.key_in_sandbox,
+                timeout_stated="timeout" in keys.model_fields_set,
+                judge=judge,
             )
         )
     return variants
 
 
+def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Variant:
+    stated = settings.judge
+    where = f"{SETTINGS_FILE}: `judge.{'provider' if stated.provider else 'model'}`"
+    provider, model = _split(stated.model, stated.provider, where, providers)
+    keys = (JUDGE_KEY, *provider.key_variables) if provider.key_variables else ()
+    return Variant(
+        name="the judge",
+        experiment="judge",
+        sources=(SETTINGS_FILE,),
+        agent="judge",
+        limits=Limits(settings.timeouts.grader),
+        provider=replace(
+            provider, key_variables=(stated.api_key_env,) if stated.api_key_env else keys
+        ),
+        model=model,
+        listed_model=stated.model,
+        pricing=stated.pricing,
+    )
+
+
+def overridden(variants: list[Variant], selection: Selection) -> list[Variant]:
+    """With what the command's flags set."""
+    flags = selection.model_dump(include={"runs", "temperature", "max_tokens"}, exclude_none=True)
+    if selection.fixture:
+        live = {each.experiment: each for each in variants if not each.archived}
+        return [_fixture(each, selection.runs or 1) for each in live.values()]
+    return [
+        replace(each, **flags) if flags and _is_asked_for(each, selection) else each
+        for each in variants
+    ]
+
+
+def _is_asked_for(variant: Variant, selection: Selection) -> bool:
+    return picks_variant(variant, selection) and not variant.archived
+
+
+def _fixture(of: Variant, runs: int) -> Variant:
+    """The experiment's setup and graders, with each eval's solution for its agent."""
+    kept = ("sources", "evals", "suites", "files", "image", "setup", "scripts", "judge")
+    return Variant(
+        name=f"{of.experiment}{FIXTURE_SUFFIX}",
+        experiment=f"{of.experiment}{FIXTURE_SUFFIX}",
+        agent="reference",
+        limits=Limits(of.limits.timeout),
+        runs=runs,
+        optional=True,
+        **{name: getattr(of, name) for name in kept},
+    )
+
+
 def _split(
-    listed: str, experiment: Experiment, providers: Mapping[str, Provider]
+    listed: str, stated: str | None, where: str, providers: Mapping[str, Provider]
 ) -> tuple[Provider, str]:
-    source, stated = experiment.sources[0], experiment.keys.provider
     name, _, model = (stated, "", listed) if stated else listed.partition("/")
     if not model:
         raise UsageError(
-            f"{source}: `models` has `{listed}`, which names no provider. Write it as "
-            f'provider/model, such as "anthropic/{name}".'
+            f"{where} has `{listed}`, which names no provider. Write it as provider/model, such "
+            f'as "anthropic/{name}".'
         )
     if name not in providers:
         raise UsageError(
-            f"{source}: `{'provider' if stated else 'models'}` names the unknown provider "
-            f"`{name}`. {suggest(name, providers)} Others go under [providers.{name}] in "
-            f"{SETTINGS_FILE}."
+            f"{where} names the unknown provider `{name}`. {suggest(name, providers)} Others go "
+            f"under [providers.{name}] in {SETTINGS_FILE}."
         )
     return providers[name], model

@@ -60,9 +60,8 @@ def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo
     right = repo.read(f"evals/{EVAL}/solution/{route}")
     # Passes Vitest, where `params` is awaited anyway, and fails the build's type check.
     wrong = right.replace("Promise<{ id: string }>", "{ id: string }")
-    model.script = lambda call: running(
-        f"mkdir -p 'app/api/parts/[id]'; cat > '{route}' <<'END'\n{right if 'sonnet' in call.model else wrong}END"
-    )(call)
+    write = f"mkdir -p 'app/api/parts/[id]'; cat > '{route}' <<'END'\n%sEND"
+    model.script = lambda call: running(write % (right if "sonnet" in call.model else wrong))(call)
 
     repo.write(
         {f"evals/{EVAL}/PROMPT.md": repo.read(f"evals/{EVAL}/PROMPT.md") + "Keep it short.\n"}

@@ -42,7 +42,7 @@ def check_request(method, path, query, body):
 
 
 def response(operation, status, stated):
-    """`stated`, with blanks for the other required fields. A field that GitHub lacks is an error."""
+    """`stated`, with blanks for other required fields. A field that GitHub lacks is an error."""
     schema = _schema(operation["responses"][str(status)])
     whole = _filled(schema, stated)
     _validate(schema, whole)

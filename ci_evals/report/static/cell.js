@@ -76,6 +76,8 @@ async function trialPage(variantName, name, id) {
       ["Cache read", tokens("cache_read")],
       ["Cache write", tokens("cache_write")],
       ["Output tokens", tokens("output")],
+      ...(trial.judge_cost_usd === 0 ? [] : [["Judge", dollars(trial.judge_cost_usd)]]),
+      ...Object.entries(trial.metrics).map(([key, value]) => [key.replaceAll("_", " "), +value.toFixed(2)]),
     ]),
     h("h2", {}, "Graders"),
     checks.length ? h("ul", { class: "plain" }, checks) : h("pre", {}, trial.reason),

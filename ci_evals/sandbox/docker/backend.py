@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -177,7 +178,7 @@ class DockerBackend:
             container = self._run(
                 cleanup,
                 image["Id"],
-                user,
+                machine.agent_user or user,
                 binds=volumes,
                 network_mode=network,
                 cap_add=_ROOT_CAPABILITIES,
@@ -187,7 +188,7 @@ class DockerBackend:
             )
             path = (_image_env(image) | env)["PATH"]
             paths = Paths(workdir, f"{_SCRATCH}/home", _SCRATCH, _TOOLS, path)
-            sandbox = DockerSandbox(container, paths, env)
+            sandbox = DockerSandbox(replace(container, own_user=user), paths, env)
             if machine.network:
                 self._lend_certificates(sandbox)
             if machine.healthcheck:

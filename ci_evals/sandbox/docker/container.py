@@ -31,6 +31,8 @@ class Container:
     stop: threading.Event
     need_relay_image: Callable[[], None]
     cleanup: ExitStack
+    own_user: str = ""
+    """The image's, where the agent runs as another."""
 
 
 class DockerSandbox:
@@ -58,7 +60,7 @@ class DockerSandbox:
         stop = self._container.stop
         code = self._exec(
             f"{enter(self.workspace)}\n{script}",
-            user or self._container.user,
+            self._container.user if user is None else user or self._container.own_user,
             {**self._env, **env},
             stdin,
             (stdout, stderr),

@@ -55,7 +55,7 @@ def wait_until_healthy(
     # `timeout` ends the check alone, where the sandbox's own limit would end the service too.
     script = f'timeout {check.timeout:g} sh -c "$CHECK"'
     env = {"CHECK": check.command}
-    while (output := run(sandbox, script, timeout=check.timeout + 30, env=env)).code != 0:
+    while (output := run(sandbox, script, timeout=check.timeout + 30, env=env, user="")).code != 0:
         if time.monotonic() > deadline:
             raise SandboxError(
                 f"The healthcheck of `{name}` kept failing: {check.command}\n{output.tail()}"

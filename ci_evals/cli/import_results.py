@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import click
+
+
+@click.command("import")
+@click.argument(
+    "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), metavar="DIR"
+)
+def command(folder: Path) -> None:
+    """Keep the history of an @vercel/agent-eval project.
+
+    Its results are exported until real runs replace them. They never count as trials.
+
+    \b
+    Example:
+      ci-evals import . && ci-evals export
+    """
+    from ci_evals.cli.session import console, open_project
+    from ci_evals.planning.importing import import_results
+
+    project = open_project()
+    done = import_results(project, folder)
+    for path in done.unreadable:
+        console.note(f"Left out {path}, which is not a readable summary.")
+    for name in done.archived:
+        console.say(f"Wrote experiments/{name}.toml, as archived")
+    console.say(
+        f"Imported {sum(map(len, done.rows.values()))} results of {len(done.rows)} experiments."
+    )
+    if absent := sorted(
+        {name for rows in done.rows.values() for name in rows} - set(project.evals)
+    ):
+        console.say(
+            f"Kept, but not exported until evals/ has their names: {', '.join(absent[:10])}"
+        )

@@ -1,0 +1,88 @@
+"""A shallow copy of another repository, kept in the cache."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from ci_evals.errors import UsageError
+from ci_evals.git.remote import git_environment
+from ci_evals.git.repository import CommandError, Repository, complaint
+from ci_evals.git.tree import CommitTree
+from ci_evals.model.digest import digest
+from ci_evals.model.files import Listing
+
+
+@dataclass(frozen=True)
+class Clone:
+    repository: Repository
+    commit: str
+
+    def files(self, path: str) -> Listing:
+        return CommitTree(self.repository.root, self.repository, self.commit).files(path)
+
+    def archive(self) -> bytes:
+        """Every file, as a tar stream with no history."""
+        return self.repository.run("archive", "--format=tar", self.commit)
+
+
+def clone(
+    url: str,
+    ref: str,
+    path: str,
+    cache: Path,
+    environment: Mapping[str, str],
+    *,
+    refresh: bool = False,
+) -> Clone:
+    """Fetches only the files under `path`. Without `refresh`, a ref is fetched only once."""
+    folder = cache / "repositories" / digest([url, path])
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    repository, kept = Repository(folder), f"refs/fetched/{digest(ref)}"
+    try:
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                _create(folder, url, path)
+            if refresh or not repository.commit(kept):
+                commit = _fetch(repository, ref, git_environment(environment), sparse=path != ".")
+                for name in (kept, f"refs/fetched/{digest(commit)}"):
+                    repository.run("update-ref", name, commit)
+            return Clone(repository, repository.text("rev-parse", kept))
+    except CommandError as error:
+        shown = re.sub(r"//[^/@]*@", "//", url)
+        raise UsageError(
+            f"Could not fetch `{ref}` of {shown}: {complaint(error)}\nCheck the URL, and that the "
+            "ref is a branch, a tag or a full commit id."
+        ) from None
+
+
+def _create(folder: Path, url: str, path: str) -> None:
+    with TemporaryDirectory(dir=folder.parent) as staging:
+        new = Repository(Path(staging))
+        new.run("init", "--quiet", "--template=", "new")
+        new = Repository(Path(staging, "new"))
+        new.run("remote", "add", "--", "origin", url)
+        (new.root / ".git/info").mkdir()
+        # Its own attributes would drop or rewrite files on the way out.
+        (new.root / ".git/info/attributes").write_text(
+            "* -export-ignore -export-subst -text -filter\n"
+        )
+        if path != ".":
+            new.run("config", "core.sparseCheckout", "true")
+            (new.root / ".git/info/sparse-checkout").write_text(f"/{path}/\n")
+        new.root.rename(folder)
+
+
+def _fetch(repository: Repository, ref: str, env: dict[str, str], *, sparse: bool) -> str:
+    flags = ["--quiet", "--depth=1", "--no-tags", *["--filter=blob:none"] * sparse]
+    repository.run("fetch", *flags, "--end-of-options", "origin", ref, env=env)
+    commit = repository.text("rev-parse", "FETCH_HEAD^{commit}")
+    if sparse:
+        # This fetches the wanted files, all in one request.
+        repository.run(
+            "-c", "core.hooksPath=/dev/null", "checkout", "-qf", "--detach", commit, env=env
+        )
+    return commit

@@ -1,0 +1,112 @@
+"""What tests that were written for @vercel/agent-eval expect to find."""
+
+import json
+import socket
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from ci_evals.errors import CiEvalsError
+from ci_evals.graders.judge_checks import readable, rule_on_work
+from ci_evals.graders.protocol import Room
+from ci_evals.graders.work import Action, Work
+from ci_evals.sandbox.transfer import Entry, put_over
+
+FOLDER = "__agent_eval__"
+_LARGEST_REQUEST = 1 << 20
+_KINDS = {
+    "file_read": ("read", "read_file", "read_many_files", "readtoolcall"),
+    "file_write": ("write", "write_file", "writetoolcall"),
+    "file_edit": ("edit", "multiedit", "replace", "file_change", "apply_patch", "edittoolcall"),
+    "shell": (),
+    "web_fetch": ("webfetch", "web_fetch"),
+    "web_search": ("websearch", "web_search"),
+    "glob": ("glob", "globtoolcall"),
+    "grep": ("grep", "grep_search", "search_file_content", "greptoolcall"),
+    "list_dir": ("ls", "list", "list_directory", "lstoolcall"),
+    "agent_task": ("task", "agent", "collab_tool_call"),
+    "unknown": (),
+}
+
+
+@contextmanager
+def agent_eval_support(room: Room) -> Iterator[dict[str, str]]:
+    """Yields the variables that guest/agent-eval.mjs reads."""
+    hidden = room.cell.eval.hidden
+    env = {"CI_EVALS_BY_AGENT": "1" * room.work.by_agent}
+    with _judge_port(room) as port:
+        results = json.dumps({"o11y": observations(room.work)}).encode()
+        files = {"results.json": Entry(results), "transcript.txt": Entry(room.work.transcript)}
+        put_over(room.sandbox, {f"{FOLDER}/{name}": entry for name, entry in files.items()})
+        yield env | {"CI_EVALS_JUDGE_PORT": str(port)}
+    if not any(path.startswith(f"{FOLDER}/") for path in hidden):
+        put_over(room.sandbox, {}, [FOLDER])
+
+
+@contextmanager
+def _judge_port(room: Room) -> Iterator[int]:
+    """The judge stays on the host with its key. A test sends it one line of JSON, and gets one."""
+    if not room.cell.eval.judged:
+        yield 0
+        return
+    failures: list[CiEvalsError] = []
+    # The graders' own files would tell the judge what to find.
+    with readable(room) as whole:
+        workspace = whole.without(room.cell.eval.hidden)
+
+        def serve(connection: socket.socket) -> None:
+            with connection, suppress(OSError, ValueError, LookupError, TypeError):
+                asked = json.loads(connection.makefile("rb").readline(_LARGEST_REQUEST))
+                subject = workspace if asked["subject"] == "environment" else None
+                try:
+                    if not failures:
+                        ruling = rule_on_work(room, str(asked["criterion"]), subject)
+                        connection.sendall(json.dumps(asdict(ruling)).encode() + b"\n")
+                except CiEvalsError as failure:
+                    failures.append(failure)
+
+        try:
+            yield room.sandbox.listen(serve)
+        finally:
+            # Whatever the tests made of a missing verdict, it isn't the agent's doing.
+            if failures:
+                raise failures[0]
+
+
+def observations(work: Work) -> dict[str, Any]:
+    kinds = [(_kind(each), each) for each in work.actions]
+    counts = Counter(kind for kind, _ in kinds)
+
+    def paths(*wanted: str) -> list[str]:
+        return list(
+            dict.fromkeys(p for kind, each in kinds if kind in wanted for p in _paths(each))
+        )
+
+    return {
+        "totalTurns": work.turns,
+        "toolCalls": {kind: counts[kind] for kind in _KINDS},
+        "totalToolCalls": len(kinds),
+        "webFetches": [
+            {"url": e.arguments.get("url", "")} for kind, e in kinds if kind == "web_fetch"
+        ],
+        "filesRead": paths("file_read"),
+        "filesModified": paths("file_write", "file_edit"),
+        "shellCommands": [{"command": command} for command in work.commands],
+        "errors": [],
+        "thinkingBlocks": work.thoughts,
+    }
+
+
+def _kind(action: Action) -> str:
+    if action.command is not None:
+        return "shell"
+    return next((kind for kind, names in _KINDS.items() if action.tool.lower() in names), "unknown")
+
+
+def _paths(action: Action) -> list[str]:
+    changes = action.arguments.get("changes")
+    tables = changes if isinstance(changes, list) else [action.arguments]
+    keys = ("file_path", "filePath", "path", "absolute_path")
+    return [str(t[key]) for t in tables if isinstance(t, dict) for key in keys if key in t]

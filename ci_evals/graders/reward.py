@@ -1,0 +1,67 @@
+"""A Harbor task's tests/test.sh, and the reward that it writes."""
+
+import json
+import math
+import secrets
+from statistics import fmean
+
+from ci_evals.errors import GraderError
+from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.model.cell import Cell
+from ci_evals.model.trial import CheckResult
+from ci_evals.sandbox.commands import Output, require, run
+from ci_evals.sandbox.transfer import archive, entries, unpack_script, with_unix_scripts
+
+_ROOT, _LOGS = "0", "/logs/verifier"
+
+
+def applies(cell: Cell) -> bool:
+    return cell.eval.verifier is not None
+
+
+def tool() -> None:
+    return None
+
+
+def grade(room: Room) -> list[CheckResult]:
+    eval, sandbox = room.cell.eval, room.sandbox
+    assert eval.verifier and eval.machine
+    # Whatever the agent left in these two places goes first.
+    script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
+    script += f" && {unpack_script(sandbox, '/tests')} && chmod +x /tests/test.sh"
+    tests = archive(with_unix_scripts(entries(eval.hidden)))
+    require(sandbox, script, "Copying the tests", stdin=tests, user=_ROOT)
+    # The reward comes back on the same stream, after a line that the tests can't guess.
+    divider = secrets.token_hex(16)
+    script = f""""$(command -v bash || echo sh)" -c /tests/test.sh >{_LOGS}/{divider} 2>&1
+tail -c 20000 {_LOGS}/{divider}; cd {_LOGS}
+for name in reward.json reward.txt; do
+  [ -f $name ] && echo {divider}$name && exec head -c 65536 $name
+done"""
+    timeout, user = eval.verifier.timeout, eval.verifier.user or ""
+    output = run(sandbox, script, timeout=timeout, env=room.env, user=user)
+    if output.code is None:
+        raise Inconclusive(f"tests/test.sh took over {timeout:g} s.")
+    log, found, written = output.stdout.rpartition(divider.encode())
+    if not found:
+        raise GraderError(f"tests/test.sh wrote no reward to {_LOGS}.\n{output.tail()}")
+    rewards = _rewards(written)
+    score = rewards.get("reward", fmean(rewards.values()))
+    passed = rewards["reward"] >= 1 if "reward" in rewards else min(rewards.values()) >= 1
+    detail = "" if passed else Output(0, log, b"").tail(2500)
+    return [
+        CheckResult(
+            name=f"reward {score:g}", passed=passed, detail=detail, score=score, metrics=rewards
+        )
+    ]
+
+
+def _rewards(written: bytes) -> dict[str, float]:
+    name, _, text = written.decode(errors="replace").partition("\n")
+    try:
+        stated = json.loads(text) if name == "reward.json" else {"reward": float(text)}
+        if stated and all(map(math.isfinite, stated.values())):
+            return {key[:100]: float(value) for key, value in stated.items()}
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        pass
+    raise GraderError(f"{_LOGS}/{name} holds no reward: {text[:200]!r}")

@@ -1,0 +1,38 @@
+"""Results that another tool made. They are only ever exported, and never count as trials."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import AwareDatetime, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from ci_evals.model.digest import digest
+from ci_evals.model.trial import Record, Versioned
+from ci_evals.store.layout import imports_folder
+from ci_evals.store.records import read_record, replace_file
+
+
+class ImportedRow(Record):
+    passed: NonNegativeInt
+    runs: PositiveInt
+    first_passed: bool
+    duration_s: NonNegativeFloat
+    time: AwareDatetime
+
+
+class Imported(Versioned):
+    variant: str
+    rows: dict[str, ImportedRow]
+
+
+def add_imported(root: Path, record: Imported) -> None:
+    """Named by its content, so that importing the same again changes nothing."""
+    text = record.model_dump_json(indent=1) + "\n"
+    replace_file(root / imports_folder(record.variant) / f"imported-{digest(text)[:16]}.json", text)
+
+
+def imported_rows(roots: Sequence[Path], variant: str) -> dict[str, ImportedRow]:
+    """The newest for each eval."""
+    folders = (root / imports_folder(variant) for root in roots)
+    paths = (path for folder in folders for path in sorted(folder.glob("imported-*.json")))
+    rows = (row for path in paths for row in read_record(Imported, path).rows.items())
+    return dict(sorted(rows, key=lambda each: each[1].time))

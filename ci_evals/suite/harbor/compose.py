@@ -1,0 +1,150 @@
+"""environment/docker-compose.yaml: the sidecars, and what it adds to the service `main`."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from ci_evals.config.text import decode
+from ci_evals.errors import UsageError
+from ci_evals.model.files import File, Listing, below
+from ci_evals.model.machine import Healthcheck, Image, Sidecar
+from ci_evals.suite.harbor.config import Unsupported
+
+# Ports are reachable on the trial's own network anyway, and are never published on the host.
+_HARMLESS = {"expose", "ports", "restart", "depends_on", "labels", "tty", "stdin_open", "init"}
+_OF_MAIN = {"image", "build", "environment", "working_dir", "user"}
+_OF_SIDECARS = {*_OF_MAIN, "command", "entrypoint", "healthcheck"}
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+@dataclass(frozen=True)
+class Compose:
+    image: Image | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    user: str | None = None
+    sidecars: tuple[Sidecar, ...] = ()
+
+
+def load_compose(file: File, environment: Listing) -> Compose:
+    import yaml  # Slow to load, and few projects need it.
+
+    try:
+        services = dict(yaml.safe_load(decode(file.read(), file.source))["services"])
+        main = services.pop("main", None) or {}
+        _refuse_unknown("main", main, _OF_MAIN)
+        order = {name: list(each.get("depends_on", ())) for name, each in services.items()}
+        if any("main" in needed for needed in order.values()):
+            raise Unsupported("a compose service that depends on `main`")
+        names = TopologicalSorter(order).static_order()
+        sidecars = tuple(_sidecar(name, services[name], environment) for name in names)
+        return Compose(
+            _image(main, environment), _env(main), main.get("working_dir"), _user(main), sidecars
+        )
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
+        cause = (
+            f"no `{error.args[0]}`" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
+        raise UsageError(
+            f"{file.source}: is not a valid compose file ({cause}). Correct it."
+        ) from None
+
+
+def built_from(context: Listing, dockerfile: str = "Dockerfile", **more: Any) -> Image:
+    if ignore := context.get(".dockerignore"):
+        lines = (line.strip() for line in decode(ignore.read(), ignore.source).splitlines())
+        # Unlike git's, Docker's patterns all start at the root.
+        anchored = (re.sub(r"^(!?)(\./|/)?", r"\1/", each) for each in lines if each[:1] not in "#")
+        spec = GitIgnoreSpec.from_lines(anchored)
+        context = {k: v for k, v in context.items() if k == dockerfile or not spec.match_file(k)}
+    return Image(context=context, dockerfile=dockerfile, **more)
+
+
+def _refuse_unknown(name: str, service: Any, known: set[str]) -> None:
+    for key in service:
+        if key not in known | _HARMLESS:
+            raise Unsupported(f"`{key}` in the compose service `{name}`")
+
+
+def _sidecar(name: str, service: Any, environment: Listing) -> Sidecar:
+    _refuse_unknown(name, service, _OF_SIDECARS)
+    image = _image(service, environment)
+    if image is None:
+        raise ValueError(f"`{name}` has neither `image` nor `build`")
+    return Sidecar(
+        name=name,
+        image=image,
+        command=_words(service.get("command")),
+        entrypoint=_words(service.get("entrypoint")),
+        env=_env(service),
+        user=_user(service),
+        workdir=service.get("working_dir"),
+        healthcheck=_healthcheck(service.get("healthcheck") or {}),
+    )
+
+
+def _image(service: Any, environment: Listing) -> Image | None:
+    if "build" not in service:
+        return Image(name=str(service["image"])) if "image" in service else None
+    build = {"context": service["build"]} if isinstance(service["build"], str) else service["build"]
+    _refuse_unknown("build", build, {"context", "dockerfile", "args"})
+    folder = posixpath.normpath(build.get("context", "."))
+    if folder.startswith(("/", "..")):
+        raise Unsupported("a build context outside environment/")
+    context = environment if folder == "." else below(environment, folder)
+    dockerfile = posixpath.normpath(build.get("dockerfile", "Dockerfile"))
+    if dockerfile not in context:
+        raise ValueError(f"there is no {folder}/{dockerfile}")
+    return built_from(context, dockerfile, build_args=_pairs(build.get("args")))
+
+
+def _env(service: Any) -> dict[str, str]:
+    return _pairs(service.get("environment"))
+
+
+def _pairs(stated: Any) -> dict[str, str]:
+    if isinstance(stated, list):
+        stated = {k: v if equals else None for k, equals, v in (e.partition("=") for e in stated)}
+    # A name with no value asks for the host's.
+    return {
+        name: f"${{{name}:-}}"
+        if value is None
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+        for name, value in (stated or {}).items()
+    }
+
+
+def _user(service: Any) -> str | None:
+    return str(service["user"]) if "user" in service else None
+
+
+def _words(stated: Any) -> tuple[str, ...] | None:
+    if stated is None:
+        return None
+    words = shlex.split(stated) if isinstance(stated, str) else stated
+    return tuple(str(word).replace("$$", "$") for word in words)
+
+
+def _healthcheck(table: Any) -> Healthcheck | None:
+    test = table.get("test", ["NONE"])
+    kind, *words = ["CMD-SHELL", test] if isinstance(test, str) else test
+    if kind == "NONE" or table.get("disable"):
+        return None
+    return Healthcheck(
+        command=(shlex.join(map(str, words)) if kind == "CMD" else words[0]).replace("$$", "$"),
+        interval=_seconds(table.get("interval", "30s")),
+        timeout=_seconds(table.get("timeout", "30s")),
+        start_period=_seconds(table.get("start_period", "0s")),
+        retries=int(table.get("retries", 3)),
+    )
+
+
+def _seconds(duration: str) -> float:
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)(ms|h|m|s)", duration))

@@ -1,0 +1,117 @@
+"""task.toml. As in Harbor, a key that we don't know is allowed."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ci_evals.model.checks import Seconds, Strict
+
+User = str | int | None
+Network = Literal["public", "no-network", "allowlist"]
+
+
+class Unsupported(Exception):
+    """Names a feature that ci-evals lacks."""
+
+
+class Lenient(Strict, extra="ignore"):
+    pass
+
+
+class Phase(Lenient):
+    timeout_sec: Seconds | None = None
+    user: User = None
+    network_mode: Network | None = None
+    allowed_hosts: list[str] | None = None
+
+
+class VerifierTable(Phase):
+    env: dict[str, str] = {}
+    environment_mode: str | None = None
+    environment: Any = None
+    collect: list[Any] = []
+
+
+class HealthcheckTable(Lenient):
+    command: str
+    interval_sec: float = 5
+    timeout_sec: Seconds = 30
+    start_period_sec: float = 0
+    retries: int = 3
+
+
+class McpTable(Lenient):
+    name: str
+    transport: Literal["sse", "stdio", "streamable-http", "http"] = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: list[str] = []
+    headers: dict[str, str] = {}
+
+
+class EnvironmentTable(Lenient):
+    build_timeout_sec: Seconds = 600
+    os: str = "linux"
+    docker_image: str | None = None
+    workdir: str | None = None
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    memory_mb: int | None = None
+    memory: Annotated[str, Field(pattern=r"^(?i)\d+(\.\d+)?[GMK]i?B?$")] | None = None
+    gpus: int = 0
+    tpu: Any = None
+    network_mode: Network | None = None
+    allow_internet: bool = True
+    allowed_hosts: list[str] = []
+    env: dict[str, str] = {}
+    mcp_servers: list[McpTable] = []
+    skills_dir: str | None = None
+    healthcheck: HealthcheckTable | None = None
+
+    @property
+    def network(self) -> Network:
+        return self.network_mode or ("public" if self.allow_internet else "no-network")
+
+    @property
+    def megabytes(self) -> int | None:
+        found = re.match(r"([\d.]+)(\w)", (self.memory or "").upper())
+        stated = (
+            int(float(found[1]) * {"G": 1024, "M": 1, "K": 1 / 1024}[found[2]]) if found else None
+        )
+        return self.memory_mb or stated
+
+
+class SolutionTable(Lenient):
+    env: dict[str, str] = {}
+
+
+class TaskFile(Lenient):
+    metadata: dict[str, Any] = {}
+    agent: Phase = Phase()
+    verifier: VerifierTable = VerifierTable()
+    environment: EnvironmentTable = EnvironmentTable()
+    solution: SolutionTable = SolutionTable()
+    steps: list[Any] = []
+
+
+def refuse_unsupported(task: TaskFile) -> None:
+    environment, verifier = task.environment, task.verifier
+    own_network = any(
+        phase.network_mode not in (None, environment.network)
+        or phase.allowed_hosts not in (None, environment.allowed_hosts)
+        for phase in (task.agent, verifier)
+    )
+    features = {
+        "multi-step tasks (`steps`)": task.steps,
+        "Windows (`os`)": environment.os.lower() != "linux",
+        "GPUs (`gpus`)": environment.gpus,
+        "TPUs (`tpu`)": environment.tpu,
+        "per-phase network rules (`network_mode` under [agent] or [verifier])": own_network,
+        "address ranges in `allowed_hosts`": any("/" in each for each in environment.allowed_hosts),
+        "a separate verifier environment": verifier.environment is not None
+        or verifier.environment_mode == "separate",
+        "`verifier.collect`": verifier.collect,
+    }
+    for feature, used in features.items():
+        if used:
+            raise Unsupported(feature)

@@ -1,0 +1,109 @@
+"""A question set: each row of questions.jsonl is an eval."""
+
+import json
+import re
+from dataclasses import replace
+from shlex import quote
+
+from ci_evals.config.text import decode
+from ci_evals.config.toml import validate
+from ci_evals.errors import UsageError
+from ci_evals.model.checks import Strict, Text
+from ci_evals.model.digest import digest
+from ci_evals.model.eval import TEST_FILES, Checkout, Eval, Evidence
+from ci_evals.model.files import File, Listing, Tree, file_of
+from ci_evals.suite.folder import CONFIG_FILE, EvalFile, build_eval, read_config
+
+QUESTIONS_FILE = "questions.jsonl"
+SYSTEM_PROMPT = (
+    "You answer questions about the codebase in the current folder. Explore it with the shell "
+    "before you answer. Then answer briefly, citing the files and symbols that you rely on, as "
+    "path:line. Don't change any file."
+)
+
+
+class _SetFile(EvalFile):
+    repo: Text | None = None
+    ref: Text | None = None
+
+
+class _Row(Strict, extra="ignore"):
+    id: str | int | None = None
+    question: Text
+    expected_evidence: Evidence
+    answer: Text | None = None
+
+
+def load_questions(
+    name: str, folder: str, listing: Listing, tree: Tree, ref: str | None
+) -> list[Eval]:
+    """`ref` overrides the one that the set is pinned to."""
+    config = read_config(_SetFile, folder, listing)
+    if bool(config.repo) != bool(config.ref):
+        raise UsageError(f"{folder}/{CONFIG_FILE}: `repo` and `ref` go together. Add the other.")
+    own = {path: file for path, file in listing.items() if path != QUESTIONS_FILE}
+    shared = build_eval(name, folder, "", own, config, tree)
+    if config.checks or shared.solution or any(each in own for each in TEST_FILES):
+        raise UsageError(
+            f"{folder}: the judge alone grades a question. Remove checks, test files and solution/; "
+            "a row's `answer` is its solution."
+        )
+    if not (config.repo or shared.workspace or shared.files):
+        raise UsageError(
+            f"{folder}: has no code to ask about. Add `repo` and `ref`, or [files], to {CONFIG_FILE}."
+        )
+    shared = replace(
+        shared,
+        setup=shared.setup or (),
+        checkout=Checkout(config.repo, ref or config.ref) if config.repo and config.ref else None,
+        system_prompt=SYSTEM_PROMPT,
+        judged=True,
+    )
+    evals: dict[str, Eval] = {}
+    for where, row in _rows(listing[QUESTIONS_FILE]):
+        own_name = f"{name}/{_name(row, where)}"
+        if own_name in evals:
+            raise UsageError(f"{where}: repeats an earlier row's question or `id`. Remove one.")
+        script = f"printf %s {quote(row.answer or '')}".encode()
+        solution = {"solve.sh": file_of(where, script)} if row.answer else {}
+        evals[own_name] = replace(
+            shared,
+            name=own_name,
+            prompt=row.question,
+            evidence=row.expected_evidence,
+            solution=solution,
+        )
+    return list(evals.values())
+
+
+def _rows(file: File) -> list[tuple[str, _Row]]:
+    rows = []
+    for number, line in enumerate(decode(file.read(), file.source).split("\n"), 1):
+        where = f"{file.source}, line {number}"
+        if not line.strip():
+            continue
+        try:
+            parsed = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", "too deep")
+            raise UsageError(
+                f"{where}: is not JSON ({problem}). Put each row on one line."
+            ) from None
+        if not isinstance(parsed, dict):
+            raise UsageError(
+                f"{where}: must be an object, with `question` and `expected_evidence`."
+            )
+        rows.append((where, validate(_Row, parsed, where)))
+    if not rows:
+        raise UsageError(f"{file.source}: is empty. Add a question, or remove the file.")
+    return rows
+
+
+def _name(row: _Row, where: str) -> str:
+    """From the row itself and never its position, so that reordering changes nothing."""
+    if row.id is None:
+        words = re.findall(r"[a-z0-9]+", row.question.lower())
+        return "-".join([*words[:5], digest(row.question)[:6]])[-60:]
+    if not re.fullmatch(r"\w[\w.-]{0,99}", str(row.id)):
+        raise UsageError(f"{where}: `id` may hold only letters, digits, dots and hyphens.")
+    return str(row.id)

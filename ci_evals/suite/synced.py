@@ -1,0 +1,114 @@
+"""Evals that come from another repository."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ci_evals.config.cache import cache_folder
+from ci_evals.config.lock import LOCK_FILE, Locked, load_lock
+from ci_evals.config.settings import SETTINGS_FILE, Settings, Sync
+from ci_evals.errors import UsageError
+from ci_evals.git.checkout import clone
+from ci_evals.model.files import File, Listing, Tree
+from ci_evals.suite.discovery import EVALS_FOLDER, is_eval_file
+
+_MARKER = ".ci-evals-sync"
+
+
+def with_synced(
+    listing: Listing, tree: Tree, root: Path, settings: Settings, environment: Mapping[str, str]
+) -> Listing:
+    """`listing` of evals/, plus the locked commit's files for each synced folder that is absent."""
+    lock, whole = load_lock(tree), dict(listing)
+    for name, source in settings.sync.items():
+        locked = lock.get(name)
+        if locked is None or not _is_of(locked, source):
+            raise UsageError(f"{LOCK_FILE} doesn't match [sync.{name}]. Run `ci-evals sync`.")
+        if any(path.startswith(f"{name}/") for path in listing):
+            marker = listing.get(f"{name}/{_MARKER}")
+            if marker and marker.read().decode(errors="replace").strip() != locked.commit:
+                raise UsageError(
+                    f"{EVALS_FOLDER}/{name} is not at the commit in {LOCK_FILE}. Run `ci-evals sync`."
+                )
+            continue
+        files = _fetch(source, locked.commit, root, environment, refresh=False)[1]
+        for path, file in files.items():
+            whole[f"{name}/{path}"] = _moved(file, tree.source(f"{EVALS_FOLDER}/{name}/{path}"))
+    return whole
+
+
+def _moved(file: File, source: str) -> File:
+    return replace(file, source=source, reader=lambda _: file.read())
+
+
+def _is_of(locked: Locked, source: Sync) -> bool:
+    return (locked.repo, locked.ref, locked.path) == (source.repo, source.ref, source.path)
+
+
+def sync(
+    root: Path, tree: Tree, settings: Settings, environment: Mapping[str, str], ref: str | None
+) -> Iterator[tuple[str, dict[str, Locked], int]]:
+    """Fills each folder, and yields its name, the lock so far, and its number of evals."""
+    lock = {name: each for name, each in load_lock(tree).items() if name in settings.sync}
+    fetched = {}
+    for name, source in settings.sync.items():
+        folder = root / EVALS_FOLDER / name
+        if name not in lock and not (folder / _MARKER).exists() and any(folder.glob("[!.]*")):
+            raise UsageError(
+                f"{EVALS_FOLDER}/{name} holds files that `sync` didn't put there. Move them, or "
+                f"rename [sync.{name}] in {SETTINGS_FILE}."
+            )
+        held = lock[name].commit if name in lock and _is_of(lock[name], source) else None
+        wanted = ref or held or source.ref
+        fetched[name] = _fetch(source, wanted, root, environment, refresh=wanted != held)
+    for name, (commit, files) in fetched.items():
+        _replace_folder(root / EVALS_FOLDER / name, files, commit)
+        lock[name] = Locked(commit=commit, **settings.sync[name].model_dump())
+        yield name, lock, sum(map(is_eval_file, files))
+
+
+def _fetch(
+    source: Sync, ref: str, root: Path, environment: Mapping[str, str], *, refresh: bool
+) -> tuple[str, Listing]:
+    path = posixpath.normpath(source.path).strip("/") or "."
+    url = located(source.repo, root)
+    found = clone(url, ref, path, cache_folder(environment), environment, refresh=refresh)
+    files = {key: file for key, file in found.files(path).items() if file.mode != "submodule"}
+    if not any(map(is_eval_file, files)):
+        raise UsageError(
+            f"`{source.path}` holds no eval at `{ref}`. Check `path` in {SETTINGS_FILE}."
+        )
+    if any(part.lower() in ("", ".", "..", ".git") for key in files for part in key.split("/")):
+        raise UsageError(
+            f"`{source.path}` at `{ref}` has a path that leads out of it. Sync another ref."
+        )
+    return found.commit, files
+
+
+def located(repo: str, root: Path) -> str:
+    """A URL as it is, and a path from the project's root."""
+    return repo if ":" in repo else str((root / repo).resolve())
+
+
+def _replace_folder(folder: Path, files: Listing, commit: str) -> None:
+    """The old evals stay until the new ones are whole."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent, prefix=".partial-") as staging:
+        new = Path(staging, "new")
+        for path in files:
+            (new / path).parent.mkdir(parents=True, exist_ok=True)
+        # Links come last, so that nothing is written through one.
+        for path, file in sorted(files.items(), key=lambda each: each[1].mode == "link"):
+            if file.mode == "link":
+                (new / path).symlink_to(os.fsdecode(file.read()))
+            else:
+                (new / path).write_bytes(file.read())
+                (new / path).chmod(0o755 if file.mode == "executable" else 0o644)
+        (new / _MARKER).unlink(missing_ok=True)
+        (new / _MARKER).write_text(f"{commit}\n")
+        if folder.exists():
+            folder.rename(Path(staging, "old"))
+        new.rename(folder)
