@@ -67,7 +67,8 @@ def furnish(sandbox: Sandbox, cell: Cell) -> None:
 
 def home_of(sandbox: Sandbox) -> str:
     """The user's own, if an agent can keep its settings there."""
-    script = f'[ -w "$HOME" ] && [ "$HOME" != / ] || HOME={quote(sandbox.home)}\nmkdir -p "$HOME" && echo "$HOME"'
+    script = f"""[ -w "$HOME" ] && [ "$HOME" != / ] || HOME={quote(sandbox.home)}
+mkdir -p "$HOME" && echo $HOME"""
     return require(sandbox, script, "Finding the home folder").stdout.decode().strip()
 
 

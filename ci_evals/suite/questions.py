@@ -45,12 +45,12 @@ def load_questions(
     shared = build_eval(name, folder, "", own, config, tree)
     if config.checks or shared.solution or any(each in own for each in TEST_FILES):
         raise UsageError(
-            f"{folder}: the judge alone grades a question. Remove checks, test files and solution/; "
-            "a row's `answer` is its solution."
+            f"{folder}: the judge alone grades a question. Remove checks, test files and "
+            "solution/; a row's `answer` is its solution."
         )
     if not (config.repo or shared.workspace or shared.files):
         raise UsageError(
-            f"{folder}: has no code to ask about. Add `repo` and `ref`, or [files], to {CONFIG_FILE}."
+            f"{folder}: has no code to ask about. Add `repo` and `ref`, or [files], to eval.toml."
         )
     shared = replace(
         shared,

@@ -31,7 +31,7 @@ def with_synced(
             marker = listing.get(f"{name}/{_MARKER}")
             if marker and marker.read().decode(errors="replace").strip() != locked.commit:
                 raise UsageError(
-                    f"{EVALS_FOLDER}/{name} is not at the commit in {LOCK_FILE}. Run `ci-evals sync`."
+                    f"{EVALS_FOLDER}/{name} is not at the locked commit. Run `ci-evals sync`."
                 )
             continue
         files = _fetch(source, locked.commit, root, environment, refresh=False)[1]

@@ -1,0 +1,2 @@
+#!/bin/sh
+lunch order d5 Noor

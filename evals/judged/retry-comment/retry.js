@@ -1,0 +1,3 @@
+export async function retry(work, times) {
+  return work();
+}
