@@ -77,10 +77,11 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
         bare = select_cells([plain], project.evals.values(), project.selection)
         cells += [cell for cell in bare if cell.eval not in used]
     ways: dict[tuple[Eval, str], Cell] = {}
-    for cell in cells:
+    # Experiments' `files` are mostly guidance, which no solution reads, so the fullest will do.
+    for cell in sorted(cells, key=lambda each: -len(each.variant.files)):
         of = cell.variant
         way = replace(plain, scripts=of.scripts, setup=of.setup, image=of.image, files=of.files)
-        key = digest([of.scripts, of.setup, of.image, dict(of.files)])
+        key = digest([of.scripts, of.setup, of.image])
         ways.setdefault((cell.eval, key), Cell(way, cell.eval))
     return list(ways.values())
 
