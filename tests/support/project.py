@@ -1,5 +1,6 @@
 """A user's repository, driven through the real command line."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -136,6 +137,13 @@ class Repo:
         """The only stored file of that name."""
         (path,) = self.root.glob(f"results/**/{name}")
         return path
+
+    def everything_stored(self):
+        files = [path for path in self.root.glob("results/**/*") if path.is_file()]
+        plain = (
+            gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in files
+        )
+        return b"".join(plain).decode(errors="replace")
 
     def pipeline(self, *arguments, code=0, merge=()):
         """Plan, shards and merge, as the workflow runs them. Returns the summary."""

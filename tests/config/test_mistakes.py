@@ -1,0 +1,86 @@
+"""A mistake exits 2, with the file, the key and the fix. An editor's habits are no mistake."""
+
+import pytest
+
+from tests.support.project import CHECK
+
+EXPERIMENT, EVAL = "experiments/a.toml", "evals/hello/eval.toml"
+CLAUDE = 'agent = "claude-code"\nmodels = ["anthropic/claude-sonnet-4-6"]\n'
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "said"),
+    [
+        (
+            EXPERIMENT,
+            'agent = "noop"\nmodel = "x"',
+            "`model` is not a known key. Did you mean `models`?",
+        ),
+        (EXPERIMENT, 'agent = "noop"\nruns = "4"', "`runs` must be a whole number"),
+        (EXPERIMENT, 'agent = "noop"\nruns = 0', "`runs` must be greater"),
+        (EXPERIMENT, 'agent = "claude"', "Did you mean `claude-code`?"),
+        (EXPERIMENT, "agent = noop", "not valid TOML"),
+        (EXPERIMENT, 'agent = "noop"\nextends = "a"', "goes in a circle"),
+        (EXPERIMENT, 'agent = "noop"\nevals = ["helo"]', "Did you mean `hello`?"),
+        (EXPERIMENT, 'agent = "command"', "`command` is missing"),
+        (EXPERIMENT, 'agent = "codex"', "`models` is missing"),
+        (EXPERIMENT, 'agent = "codex"\nmodels = ["gpt-5.5"]', "names no provider"),
+        (EXPERIMENT, 'agent = "codex"\nmodels = ["google/gemini-2.5-pro"]', "no responses API"),
+        (EXPERIMENT, CLAUDE + "temperature = 0", "can't honour `temperature`"),
+        (EXPERIMENT, CLAUDE + 'effort = "hihg"', "Did you mean `high`?"),
+        (EXPERIMENT, 'agent = "cursor"\nmodels = ["cursor/composer-2.5"]', "key_in_sandbox = true"),
+        (
+            EVAL,
+            '[[checks]]\nrun = "x"\nstdot = ""',
+            "`checks[1].stdot` is not a known key. Did you mean `stdout`?",
+        ),
+        (EVAL, '[[checks]]\nfile = "x"\nmatches = "("', "not a regular expression"),
+        (EVAL, CHECK + 'suites = ["x"]', "belongs at the top"),
+        (EVAL, 'hidden = ["helper/*"]\n' + CHECK, "matches no file"),
+        (EVAL, CHECK + '[files]\n"dist" = "dist"', "build it in `setup`"),
+        (EVAL, CHECK + '[files]\n"x" = "../x"', "outside the repository"),
+        ("ci-evals.toml", 'sandbox = "dokcer"', "Did you mean `docker`?"),
+        ("ci-evals.toml", "[budget]\nrun_usd = -1", "`budget.run_usd`"),
+        ("evals/hello/PROMPT.md", "\n", "is empty"),
+        ("evals/hello/EVAL.js", "", "rename it"),
+        ("evals/two/prompt.md", "Do it.", "rename it to PROMPT.md"),
+        ("evals/set/questions.jsonl", '{"question": "Why?"', "line 1: is not JSON"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(repo, file, content, said):
+    repo.eval().experiment().write({"evals/set/code.py": "", file: content})
+    message = repo.cli("run", code=2).stderr
+    assert file in message
+    assert said in message
+    assert not (repo.root / "results").exists()
+
+
+def test_an_eval_with_no_grader_is_refused(repo):
+    assert "has no grader" in repo.eval(config="").experiment().cli("plan", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    ],
+    ids=["bom", "crlf", "utf-16"],
+)
+def test_files_as_editors_save_them_give_the_same_plan(repo, save):
+    row = '{"question": "Où?", "expected_evidence": {}}'
+    repo.eval("é space").experiment(command="true", models=["openai/gpt-5.5"], optional=True)
+    repo.write({"evals/set/questions.jsonl": f"\n{row}\n\n", "evals/set/code.py": ""})
+    repo.write({".env": '\nexport OPENAI_API_KEY="sk-1"\nJUDGE_API_KEY=sk-2'})
+    before = repo.plan()
+    assert len(before["cells"]) == 2
+    for pattern in ("**/*.toml", "**/*.md", "**/*.jsonl", ".env"):
+        for path in repo.root.glob(pattern):
+            path.write_bytes(save(path.read_text()))
+    assert repo.plan() == before
+
+
+def test_a_solve_script_with_windows_line_ends_runs(repo):
+    repo.eval(files={"solution/solve.sh": "#!/bin/sh\r\necho hello > out.txt\r\n"})
+    assert repo.experiment(agent="reference").trial()["status"] == "passed"

@@ -1,0 +1,275 @@
+"""The gateway, through a `command` agent that calls it from a sandbox."""
+
+import json
+import socket
+import threading
+from http.client import HTTPConnection
+
+import pytest
+
+from ci_evals.config.keys import Scrubber
+from ci_evals.gateway.budget import Budget
+from ci_evals.gateway.faults import classify, stated_wait
+from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.server import Door
+from ci_evals.gateway.ticket import Ticket
+from ci_evals.gateway.tunnel import matching_rule
+from ci_evals.model.variant import Limits, Provider, Variant
+from tests.support import wire_formats
+from tests.support.http import Recorder
+from tests.support.model_server import KEY, Failure, Reply, running, shell
+from tests.support.project import CHECK, SOLVE
+
+MODEL = "claude-sonnet-4-6"
+ONE_REQUEST = (1000 * 3 + 200 * 0.3 + 30 * 3.75 + 47 * 15) / 1e6
+PATHS = {
+    "messages": "/v1/messages",
+    "responses": "/v1/responses",
+    "chat": "/chat/completions",
+    "gemini": "/v1beta/models/m:streamGenerateContent?alt=sse",
+}
+
+
+@pytest.fixture
+def door(model):
+    urls = {"messages": model.url, "gemini": model.url}
+    urls |= dict.fromkeys(("chat", "responses"), f"{model.url}/v1")
+    variant = Variant(
+        "v", "v", (), "x", Limits(60), provider=Provider("p", urls, ("K",)), model="m"
+    )
+    gateway = Gateway({"K": KEY}, Scrubber([KEY]), Budget(None), retries=2)
+    return Door((), gateway, Ticket(variant, gateway.budget))
+
+
+def post(door, path, key=None, **body):
+    connection = HTTPConnection("gateway")
+    connection.sock, theirs = socket.socketpair()
+    threading.Thread(target=door.serve, args=(theirs,), daemon=True).start()
+    headers = {"x-api-key": key or door.ticket.placeholder}
+    connection.request("POST", path, json.dumps({"model": "m", **body}), headers)
+    return connection.getresponse()
+
+
+def close(door):
+    return door.ticket.close(threading.Event())
+
+
+@pytest.mark.parametrize("wire", PATHS)
+def test_a_stream_passes_before_it_ends_and_is_counted(door, model, wire):
+    held = threading.Event()
+    model.script = lambda call: Reply(f"It is {KEY}.", gate=held)
+    response = post(door, PATHS[wire], stream=True)
+    assert response.readline().startswith((b"data:", b"event:"))
+    held.set()
+    rest = response.read()
+    assert b"It is [redacted]." in rest
+    assert b"prompt_tokens" not in rest
+    assert response.getheader("anthropic-organization-id") is None
+    (spend,) = close(door)
+    assert (spend.usage.model_dump(), spend.complete) == (wire_formats.served(wire), True)
+
+
+def test_a_response_that_its_agent_no_longer_reads_is_still_counted(door, model):
+    held = threading.Event()
+    model.script = lambda call: Reply("Too late", gate=held)
+    post(door, PATHS["messages"], stream=True).close()
+    threading.Timer(0.2, held.set).start()
+    assert close(door)[0].usage.model_dump() == model.served
+
+
+def test_a_placeholder_opens_only_its_own_trials_model_endpoints(door, model):
+    other = Ticket(door.ticket.variant, Budget(None))
+    assert post(door, "/v1/messages", other.placeholder).status == 401
+    for path in ("/v1/files", "/v1/messages/batches", "/v1/messages/../files"):
+        assert post(door, path).status == 404
+    close(door)
+    assert post(door, "/v1/messages").status == 401
+    assert model.calls == []
+
+
+def test_tools_that_the_provider_would_run_are_removed(door, model):
+    post(door, "/v1/messages", tools=[{"type": "web_fetch_20250910"}, {"name": "Bash"}]).read()
+    assert model.calls[0].body["tools"] == [{"name": "Bash"}]
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "fault"),
+    [
+        (400, "API key not valid. Please pass a valid API key.", "key"),
+        (400, "Your credit balance is too low", "key"),
+        (429, '{"error": {"code": "insufficient_quota"}}', "key"),
+        (429, "Rate limit reached", "passing"),
+        (529, "Overloaded", "passing"),
+        (200, '{"type": "overloaded_error"}', "passing"),
+        (400, "prompt is too long: 210000 tokens", "overflow"),
+        (200, '{"code": "context_length_exceeded"}', "overflow"),
+        (400, "The model `x` does not exist", "model"),
+        (400, "messages: roles must alternate", "request"),
+    ],
+)
+def test_what_an_error_means(status, text, fault):
+    assert classify(status, text) == fault
+
+
+def test_every_way_of_stating_a_wait():
+    assert stated_wait({"retry-after": "7"}, "") == 7
+    assert stated_wait({"retry-after-ms": "250", "retry-after": "1"}, "") == 0.25
+    assert stated_wait({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, "") == 0
+    assert stated_wait({}, '{"retryDelay": "12s"}') == 12
+    assert stated_wait({"retry-after": "soon"}, "") is None
+
+
+@pytest.fixture
+def project(repo, model):
+    model.script = running(SOLVE)
+    return use(repo.eval())
+
+
+def use(repo, **keys):
+    return repo.experiment(**{"agent": "shell", "models": [f"anthropic/{MODEL}"]} | keys)
+
+
+def loop(call):
+    return shell(call, "true")
+
+
+def test_cost_is_exact_and_a_corrected_price_needs_no_run(project, model):
+    assert project.trial()["cost_usd"] == pytest.approx(2 * ONE_REQUEST)
+    use(project, pricing={"input": 1, "output": 10, "cache_read": 0, "cache_write": 0})
+    assert project.trial()["cost_usd"] == pytest.approx(2 * (1000 + 470) / 1e6)
+    assert len(model.calls) == 2
+
+
+def test_estimates_come_from_stored_trials_even_for_a_new_model(project):
+    assert project.plan()["estimated_cost_usd"] is None
+    project.cli("run")
+    assert project.plan("--runs", 3)["estimated_cost_usd"] == pytest.approx(4 * ONE_REQUEST)
+    cheaper = project.plan("--experiment", "a", "--model", "anthropic/claude-haiku-4-5")
+    assert cheaper["estimated_cost_usd"] == pytest.approx(2 * ONE_REQUEST / 3)
+
+
+def test_an_unknown_price_is_null_and_rules_out_a_budget(project, model):
+    use(project, models=["anthropic/unheard-of"]).settings(budget={"trial_usd": 1})
+    assert "[pricing]" in project.cli("run", code=2).stderr
+    assert model.calls == []
+    assert "is unknown" in project.settings().cli("plan").stderr
+    assert project.trial()["cost_usd"] is None
+
+
+def test_trial_usd_fails_a_looping_agent(project, model):
+    model.script = loop
+    trial = project.settings(budget={"trial_usd": 2.5 * ONE_REQUEST}).trial()
+    assert (trial["status"], trial["ending"], len(model.calls)) == ("failed", "trial_usd", 3)
+
+
+def test_run_usd_is_an_error_that_a_later_run_makes_good(project, model):
+    model.script = loop
+    use(project, runs=3).settings(budget={"run_usd": 2.5 * ONE_REQUEST})
+    project.cli("run", "--jobs", 1, code=3)
+    assert [each["ending"] for each in project.cells()["a/hello"]["trials"]] == ["run_usd"] * 3
+    assert len(model.calls) == 3
+    model.script = running(SOLVE)
+    project.settings().cli("run")
+    assert project.cells()["a/hello"]["passed"] == 3
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "ending", "attempts"),
+    [
+        (Failure(429), "error", "provider_fault", 2),
+        (Failure(503), "error", "provider_fault", 2),
+        (Reply("Half", cut=True), "error", "provider_fault", 2),
+        (Failure(403), "error", "provider_refusal", 1),
+        (Failure(404), "error", "provider_refusal", 1),
+        (Failure(400, "`temperature` is not supported"), "error", "provider_refusal", 1),
+        (Failure(400, "prompt is too long"), "failed", "context_overflow", 1),
+    ],
+)
+def test_whose_fault(project, model, reply, status, ending, attempts):
+    model.script = lambda call: reply
+    project.settings(retries={"requests": 1, "trials": 1})
+    trial = project.trial(code=3 if status == "error" else 0)
+    assert (trial["status"], trial["ending"], len(project.attempts())) == (status, ending, attempts)
+
+
+def test_an_agent_that_swallows_a_providers_fault_is_not_scored(repo, model):
+    model.script = lambda call: Failure(500)
+    call = """import os, urllib.request as r
+key = {"x-api-key": os.environ["CI_EVALS_API_KEY"]}
+r.urlopen(r.Request(os.environ["CI_EVALS_API_URL"] + "/v1/messages", b'{"model": "m"}', key))"""
+    repo.eval(files={"call.py": call}).experiment(
+        command="python3 call.py; true", models=["anthropic/m"]
+    )
+    assert repo.trial(code=3)["ending"] == "provider_fault"
+
+
+def test_waiting_out_a_rate_limit_is_not_charged_to_the_timeout(project, model):
+    failures = [Failure(429, headers={"retry-after": "5"})]
+    model.script = lambda call: failures.pop() if failures else running(SOLVE)(call)
+    assert use(project, timeout=4).trial()["status"] == "passed"
+    assert project.attempts()[0]["retried_requests"] == 1
+
+
+def test_keys_come_from_the_environment_then_env_local_then_env(project):
+    del project.env["ANTHROPIC_API_KEY"]
+    project.write({".env": "ANTHROPIC_API_KEY=sk-wrong", ".env.local": f"ANTHROPIC_API_KEY={KEY}"})
+    refused = project.cli("preflight", "--live", code=1, env={"ANTHROPIC_API_KEY": "sk-wrong"})
+    assert "FAILED  model of a: `anthropic` answered 401" in refused.stdout
+    assert "ok      model of a" in project.cli("preflight", "--live").stdout
+    assert "+hello" in project.cli("smoke", "a").stdout
+    assert not (project.root / "results").exists()
+
+
+def test_the_ai_gateway_falls_back_to_the_oidc_token_and_gets_the_name_whole(project, model):
+    project.env["VERCEL_OIDC_TOKEN"] = project.env.pop("AI_GATEWAY_API_KEY")
+    trial = use(project, provider="vercel", models=["anthropic/claude-sonnet-4.6"]).trial()
+    assert trial["cost_usd"] == pytest.approx(2 * ONE_REQUEST)
+    assert model.calls[0].model == "anthropic/claude-sonnet-4.6"
+
+
+def test_a_secret_is_scrubbed_from_all_that_is_stored_or_printed(project, model):
+    model.script = running(f"echo {KEY} > out.txt")
+    printed = project.cli("run")
+    assert KEY not in printed.stdout + printed.stderr + project.everything_stored()
+    assert "[redacted]" in project.stored("patch.diff").read_text()
+
+
+def test_allow_hosts_opens_the_named_host_and_no_other(isolated):
+    fetch = """import os, sys, http.client, urllib.parse
+proxy = urllib.parse.urlsplit(os.environ["https_proxy"])
+for port in map(int, sys.argv[1:]):
+    for tunnel in (True, False):
+        connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
+        try:
+            if tunnel:
+                connection.set_tunnel("127.0.0.1", port)
+            connection.request("GET", "/" if tunnel else f"http://127.0.0.1:{port}/")
+            print(connection.getresponse().status)
+        except OSError:
+            print("refused")
+"""
+    with Recorder() as named, Recorder() as other:
+        command, said = f"python3 fetch.py {named.port} {other.port}", "200\n200\nrefused\n403\n"
+        check = f'[[checks]]\nrun = "{command}"\nstdout = {json.dumps(said)}\n'
+        isolated.eval(
+            "hello",
+            f'allow_hosts = ["127.0.0.1:{named.port}"]\n{CHECK}{check}',
+            {"fetch.py": fetch},
+        )
+        trial = isolated.experiment(command=f"{command}; {SOLVE}").trial()
+    assert (trial["status"], isolated.attempts()[0]["answer"]) == ("passed", said)
+    assert (len(named.requests), other.requests) == (4, [])
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "allowed"),
+    [
+        ("API.example.com", 443, True),
+        ("api.example.com", 22, False),
+        ("api.example.com.evil.test", 443, False),
+        ("a.cdn.test", 80, True),
+        ("notcdn.test", 80, False),
+    ],
+)
+def test_which_hosts_a_rule_names(host, port, allowed):
+    assert bool(matching_rule(["api.example.com", "*.cdn.test"], host, port)) == allowed
