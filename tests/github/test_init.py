@@ -1,0 +1,66 @@
+"""`init`, and installing ci-evals as a user does."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ci_evals.github.workflow import WORKFLOW_FILE
+from tests.support.project import ROOT, Repo
+from tests.support.tools import lightest_sandbox
+
+
+def test_init_overwrites_nothing_unless_asked(repo):
+    own = {WORKFLOW_FILE: "mine", "experiments/mine.toml": 'agent = "noop"'}
+    settings = repo.write(own).read("ci-evals.toml")
+    repo.cli("init")
+    assert (repo.read(WORKFLOW_FILE), repo.read("ci-evals.toml")) == ("mine", settings)
+    assert list(repo.actions()) == ["mine/starter"]
+    repo.cli("init", "--update-workflow")
+    assert (repo.read(WORKFLOW_FILE)[0], repo.read("ci-evals.toml")) == ("#", settings)
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("ci-evals", "git URL or a path"),
+        ("ci-evals==0.1.0", "git URL or a path"),
+        ("git+https://example.com/o/ci-evals", "not pinned"),
+        ("git+https://me:token@example.com/o/ci-evals@v1", "holds a login"),
+    ],
+)
+def test_the_workflow_never_installs_a_bare_name_or_a_moving_target(repo, source, said):
+    assert said in repo.cli("init", "--install-from", source, code=2).stderr
+    assert not (repo.root / "evals").exists()
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_it_installs_outside_the_checkout_and_works_there(repo, wheels, tmp_path, form):
+    source = recorded = str(next(wheels.glob("ci_evals-*.whl")))
+    if form == "git":
+        copy = Repo(tmp_path / "source", repo.env)
+        shutil.copytree(ROOT / "ci_evals", copy.root / "ci_evals")
+        copy.write(
+            {n: (ROOT / n).read_text() for n in ("pyproject.toml", "README.md", ".gitignore")}
+        )
+        copy.git("init", "-q")
+        source, recorded = f"git+file://{copy.root}", f"git+file://{copy.root}@{copy.commit()}"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+
+    def call(program, *arguments):
+        command = [tmp_path / "venv/bin" / program, *arguments]
+        done = subprocess.run(command, cwd=repo.root, env=repo.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    call("pip", "install", "--no-index", "--no-compile", "--find-links", wheels, source)
+    call("ci-evals", "init")
+    assert f'CI_EVALS_SOURCE: "{recorded}"' in repo.read(WORKFLOW_FILE)
+    repo.settings(sandbox=lightest_sandbox()).experiment("claude", agent="reference")
+    repo.write({"evals/starter/EVAL.py": "def test_it():\n    assert open('greet.sh').read()\n"})
+    assert "1 of 1 evals are proven sound" in call("ci-evals", "validate")
+    call("ci-evals", "run")
+    assert "1 of 1 trial passed" in call("ci-evals", "merge")
+    assert call("ci-evals", "report") == f"{repo.root}/report/index.html\n"
+    assert list(tmp_path.glob("venv/lib/*/site-packages/ci_evals/py.typed"))
