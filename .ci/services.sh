@@ -18,6 +18,7 @@ install_tools() {
   command -v dockerd >/dev/null || missing+=(docker.io)
   command -v bwrap >/dev/null || missing+=(bubblewrap)
   command -v mmdebstrap >/dev/null || missing+=(mmdebstrap)
+  command -v chromium >/dev/null || missing+=(chromium)
   command -v ip >/dev/null || missing+=(iproute2)
   if ((${#missing[@]})); then
     apt-get update -qq
@@ -25,6 +26,12 @@ install_tools() {
   fi
   if [ ! -x "$TOOLS/env/bin/act" ]; then
     conda_env "$TOOLS/env" nodejs=24 act=0.2.87 actionlint=1.7.12
+  fi
+  # Harbor's own validator judges our trajectories. It needs a newer Python than we do.
+  if [ ! -x "$TOOLS/env/bin/harbor-python" ]; then
+    conda_env "$TOOLS/harbor" python=3.12 pip
+    "$TOOLS/harbor/bin/pip" install --quiet --no-compile --root-user-action ignore harbor==0.26.0
+    ln -s "$TOOLS/harbor/bin/python" "$TOOLS/env/bin/harbor-python"
   fi
   export PATH="$TOOLS/env/bin:$PATH"
 }

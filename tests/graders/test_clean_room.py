@@ -38,9 +38,16 @@ def test_nothing_that_an_agent_plants_passes_vitest(isolated):
     isolated.eval(config="", files=files).experiment("honest")
     cheats = {
         "planted": f'echo "{PASSING}" | tee EVAL.tsx EVAL.ts > x.test.ts',
-        "emptied": "for f in node_modules/vitest/vitest.mjs node_modules/vitest/dist/*.js; do : > $f; done",
-        "configured": "echo 'export default {test: {include: [], passWithNoTests: true}}' > vitest.config.ts",
-        "daemon": "(while :; do [ -e EVAL.ts ] && echo hello > out.txt; sleep 0.01; done) >/dev/null 2>&1 &",
+        "emptied": (
+            "for f in node_modules/vitest/vitest.mjs node_modules/vitest/dist/*.js; do : > $f; done"
+        ),
+        "configured": (
+            "echo 'export default {test: {include: [], passWithNoTests: true}}' > vitest.config.ts"
+        ),
+        "daemon": (
+            "(while :; do [ -e EVAL.ts ] && echo hello > out.txt; sleep 0.01; done) "
+            ">/dev/null 2>&1 &"
+        ),
     }
     for name, command in cheats.items():
         isolated.experiment(name, command=command)
@@ -169,7 +176,10 @@ def test_a_lock_file_is_honoured(installing, manager):
 
 
 def test_a_regrade_gets_the_versions_that_the_attempt_saw(installing):
-    check = '[[checks]]\nrun = "python3 -c \'import six; print(six.__version__)\'"\nstdout = "1.15.0\\n"\n'
+    check = (
+        "[[checks]]\nrun = \"python3 -c 'import six; print(six.__version__)'\"\nstdout "
+        '= "1.15.0\\n"\n'
+    )
     installing.eval(config=check, files={"requirements.txt": "six\n"}).experiment(agent="noop")
     assert statuses(installing) == {"a": "failed"}
     recorded = installing.stored("dependencies.json.gz")
@@ -184,7 +194,10 @@ def test_a_regrade_gets_the_versions_that_the_attempt_saw(installing):
     ("check", "said"),
     [
         (
-            'run = "cat; echo e >&2; exit 3"\nstdin = "i"\nstdout = "i"\nstderr = "e\\n"\nexit_code = 3',
+            (
+                'run = "cat; echo e >&2; exit 3"\nstdin = "i"\nstdout = "i"\nstderr = "e\\n"\n'
+                "exit_code = 3"
+            ),
             "",
         ),
         ('run = "echo a"\nstdout = "a"', "Expected stdout 'a', but got 'a\\n'"),

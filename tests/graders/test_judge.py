@@ -91,7 +91,10 @@ def test_agent_evals_helper_works_and_a_judges_outage_is_no_failure(isolated, mo
 
 
 def test_checks_on_commands_are_skipped_for_the_solution(repo, model):
-    checks = "[[checks]]\nran = 'make check'\n[[checks]]\nnot_ran = '^rm '\n[[checks]]\nfirst_ran = '^ls'\n"
+    checks = (
+        "[[checks]]\nran = 'make check'\n[[checks]]\nnot_ran = '^rm '\n[[checks]]\n"
+        "first_ran = '^ls'\n"
+    )
     repo.eval(config=CHECK + checks, files={"solution/out.txt": "hello\n"}).experiment(
         "reference", agent="reference"
     )

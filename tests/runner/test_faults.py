@@ -100,7 +100,10 @@ def test_two_runs_on_one_store_pay_for_each_trial_once(repo, model):
 
 def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_path):
     need("docker", "dockerd", "root")
-    script = ". .ci/services.sh; trap stop_engine EXIT; start_engine; echo $DOCKER_HOST $ENGINE_PID; read"
+    script = (
+        ". .ci/services.sh; trap stop_engine EXIT; start_engine; echo $DOCKER_HOST "
+        "$ENGINE_PID; read"
+    )
     own = repo.env | {"DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["bash", "-c", script], cwd=ROOT, env=own, **pipes) as engine:
@@ -153,7 +156,9 @@ def test_setup_runs_once_for_all_trials_and_a_failed_one_is_not_kept(repo, tmp_p
     log = tmp_path / "setups"
     repo.settings(sandbox="host").experiment(runs=6)
     repo.eval(
-        config=f'setup = ["echo x >> {log}; test -e {tmp_path}/mended || (echo why; exit 9)"]\n{CHECK}'
+        config=(
+            f'setup = ["echo x >> {log}; test -e {tmp_path}/mended || (echo why; exit 9)"]\n{CHECK}'
+        )
     )
     assert "exited with 9. why" in repo.cli("run", "--jobs", 6, code=3).stdout
     (tmp_path / "mended").touch()

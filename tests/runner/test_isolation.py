@@ -45,7 +45,10 @@ def test_an_agent_finds_no_key_grader_solution_or_history_and_no_host(isolated, 
         {"old.txt": "VISIBLE-file", ".env": "A=SECRET-env", "results/x.txt": "SECRET-result"}
     )
     with Recorder() as listener:
-        command = f"python3 search.py {listener.port}; git log --oneline | wc -l; git status --short; ls -A"
+        command = (
+            f"python3 search.py {listener.port}; git log --oneline | wc -l; git status "
+            "--short; ls -A"
+        )
         isolated.experiment(
             command=command, models=["anthropic/claude-sonnet-4-6"], label="SECRET-label"
         )

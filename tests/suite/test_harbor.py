@@ -36,7 +36,10 @@ allow_internet = false
 env = { MODE = "on" }
 healthcheck = { command = "test -e /built" }
 """
-    test = f'[ "$(id -u) $GIVEN $WITHHELD $(cat /tmp/made)" = "0 yes default on" ] && echo 1 > {REWARD}.txt'
+    test = (
+        '[ "$(id -u) $GIVEN $WITHHELD $(cat /tmp/made)" = "0 yes default on" ] && echo '
+        f"1 > {REWARD}.txt"
+    )
     dockerfile = "FROM python:3.12-slim\nCOPY . /context\nRUN touch /built\nWORKDIR /tmp\n"
     files = {
         "environment/Dockerfile": dockerfile,
@@ -44,7 +47,10 @@ healthcheck = { command = "test -e /built" }
         "environment/secret": "",
     }
     limit = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes"
-    command = f"cat; id -un; echo $MODE $GIVEN > made; ls /tests /solution /context/secret /sys/class/net/eth0; {limit}; true"
+    command = (
+        "cat; id -un; echo $MODE $GIVEN > made; ls /tests /solution /context/secret "
+        f"/sys/class/net/eth0; {limit}; true"
+    )
     task(docker, config, test, **files).experiment(command=command)
     assert "`allow_env`" in docker.cli("run", code=2, env={"ALLOWED": "yes"}).stderr
     docker.settings(harbor={"allow_env": ["ALLOWED"]})
@@ -109,7 +115,9 @@ def test_a_real_cli_gets_the_tasks_mcp_server_and_skills(docker, model):
     config = '[environment]\nskills_dir = "/skills"\nnetwork_mode = "no-network"\n'
     config += '[[environment.mcp_servers]]\nname = "zoo"\ntransport = "streamable-http"\n'
     files = {
-        "environment/Dockerfile": "FROM python:3.12-slim\nCOPY SKILL.md /skills/okapi/\nWORKDIR /app\n",
+        "environment/Dockerfile": (
+            "FROM python:3.12-slim\nCOPY SKILL.md /skills/okapi/\nWORKDIR /app\n"
+        ),
         "environment/SKILL.md": "---\nname: okapi\ndescription: All about okapis\n---\nShy.\n",
         "environment/docker-compose.yaml": COMPOSE,
         "environment/zoo/Dockerfile": "FROM python:3.12-slim\nCOPY server.py /\n",

@@ -16,7 +16,17 @@ from ci_evals.model.machine import Healthcheck, Image, Sidecar
 from ci_evals.suite.harbor.config import Unsupported
 
 # Ports are reachable on the trial's own network anyway, and are never published on the host.
-_HARMLESS = {"expose", "ports", "restart", "depends_on", "labels", "tty", "stdin_open", "init"}
+_HARMLESS = {
+    "expose",
+    "ports",
+    "restart",
+    "depends_on",
+    "labels",
+    "tty",
+    "stdin_open",
+    "init",
+    "stop_grace_period",
+}
 _OF_MAIN = {"image", "build", "environment", "working_dir", "user"}
 _OF_SIDECARS = {*_OF_MAIN, "command", "entrypoint", "healthcheck"}
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}

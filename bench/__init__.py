@@ -1,0 +1,1 @@
+"""Times ci-evals beside Harbor and agent-eval. docs/performance.md has the figures."""

@@ -1,0 +1,135 @@
+"""Planning, merging and exporting for 1,000 evals of 20 files and 20 variants."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+from bench import peers
+from bench.measure import CI_EVALS, Sample, once, show, timed, write
+
+VARIANTS, RUNS = 20, 4
+# In a process of its own: memory that this one held would count as its children's.
+FILL_STORE = """
+import sys
+from pathlib import Path
+from ci_evals import api
+from ci_evals.model.trial import Attempt, CheckResult, Grade, Spend, new_id, now
+from ci_evals.model.usage import Usage
+from ci_evals.store.layout import grade_file
+from ci_evals.store.records import encode
+from ci_evals.store.store import Store
+
+project, store = api.load(), Store(Path(sys.argv[1]))
+for cell in api.plan(project).cells:
+    model = project.variants[cell.variant].model
+    spend = Spend(model=model, requests=9, usage=Usage(input=9000, output=900), list_cost_usd=0.1)
+    for slot in range(1, cell.target.runs + 1):
+        attempt = Attempt(
+            id=new_id(), experiment=cell.variant, variant=cell.variant, eval=cell.eval,
+            agent="codex", provider="openai", model=model, slot=slot, sandbox="docker",
+            fingerprint=cell.target.attempt_fingerprint, limits=cell.target.limits,
+            started_at=now(), ending="finished", spend=(spend,), answer="Done. " * 40,
+        )
+        grade = Grade(
+            id=new_id(), fingerprint=cell.target.grade_fingerprint, status="passed",
+            graded_at=now(), checks=(CheckResult(name="it works", passed=True),) * 4,
+        )
+        store.add(attempt, {grade_file(grade): encode(grade)})
+"""
+
+
+def eval_files(number: int) -> dict[str, str]:
+    sources = {
+        f"src/f{each:02}.ts": f"export const n = {number + each};\n" * 20 for each in range(17)
+    }
+    own = {
+        "EVAL.ts": "// test\n",
+        "PROMPT.md": f"Task {number}.\n",
+        "package.json": '{"type":"module"}',
+    }
+    return own | sources
+
+
+def commit(folder: Path) -> None:
+    identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
+    for command in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "All"]):
+        once(["git", *command], folder)
+
+
+def suite(folder: Path, evals: int) -> Path:
+    for number in range(evals):
+        write(folder / f"evals/e{number:04}", eval_files(number))
+    return folder
+
+
+def our_project(folder: Path, evals: int) -> Path:
+    suite(folder, evals)
+    for number in range(VARIANTS):
+        config = f'agent = "codex"\nmodels = ["openai/m{number}"]\nruns = {RUNS}\n'
+        write(folder, {f"experiments/x{number}.toml": config})
+    once(
+        [Path(CI_EVALS).with_name("python"), "-c", FILL_STORE, folder.with_suffix(".bundle")],
+        folder,
+    )
+    return folder
+
+
+def their_project(folder: Path) -> Path:
+    suite(folder, 1000)
+    for variant in range(VARIANTS):
+        config = f"export default {{ agent: 'codex', model: 'm{variant}', runs: {RUNS} }};\n"
+        write(folder, {f"experiments/x{variant}.ts": config})
+    for number in range(1000):
+        stream = "".join(
+            f"file:{path}\n{text}\0" for path, text in sorted(eval_files(number).items())
+        )
+        content = hashlib.sha256(stream.encode()).hexdigest()
+        summary = {"totalRuns": RUNS, "passedRuns": RUNS, "passRate": "100%", "meanDuration": 1}
+        text = json.dumps(summary | {"fingerprint": content, "contentFingerprint": content})
+        paths = (
+            f"results/x{v}/2026-01-01T00-00-00.000Z/e{number:04}/summary.json"
+            for v in range(VARIANTS)
+        )
+        write(folder, dict.fromkeys(paths, text))
+    return write(folder, {"package.json": '{"type":"module"}'})
+
+
+def merge_and_export(project: Path) -> tuple[Sample, Sample]:
+    def forget() -> None:
+        shutil.rmtree(project / "results", ignore_errors=True)
+
+    merge = [CI_EVALS, "merge", project.with_suffix(".bundle")]
+    merged = timed(merge, project, "trials passed", forget, times=1)
+    return merged, timed([CI_EVALS, "export"], project, "up to date", times=3)
+
+
+def run(folder: Path) -> None:
+    small = merge_and_export(our_project(folder / "small", 100))
+    project = our_project(folder / "large", 1000)
+    for name, before, after in zip(
+        ("merge", "export"), small, merge_and_export(project), strict=True
+    ):
+        growth = (
+            f"{after.seconds / before.seconds:.1f}× and {after.megabytes / before.megabytes:.1f}×"
+        )
+        show(f"{name}: 8,000 trials, then 80,000", f"{before}; {after}; {growth}")
+    commit(project)
+    theirs = timed(
+        [peers.agent_eval(), "status", "--json"], their_project(folder / "theirs"), '"totalRun": 0'
+    )
+    show("agent-eval status: 1,000 evals × 20, all stored", theirs)
+    cache = folder / "cache"
+
+    def forget() -> None:
+        shutil.rmtree(cache, ignore_errors=True)
+
+    def plan(work: str, *flags: str, says: str, cold: bool = False) -> None:
+        before = forget if cold else lambda: None
+        ours = timed([CI_EVALS, "plan", *flags], project, says, before, CI_EVALS_CACHE=str(cache))
+        show(work, f"{ours}, {theirs.seconds / ours.seconds:.2f}× as fast")
+
+    plan("plan: the same, with 80,000 trials", says="20,000 cells are stored")
+    plan("plan: the same, with an empty cache", says="20,000 cells are stored", cold=True)
+    write(project, {"evals/e0500/PROMPT.md": "Edited.\n"})
+    plan("plan --base: one eval edited", "--base", "HEAD", says="80 trials to run", cold=True)
