@@ -16,30 +16,33 @@ def run_jobs(jobs: Sequence[Callable[[], None]], workers: int, stop: threading.E
     waiting = deque(jobs)
     failures: list[BaseException] = []
 
-    def work() -> None:
+    def work(done: threading.Event) -> None:
         while not (stop.is_set() or failures):
             try:
                 job = waiting.popleft()
             except IndexError:
-                return
+                break
             try:
                 job()
             except BaseException as failure:
                 failures.append(failure)
+        done.set()
 
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(workers, len(jobs)))]
+    # Events, since a signal that interrupts `Thread.join` makes the thread look ended.
+    endings: list[threading.Event] = []
     try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            while thread.is_alive() and not stop.is_set():
-                thread.join(0.1)
+        for _ in range(min(workers, len(jobs))):
+            endings.append(threading.Event())
+            threading.Thread(target=work, args=endings[-1:], daemon=True).start()
+        for done in endings:
+            while not (done.wait(0.1) or stop.is_set()):
+                pass
     except KeyboardInterrupt:
         stop.set()
     if stop.is_set():
         deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(0, deadline - time.monotonic()))
+        for done in endings:
+            done.wait(max(0, deadline - time.monotonic()))
         raise Interrupted("Interrupted. Finished trials are saved; run again to resume.")
     if failures:
         raise failures[0]

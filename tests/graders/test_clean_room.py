@@ -156,7 +156,10 @@ def test_evals_share_one_install_but_each_runs_its_own_install_scripts(installin
 
 @pytest.mark.parametrize("manager", ["npm", "pnpm"])
 def test_a_lock_file_is_honoured(installing, manager):
-    integrity = "sha512-Tpp60P6IUJDTuOq/5Z8cdskzJujfwqfOTkrwIwj7IRISpnkJnT6SyJ4PCPnGMoFjC9ddhal5KVIYtAt97ix05A=="
+    integrity = (
+        "sha512-Tpp60P6IUJDTuOq/5Z8cdskzJujfwqfOTkrwIwj7IRISpnkJnT6SyJ4PCPnGMoFjC9d"
+        "dhal5KVIYtAt97ix05A=="
+    )
     packages = {"": {"dependencies": {"ms": "^2"}}, "node_modules/ms": {"version": "2.0.0"}}
     locks = {
         "npm": {"package-lock.json": json.dumps({"lockfileVersion": 3, "packages": packages})},
@@ -177,15 +180,15 @@ def test_a_lock_file_is_honoured(installing, manager):
 
 def test_a_regrade_gets_the_versions_that_the_attempt_saw(installing):
     check = (
-        "[[checks]]\nrun = \"python3 -c 'import six; print(six.__version__)'\"\nstdout "
-        '= "1.15.0\\n"\n'
+        "[[checks]]\nrun = \"python3 -c 'import toolz; print(toolz.__version__)'\"\nstdout "
+        '= "0.10.0\\n"\n'
     )
-    installing.eval(config=check, files={"requirements.txt": "six\n"}).experiment(agent="noop")
+    installing.eval(config=check, files={"requirements.txt": "toolz\n"}).experiment(agent="noop")
     assert statuses(installing) == {"a": "failed"}
     recorded = installing.stored("dependencies.json.gz")
-    assert "six==" in json.loads(gzip.decompress(recorded.read_bytes()))["pip freeze"]
+    assert "toolz==" in json.loads(gzip.decompress(recorded.read_bytes()))["pip freeze"]
     # As if the attempt had been made when that was the newest.
-    recorded.write_bytes(gzip.compress(b'{"pip freeze": "six==1.15.0"}'))
+    recorded.write_bytes(gzip.compress(b'{"pip freeze": "toolz==0.10.0"}'))
     installing.stored("grade-*.json").unlink()
     assert statuses(installing) == {"a": "passed"}
 

@@ -152,7 +152,8 @@ def test_an_engine_over_tcp_needs_no_host_path(repo, model):
     threading.Thread(target=relay, args=(listener,), daemon=True).start()
     call = """import os, urllib.request as r
 key = {"authorization": "Bearer " + os.environ["CI_EVALS_API_KEY"]}
-r.urlopen(r.Request(os.environ["CI_EVALS_API_URL"] + "/chat/completions", b'{"model": "m"}', key))"""
+url = os.environ["CI_EVALS_API_URL"] + "/chat/completions"
+r.urlopen(r.Request(url, b'{"model": "m"}', key))"""
     repo.settings(sandbox="docker").eval(files={"call.py": call})
     repo.experiment(command=f"python3 call.py && {SOLVE}", models=["openai/m"])
     trial = repo.trial(env={"DOCKER_HOST": f"tcp://127.0.0.1:{listener.getsockname()[1]}"})
