@@ -101,9 +101,7 @@ def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
     base = standing(theirs, planned.base)
     if planned.change != "compared":
         return CellOutcome(planned, head, base)
-    sides = [
-        (side.attempt_fingerprint, repr(side.limits)) for side in (planned.base, planned.target)
-    ]
+    sides = [_identity(side) for side in (planned.base, planned.target)]
     # Named after the comparison, so that repeating it finds them, and another one doesn't.
     name = f"confirm-{digest([sides, planned.set.id])[:12]}"
     more = {"runs": gate.CONFIRMATION_TRIALS}
@@ -112,6 +110,11 @@ def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
         standing(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head")),
     )
     return CellOutcome(planned, head, base, fresh)
+
+
+def _identity(side: Target) -> list[object]:
+    limits = side.limits.timeout, side.limits.max_turns, side.limits.trial_usd
+    return [side.attempt_fingerprint, *(each and float(each) for each in limits)]
 
 
 def compared_by_variant(cells: Iterable[CellOutcome]) -> dict[str, list[CellOutcome]]:

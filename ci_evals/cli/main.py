@@ -1,5 +1,6 @@
 """The command line: finding a command, and turning a failure into its exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -81,6 +82,8 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    # A large suite is a great many small objects, nearly all of which stay in use.
+    gc.set_threshold(200_000, 20, 100)
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _interrupt)
     commands(prog_name="ci-evals")

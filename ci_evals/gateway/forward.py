@@ -3,10 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
-
-import requests
-from urllib3.exceptions import HTTPError
+from typing import TYPE_CHECKING, Protocol
 
 from ci_evals.config.keys import find_key
 from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, stated_wait
@@ -14,10 +11,12 @@ from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Flight, Ticket
 from ci_evals.gateway.wires import Request, error_body, key_headers
 
+if TYPE_CHECKING:
+    from requests import Response
+
 _TIMEOUTS = (20, 900)
 # Until a response has been paid for, a whole new trial costs no more than a retry.
 _EARLY_RETRIES = 3
-_BROKEN = (requests.RequestException, HTTPError, OSError)
 _LARGEST_RESPONSE = 64 << 20
 
 
@@ -116,14 +115,14 @@ def _exchange(
             # An error in place of the first event comes before any token.
             billed &= failure is None or flight.meter.usage is not None
             return failure
-    except _BROKEN as error:
+    except OSError as error:
         return _Failure(None, gateway.scrubber.text(_cause(error)))
     finally:
         ticket.land(flight, billed=billed)
 
 
 def _whole(
-    gateway: Gateway, ticket: Ticket, flight: Flight, response: requests.Response, client: Client
+    gateway: Gateway, ticket: Ticket, flight: Flight, response: "Response", client: Client
 ) -> _Failure | None:
     body = gateway.scrubber.bytes(b"".join(_chunks(response, flight)))
     if response.status_code == 200:
@@ -137,7 +136,7 @@ def _whole(
 
 
 def _stream(
-    gateway: Gateway, ticket: Ticket, flight: Flight, response: requests.Response, client: Client
+    gateway: Gateway, ticket: Ticket, flight: Flight, response: "Response", client: Client
 ) -> _Failure | None:
     meter, request = flight.meter, flight.request
     begun = False
@@ -159,7 +158,7 @@ def _stream(
             if begun and held:
                 client.chunk(held)
                 held = b""
-    except _BROKEN as error:
+    except OSError as error:
         cause = gateway.scrubber.text(_cause(error))
     if not begun:
         return _Failure(200, cause)
@@ -205,15 +204,20 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
         ticket.trouble = ("provider_refusal", reason)
 
 
-def _chunks(response: requests.Response, flight: Flight) -> Iterator[bytes]:
+def _chunks(response: "Response", flight: Flight) -> Iterator[bytes]:
+    from urllib3.exceptions import HTTPError
+
     received = 0
-    # Unlike `iter_content`, this doesn't wait for a buffer to fill.
-    while chunk := response.raw.read1(1 << 16, decode_content=True):
-        flight.heard_at = time.monotonic()
-        received += len(chunk)
-        if received > _LARGEST_RESPONSE:
-            raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
-        yield chunk
+    try:
+        # Unlike `iter_content`, this doesn't wait for a buffer to fill.
+        while chunk := response.raw.read1(1 << 16, decode_content=True):
+            flight.heard_at = time.monotonic()
+            received += len(chunk)
+            if received > _LARGEST_RESPONSE:
+                raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
+            yield chunk
+    except HTTPError as error:
+        raise ConnectionError from error
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:

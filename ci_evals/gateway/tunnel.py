@@ -8,8 +8,6 @@ from contextlib import suppress
 from http.client import HTTPConnection
 from urllib.parse import unquote, urlsplit
 
-from requests.utils import get_environ_proxies
-
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 20
 
@@ -37,6 +35,8 @@ def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | Non
 
 
 def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
+    from requests.utils import get_environ_proxies
+
     rule = matching_rule(allow_hosts, host, port)
     if rule is None:
         raise Forbidden(f"{host}:{port} is not in this eval's `allow_hosts`.")

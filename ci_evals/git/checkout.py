@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from ci_evals.errors import UsageError
 from ci_evals.git.remote import git_environment
-from ci_evals.git.repository import CommandError, Repository, complaint
+from ci_evals.git.repository import CommandError, Repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.model.digest import digest
 from ci_evals.model.files import Listing
@@ -54,7 +54,7 @@ def clone(
     except CommandError as error:
         shown = re.sub(r"//[^/@]*@", "//", url)
         raise UsageError(
-            f"Could not fetch `{ref}` of {shown}: {complaint(error)}\nCheck the URL, and that the "
+            f"Could not fetch `{ref}` of {shown}: {error}\nCheck the URL, and that the "
             "ref is a branch, a tag or a full commit id."
         ) from None
 

@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ci_evals.git.repository import CommandError, Repository, complaint
+from ci_evals.git.repository import CommandError, Repository
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Remote:
         try:
             self._fetch(*depth, "origin", f"+refs/heads/{branch}:{tracking}")
         except CommandError as error:
-            if "couldn't find remote ref" in complaint(error):
+            if "couldn't find remote ref" in str(error):
                 return None
             raise
         return self.repository.commit(tracking)

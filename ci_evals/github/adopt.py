@@ -13,7 +13,7 @@ from typing import Any
 
 from ci_evals.errors import GitHubError, UsageError
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, complaint
+from ci_evals.git.repository import CommandError
 from ci_evals.github.artifacts import bundles_of, download
 from ci_evals.github.client import Client
 from ci_evals.github.event import DEPENDABOT, Event, is_fork
@@ -93,7 +93,7 @@ def _commits(event: Event, remote: Remote, branch: str | None) -> Iterator[str]:
         if remote.shallow:
             remote.fetch_commit(head, _MOST_COMMITS)
     except CommandError as error:
-        raise GitHubError(f"Could not fetch recent commits: {complaint(error)}") from None
+        raise GitHubError(f"Could not fetch recent commits: {error}") from None
     published = last_published(repository, branch)
     for commit in repository.text("rev-list", "--first-parent", f"-{_MOST_COMMITS}", head).split():
         if commit == published:

@@ -1,8 +1,9 @@
 """The commit that an Actions event's changes are measured from."""
 
 from ci_evals.errors import UsageError
+from ci_evals.git.diff import merge_base
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, complaint, merge_base
+from ci_evals.git.repository import CommandError
 from ci_evals.github.event import Event
 
 _DEPTHS = (50, 1000, 2**31 - 1)
@@ -47,7 +48,7 @@ def _fetch(remote: Remote, sha: str, depth: int) -> None:
         remote.fetch_commit(sha, depth)
     except CommandError as error:
         raise UsageError(
-            f"The base {sha} is not in this clone, and fetching it failed: {complaint(error)}\n"
+            f"The base {sha} is not in this clone, and fetching it failed: {error}\n"
             "Give this step GITHUB_TOKEN, or give actions/checkout `fetch-depth: 0`."
         ) from None
 

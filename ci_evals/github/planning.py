@@ -5,9 +5,8 @@ from pathlib import Path
 
 from ci_evals.analysis.outcome import assess
 from ci_evals.errors import UsageError
+from ci_evals.git.diff import merge_base
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import merge_base
-from ci_evals.github.adopt import adopt
 from ci_evals.github.base import find_base
 from ci_evals.github.event import APPROVAL_LABEL, Event, current_event
 from ci_evals.github.published import results_branch
@@ -53,6 +52,8 @@ def plan_for_event(
 def _adopt(
     project: Project, event: Event, due: Plan, store: Store, note: Callable[[str], None]
 ) -> None:
+    from ci_evals.github.adopt import adopt  # With it comes requests, which is slow to load.
+
     assert project.repository
     targets = [each for cell in due.cells for each in (cell.target, cell.base) if each]
     if due.base is None:

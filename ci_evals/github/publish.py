@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 
 from ci_evals.analysis.export import EXPORT_FILE, export_text
 from ci_evals.errors import PublishError, UsageError
+from ci_evals.git.diff import changed_files
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, Repository, changed_files, complaint, split_z
+from ci_evals.git.repository import CommandError, Repository, split_z
 from ci_evals.github.event import current_event
 from ci_evals.github.published import results_at
 from ci_evals.model.plan import Selection
@@ -64,7 +65,7 @@ def publish(project: Project) -> str | None:
                 _follow(project, branch, parent, commit)
             return commit
         except CommandError as error:
-            problem = complaint(error)
+            problem = str(error)
             time.sleep(random.uniform(0, tried / 2))
     raise PublishError(
         f"Could not push the results to `{branch}`: {problem}\nThe job needs `contents: write`. If "
@@ -118,8 +119,8 @@ def _as_at(project: Project, commit: str | None) -> Iterator[Project]:
     """The export describes the branch's evals as they are now, and it may have moved on."""
     repository = project.repository
     assert repository
-    ours = project.tree.source(RESULTS_FOLDER) + "/", project.tree.source(EXPORT_FILE)
-    if not commit or all(path.startswith(ours) for path in changed_files(repository, commit)):
+    results, export = map(project.tree.source, (RESULTS_FOLDER, EXPORT_FILE))
+    if not commit or set(changed_files(repository, commit, results)) <= {export}:
         yield project
         return
     with TemporaryDirectory() as folder:

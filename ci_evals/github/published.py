@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from ci_evals.config.cache import cache_folder
 from ci_evals.errors import PublishError
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, Repository, complaint
+from ci_evals.git.repository import CommandError, Repository
 from ci_evals.github.event import current_event
 from ci_evals.sandbox.folders import remove_tree
 from ci_evals.store.layout import RESULTS_FOLDER
@@ -34,7 +34,7 @@ def open_store(project: Project, note: Callable[[str], None]) -> Store:
         if remote.exists:
             remote.fetch_branch(branch)
     except CommandError as error:
-        problem = f"Could not fetch the results on `{branch}`: {complaint(error)}"
+        problem = f"Could not fetch the results on `{branch}`: {error}"
         if current_event(project.environment):
             raise PublishError(
                 f"{problem}\nGive this step GITHUB_TOKEN, or run it again."

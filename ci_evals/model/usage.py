@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 class Usage(BaseModel):
     """Disjoint buckets. `output` includes reasoning."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     input: NonNegativeInt = 0
     cache_read: NonNegativeInt = 0

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.outcome import awaiting_confirmation, cell_outcome
-from ci_evals.git.repository import changed_files
+from ci_evals.git.diff import changed_files
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
 from ci_evals.model.trial import History, total
@@ -17,6 +17,7 @@ from ci_evals.planning.fingerprints import Fingerprinter
 from ci_evals.planning.needs import Needs
 from ci_evals.planning.scope import Scoped, changed_scope, whole_scope
 from ci_evals.planning.shards import Work, describe_shards, make_shards
+from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_base
 
@@ -122,7 +123,7 @@ def _scope(
     if base is None:
         return whole_scope(cells, printer), []
     assert project.repository
-    changed = changed_files(project.repository, base)
+    changed = changed_files(project.repository, base, project.tree.source(RESULTS_FOLDER))
     return changed_scope(cells, project, load_base(project, base), changed, printer)
 
 

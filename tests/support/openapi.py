@@ -61,7 +61,9 @@ def _filled(schema, stated):
             if stated is ...
             else stated
         )
-    fields = schema["properties"]
+    fields = dict(schema["properties"])
+    for part in schema.get("allOf", ()):
+        fields |= _resolved(part).get("properties", {})
     stated = {} if stated is ... else stated
     blanks = {
         name: None if _resolved(fields[name]).get("nullable") else ...
