@@ -9,7 +9,7 @@ from ci_evals.analysis import gate
 from ci_evals.analysis.gate import Pair, Verdict
 from ci_evals.analysis.standing import Histories, Standing, standing
 from ci_evals.model.digest import digest
-from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.model.plan import Plan, PlannedCell, Target
 from ci_evals.model.trial import Trial, TrialSet
 
 

@@ -35,12 +35,12 @@ def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | Non
 
 
 def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
-    from requests.utils import get_environ_proxies
+    import requests
 
     rule = matching_rule(allow_hosts, host, port)
     if rule is None:
         raise Forbidden(f"{host}:{port} is not in this eval's `allow_hosts`.")
-    if proxy := get_environ_proxies(f"https://{host}:{port}").get("https"):
+    if proxy := requests.utils.get_environ_proxies(f"https://{host}:{port}").get("https"):
         return _through(proxy, host, port)
     if rule.startswith("*"):
         # Whoever owns a subdomain chooses its address, so it mustn't lead into this network.

@@ -41,11 +41,11 @@ def certificates(host: Mapping[str, str]) -> bytes:
     own = [path.read_bytes() for path in sorted(paths) if path.is_file()]
     if not own:
         return b""
-    from requests.utils import DEFAULT_CA_BUNDLE_PATH
+    import requests
 
     blocks = (
         b"-----BEGIN CERTIFICATE-----%s-----END CERTIFICATE-----\n" % block.split(b"-----END")[0]
-        for bundle in (*own, Path(DEFAULT_CA_BUNDLE_PATH).read_bytes())
+        for bundle in (*own, Path(requests.utils.DEFAULT_CA_BUNDLE_PATH).read_bytes())
         # Only certificates: a PEM file may hold a private key too.
         for block in bundle.split(b"-----BEGIN CERTIFICATE-----")[1:]
     )

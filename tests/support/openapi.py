@@ -61,9 +61,10 @@ def _filled(schema, stated):
             if stated is ...
             else stated
         )
-    fields = dict(schema["properties"])
-    for part in schema.get("allOf", ()):
-        fields |= _resolved(part).get("properties", {})
+    # The description requires a few fields that it doesn't define.
+    fields = {name: {"nullable": True} for name in schema.get("required", ())} | schema[
+        "properties"
+    ]
     stated = {} if stated is ... else stated
     blanks = {
         name: None if _resolved(fields[name]).get("nullable") else ...
