@@ -55,7 +55,7 @@ class Task:
     solution: Listing = field(default_factory=dict)
     """Empty for every agent but `reference`."""
     solution_folder: str | None = None
-    """Set for a Harbor task, whose solution expects to be at a certain place."""
+    """Set for a Harbor task, whose solution is already in this folder."""
 
     def execute(
         self,

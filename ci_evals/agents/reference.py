@@ -1,12 +1,11 @@
 """Applies the eval's own solution, to show that its graders can be satisfied."""
 
-from dataclasses import replace
 from shlex import quote
 
 from ci_evals.agents import command
 from ci_evals.agents.protocol import Task, Traits
 from ci_evals.model.variant import Variant
-from ci_evals.sandbox.transfer import entries, put, put_over, with_unix_scripts
+from ci_evals.sandbox.transfer import entries, put, put_over, with_runnable_scripts
 
 TRAITS = Traits("Reference solution", model="none")
 SCRIPT = "solve.sh"
@@ -19,13 +18,13 @@ def tool(variant: Variant) -> None:
 
 
 def run(task: Task) -> int | None:
-    files = with_unix_scripts(entries(task.solution))
+    files = with_runnable_scripts(entries(task.solution))
     if SCRIPT not in files:
         put_over(task.sandbox, files)
         return 0
     folder = task.solution_folder or f"{task.sandbox.scratch}/solution"
-    files[SCRIPT] = replace(files[SCRIPT], mode=0o755)
-    put(task.sandbox, folder, files, user="0" if task.solution_folder else None)
+    if not task.solution_folder:
+        put(task.sandbox, folder, files)
     shell = "" if files[SCRIPT].content.startswith(b"#!") else '"$(command -v bash || echo sh)" '
     code = command.run_script(task, shell + quote(f"{folder}/{SCRIPT}"), {})
     # Harbor grades whatever its solution exits with.

@@ -10,7 +10,7 @@ from ci_evals.graders.protocol import Inconclusive, Room
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, require, run
-from ci_evals.sandbox.transfer import archive, entries, unpack_script, with_unix_scripts
+from ci_evals.sandbox.transfer import archive, entries, unpack_script, with_runnable_scripts
 
 _ROOT, _LOGS = "0", "/logs/verifier"
 
@@ -28,8 +28,8 @@ def grade(room: Room) -> list[CheckResult]:
     assert eval.verifier and eval.machine
     # Whatever the agent left in these two places goes first.
     script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
-    script += f" && {unpack_script(sandbox, '/tests')} && chmod +x /tests/test.sh"
-    tests = archive(with_unix_scripts(entries(eval.hidden)))
+    script += f" && {unpack_script(sandbox, '/tests')}"
+    tests = archive(with_runnable_scripts(entries(eval.hidden)))
     require(sandbox, script, "Copying the tests", stdin=tests, user=_ROOT)
     # The reward comes back on the same stream, after a line that the tests can't guess.
     divider = secrets.token_hex(16)

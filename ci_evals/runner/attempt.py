@@ -64,7 +64,7 @@ def attempting(lab: Lab, cell: Cell, number: int, traces: Traces) -> Iterator[Sa
     with closing(lab.backend.start(replace(prepared.spec, tools=tools))) as sandbox:
         traces.version = _version(lab, sandbox, tool) if tool else cell.variant.agent_version
         if cell.eval.machine:
-            furnish(sandbox, cell)
+            furnish(sandbox, cell, solved=cell.variant.agent == "reference")
         _run_agent(lab, cell, sandbox, number, tool, traces)
         # A question is graded on its answer alone.
         if prepared.baseline and not cell.eval.evidence:

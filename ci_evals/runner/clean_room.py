@@ -92,7 +92,7 @@ def _examine(case: Case, spec: Spec, change: Change, graders: Sequence[Grader] =
     lab, cell = case.lab, case.cell
     with lab.cores, closing(lab.backend.start(replace(spec, tools=tools_of(cell)))) as sandbox:
         if spec.machine:
-            furnish(sandbox, cell)
+            furnish(sandbox, cell, solved=change is not _unchanged)
         change(sandbox)
         # Where nothing should pass, one failure says it all, and a build takes long.
         thorough = cell.variant.agent != "noop"

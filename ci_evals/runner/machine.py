@@ -1,5 +1,6 @@
 """An eval's own container, as Harbor would set it up."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 from shlex import quote
@@ -11,10 +12,16 @@ from ci_evals.model.eval import Eval
 from ci_evals.model.machine import Machine
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox
-from ci_evals.sandbox.transfer import archive, entries, unpack_script
+from ci_evals.sandbox.transfer import (
+    Entry,
+    entries,
+    put,
+    with_runnable_scripts,
+)
 from ci_evals.suite.project import Project
 
 _ROOT = "0"
+_LOGS = ("agent", "verifier", "artifacts")
 
 
 def expanded(project: Project, eval: Eval, table: Mapping[str, str]) -> dict[str, str]:
@@ -49,20 +56,15 @@ def check_variables(project: Project, eval: Eval) -> None:
         expanded(project, eval, eval.verifier.env)
 
 
-def furnish(sandbox: Sandbox, cell: Cell) -> None:
+def furnish(sandbox: Sandbox, cell: Cell, *, solved: bool) -> None:
     """Adds the log folders that tasks count on, and any files that the image doesn't hold."""
-    logs = "/logs/agent /logs/verifier /logs/artifacts"
-    script = f"mkdir -p {logs} && chmod 777 {logs}"
-    files = entries(cell.workspace())
-    if files:
-        script += f" && {unpack_script(sandbox, sandbox.workspace)}"
-    require(
-        sandbox,
-        script,
-        "Preparing the container",
-        stdin=archive(files) if files else b"",
-        user=_ROOT,
-    )
+    folder = sandbox.workspace.strip("/")
+    files = {posixpath.join(folder, path): e for path, e in entries(cell.workspace()).items()}
+    if solved:
+        solution = with_runnable_scripts(entries(cell.eval.solution))
+        files |= {f"solution/{path}": entry for path, entry in solution.items()}
+    files |= {f"logs/{name}": Entry(b"", "folder", 0o777) for name in _LOGS}
+    put(sandbox, "/", files, user=_ROOT)
 
 
 def home_of(sandbox: Sandbox) -> str:

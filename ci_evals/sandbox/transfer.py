@@ -5,7 +5,7 @@ import tarfile
 import time
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import fsdecode
 from shlex import quote
 from typing import Literal
@@ -35,11 +35,11 @@ def entries(listing: Listing) -> dict[str, Entry]:
     }
 
 
-def with_unix_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
+def with_runnable_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
     """A shell script that was saved with Windows line ends fails in ways that don't say so."""
     return {
-        path: replace(entry, content=entry.content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"))
-        if path in ("solve.sh", "test.sh")
+        path: Entry(entry.content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"), mode=0o755)
+        if path in ("solve.sh", "test.sh") and entry.kind == "file"
         else entry
         for path, entry in files.items()
     }
