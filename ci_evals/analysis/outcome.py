@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from ci_evals.analysis import gate
 from ci_evals.analysis.gate import Pair, Verdict
-from ci_evals.analysis.standing import Histories, Standing, standing
+from ci_evals.analysis.standing import Histories, standing
+from ci_evals.analysis.tally import Tally, tally
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, PlannedCell, Target
 from ci_evals.model.trial import Trial, TrialSet
@@ -16,16 +16,16 @@ from ci_evals.model.trial import Trial, TrialSet
 @dataclass(frozen=True)
 class CellOutcome:
     planned: PlannedCell
-    head: Standing
-    base: Standing | None = None
-    fresh: tuple[Standing, Standing] | None = None
+    head: Tally
+    base: Tally | None = None
+    fresh: tuple[Tally, Tally] | None = None
     """The base's and the head's confirmation trials."""
 
     @property
     def pair(self) -> Pair | None:
-        if self.planned.change != "compared" or not (self.base and self.base.scored):
+        if self.planned.change != "compared" or not (self.base and self.base.count.scored):
             return None
-        if not self.head.scored:
+        if not self.head.count.scored:
             return None
         fresh = None
         if self.fresh and all(side.complete for side in self.fresh):
@@ -42,7 +42,7 @@ class CellOutcome:
         return broken[0] if len(broken) == self.base.target.runs else None
 
     @property
-    def standings(self) -> list[Standing]:
+    def tallies(self) -> list[Tally]:
         compared = [self.base] if self.base and self.planned.change == "compared" else []
         return [self.head, *compared, *(self.fresh or ())]
 
@@ -70,7 +70,7 @@ class Outcome:
     def unfinished(self) -> list[CellOutcome]:
         return [cell for cell in self.cells if self.lacking(cell)]
 
-    def lacking(self, cell: CellOutcome) -> list[Standing]:
+    def lacking(self, cell: CellOutcome) -> list[Tally]:
         """Those of the cell's sets that the plan needs, and that are not all scored."""
         needed = [cell.head]
         if self.plan.gate and cell.planned.change == "compared" and cell.base:
@@ -94,11 +94,11 @@ def assess(plan: Plan, histories: Histories) -> Outcome:
 
 def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
     own = histories(planned.target.attempt_fingerprint)
-    head = standing(own, planned.target, planned.set)
+    head = tally(standing(own, planned.target, planned.set))
     if planned.base is None:
         return CellOutcome(planned, head)
     theirs = histories(planned.base.attempt_fingerprint)
-    base = standing(theirs, planned.base)
+    base = tally(standing(theirs, planned.base))
     if planned.change != "compared":
         return CellOutcome(planned, head, base)
     sides = [_identity(side) for side in (planned.base, planned.target)]
@@ -106,8 +106,8 @@ def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
     name = f"confirm-{digest([sides, planned.set.id])[:12]}"
     more = {"runs": gate.CONFIRMATION_TRIALS}
     fresh = (
-        standing(theirs, planned.base.model_copy(update=more), TrialSet(id=f"{name}-base")),
-        standing(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head")),
+        tally(standing(theirs, planned.base.model_copy(update=more), TrialSet(id=f"{name}-base"))),
+        tally(standing(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head"))),
     )
     return CellOutcome(planned, head, base, fresh)
 
@@ -141,17 +141,11 @@ def _accounts(plan: Plan, cells: Iterable[CellOutcome]) -> tuple[Money, Money]:
     spent: dict[str, float | None] = {}
     saved: dict[str, float | None] = {}
 
-    def is_new(time: datetime) -> bool:
-        return plan.newest_known is None or time > plan.newest_known
-
-    for side in (side for cell in cells for side in cell.standings):
-        pricing = side.target.pricing
-        spent |= {each.id: each.cost(pricing) for each in side.attempts if is_new(each.started_at)}
-        spent |= {
-            each.id: each.judge_cost_usd for each in side.judgements if is_new(each.graded_at)
-        }
-        counted = (trial.attempt for trial in side.scored)
-        saved |= {each.id: each.cost(pricing) for each in counted if not is_new(each.started_at)}
+    for charge in (each for cell in cells for side in cell.tallies for each in side.charges):
+        if plan.newest_known is None or charge.time > plan.newest_known:
+            spent[charge.id] = charge.cost
+        elif charge.counted:
+            saved[charge.id] = charge.cost
     return money(spent.values()), money(saved.values())
 
 

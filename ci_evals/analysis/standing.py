@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, History, Trial, TrialSet
+from ci_evals.model.trial import FIRST_SET, WHOSE_FAULT, Attempt, Grade, History, Trial, TrialSet
 
 Histories = Callable[[str], Sequence[History]]
 """The attempts with a fingerprint, earliest first."""
@@ -84,7 +84,7 @@ def _current_set(histories: Sequence[History]) -> TrialSet:
     """A forced set takes over only once it holds something other than errors."""
     attempts = [each.attempt for each in histories if not each.attempt.confirmation]
     usable = [each.set for each in attempts if WHOSE_FAULT[each.ending].status != "error"]
-    return max(usable, key=lambda each: each.generation, default=TrialSet())
+    return max(usable, key=lambda each: each.generation, default=FIRST_SET)
 
 
 def graded(history: History, fingerprint: str) -> Trial:

@@ -3,9 +3,9 @@
 import os
 import posixpath
 import stat
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
 from ci_evals.errors import UsageError
@@ -48,17 +48,19 @@ class _GitTree:
 class CommitTree(_GitTree):
     def __init__(self, project: Path, repository: Repository, commit: str) -> None:
         super().__init__(project, repository)
-        self._entries: dict[str, tuple[Mode, str]] = {}
-        for line in split_z(repository.run("ls-tree", "-r", "-z", "--full-tree", commit)):
-            details, _, source = line.partition("\t")
-            mode, _, digest = details.split()
-            self._entries[source] = _MODES.get(mode, "file"), digest
-        self._sources = sorted(self._entries)
+        self._list = partial(repository.run, "ls-tree", "-r", "-z", "--full-tree", commit, "--")
+        self._listed: dict[str, Listing] = {}
 
     def files(self, path: str) -> Listing:
         folder = self.source(path)
-        found = (self._file(each, *self._entries[each]) for each in _under(self._sources, folder))
-        return _keyed(folder, found)
+        if folder not in self._listed:
+            found = []
+            for line in split_z(self._list(folder or ".")):
+                details, _, source = line.partition("\t")
+                mode, _, digest = details.split()
+                found.append(self._file(source, _MODES.get(mode, "file"), digest))
+            self._listed[folder] = _keyed(folder, found)
+        return self._listed[folder]
 
     def files_even_if_ignored(self, path: str) -> Listing:
         return self.files(path)
@@ -70,14 +72,24 @@ class WorkingTree(_GitTree):
         self._listed: dict[str, Listing] = {}
 
     def files(self, path: str) -> Listing:
-        folder = self.source(path)
-        if folder not in self._listed:
+        self.list_together(path)
+        return self._listed[self.source(path)]
+
+    def list_together(self, *paths: str) -> None:
+        """Each git command reads the whole index, which a committed store makes large."""
+        folders = [each for each in map(self.source, paths) if each not in self._listed]
+        known = (
+            self._known_to_git(self._repository, folders) if self._repository and folders else []
+        )
+        for folder in folders:
             if self._repository:
-                found = self._known_to_git(self._repository, folder)
+                start = f"{folder}/" if folder else ""
+                found = [
+                    each for each in known if each.source == folder or each.source.startswith(start)
+                ]
             else:
                 found = self._walked(folder, despite_ignore=False)
             self._listed[folder] = _keyed(folder, found)
-        return self._listed[folder]
 
     def files_even_if_ignored(self, path: str) -> Listing:
         folder = self.source(path)
@@ -114,11 +126,14 @@ class WorkingTree(_GitTree):
             for source in walk(self._root, folder, despite_ignore=despite_ignore)
         ]
 
-    def _known_to_git(self, repository: Repository, folder: str) -> list[File]:
-        scope = ("-z", "--", folder or ".")
+    def _known_to_git(self, repository: Repository, folders: list[str]) -> list[File]:
+        scope = ("-z", "--", *(each or "." for each in folders))
+        flags = ("--stage", "-v"), ("--modified", "--others", "--exclude-standard")
+        with ThreadPoolExecutor() as pool:
+            indexed, edited = pool.map(lambda own: repository.run("ls-files", *own, *scope), flags)
         found: dict[str, File] = {}
         unwatched = []
-        for line in split_z(repository.run("ls-files", "--stage", "-v", *scope)):
+        for line in split_z(indexed):
             details, _, source = line.partition("\t")
             tag, mode, digest, stage = details.split()
             if stage != "0":
@@ -127,7 +142,6 @@ class WorkingTree(_GitTree):
             # Git takes `assume-unchanged` and `skip-worktree` files on trust.
             if tag != "H" and os.path.lexists(self._root / source):
                 unwatched.append(source)
-        edited = repository.run("ls-files", "--modified", "--others", "--exclude-standard", *scope)
         self._refresh(repository, found, {*split_z(edited), *unwatched})
         return list(found.values())
 
@@ -164,16 +178,6 @@ class WorkingTree(_GitTree):
         if stat.S_ISLNK(mode):
             return "link"
         return "executable" if mode & stat.S_IXUSR else "file"
-
-
-def _under(sources: list[str], folder: str) -> list[str]:
-    if not folder:
-        return sources
-    at = bisect_left(sources, folder)
-    if sources[at : at + 1] == [folder]:
-        return [folder]
-    # "0" is the character after "/".
-    return sources[bisect_left(sources, folder + "/") : bisect_left(sources, folder + "0")]
 
 
 def _keyed(folder: str, files: Iterable[File]) -> dict[str, File]:

@@ -9,7 +9,7 @@ from ci_evals.model.files import File
 
 def digest(value: Any) -> str:
     """32 hex digits for any JSON value, in which a `File` stands for its mode and content."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_file)
+    text = _ENCODER.encode(value)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -17,3 +17,6 @@ def _file(value: object) -> str:
     if not isinstance(value, File):
         raise TypeError(f"{type(value).__name__} has no digest")
     return f"{value.mode} {value.digest}"
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_file)

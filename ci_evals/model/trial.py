@@ -77,6 +77,9 @@ class TrialSet(Record):
     supersedes: str | None = None
 
 
+FIRST_SET = TrialSet()
+
+
 class Spend(Record):
     """All of an attempt's requests to one model."""
 

@@ -87,7 +87,7 @@ def spending_notices(project: Project, variants: Iterable[Variant]) -> list[str]
     budget, notices = project.settings.budget, []
     for variant in variants:
         if names := missing_key(variant, project.environment):
-            notices.append(f"`{variant.name}` can't run until {names} is set.")
+            notices.append(f"Trials that need {names} can't run until it is set.")
         if not is_priced(variant):
             problem = f"{variant.sources[0]}: the price of `{variant.listed_model}` is unknown"
             table = "judge.pricing" if variant.agent == "judge" else "pricing"

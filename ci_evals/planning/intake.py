@@ -8,8 +8,9 @@ from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.results import metrics
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
-from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.model.plan import Plan
 from ci_evals.model.trial import Attempt, now
+from ci_evals.planning.needs import reused
 from ci_evals.planning.results import results_by_variant
 from ci_evals.store.bundle import Intake, add_bundle
 from ci_evals.store.store import Store
@@ -44,16 +45,7 @@ def take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> In
 def plan_after_the_fact(project: Project, store: Store, intake: Intake) -> Plan:
     """For a merge with no plan: every cell that has trials, and nothing due."""
     cells = tuple(
-        PlannedCell(
-            variant=cell.variant,
-            eval=cell.eval,
-            action="reuse",
-            trials=0,
-            reason="stored",
-            tier=Cell(variant, project.evals[cell.eval]).tier,
-            set=cell.current.set,
-            target=cell.current.target,
-        )
+        reused(Cell(variant, project.evals[cell.eval]), cell.current.target, cell.current.set)
         for variant, results in results_by_variant(project, store)
         for cell in results
         if cell.current.trials

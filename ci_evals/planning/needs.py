@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from ci_evals.analysis.standing import Standing, standing
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Change, PlannedCell, Target
-from ci_evals.model.trial import History, TrialSet, new_id
+from ci_evals.model.trial import FIRST_SET, History, TrialSet, new_id
 from ci_evals.planning.estimates import Estimator
 from ci_evals.store.layout import folder_of
 from ci_evals.store.store import Store
 
+_STORED = "all trials are stored"
 _CHANGES: dict[Change, str] = {
     "new": "new",
     "edited": "the eval changed",
@@ -18,6 +19,19 @@ _CHANGES: dict[Change, str] = {
     "regraded": "its graders changed",
     "runs": "`runs` changed",
 }
+
+
+def reused(cell: Cell, target: Target, trial_set: TrialSet | None = None) -> PlannedCell:
+    return PlannedCell(
+        variant=cell.variant.name,
+        eval=cell.eval.name,
+        action="reuse",
+        trials=0,
+        reason=_STORED,
+        tier=cell.tier,
+        set=trial_set or FIRST_SET,
+        target=target,
+    )
 
 
 @dataclass
@@ -103,7 +117,7 @@ class Needs:
         if not missing and state.ungraded:
             return "its stored attempts lack a grade from the present graders"
         if not missing:
-            return "all trials are stored"
+            return _STORED
         if state.outdated:
             return "a changed limit outdates stored trials"
         if any(trial.attempt.slot in state.missing for trial in state.errors):

@@ -1,68 +1,29 @@
 """Making a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from concurrent.futures import ThreadPoolExecutor
 
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.outcome import awaiting_confirmation, cell_outcome
+from ci_evals.config.cache import cache_folder
 from ci_evals.git.diff import changed_files
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
-from ci_evals.model.trial import History, total
-from ci_evals.model.variant import Variant
+from ci_evals.model.trial import total
 from ci_evals.planning.checks import runnable_cells, spending_notices
+from ci_evals.planning.draft import Draft, Key, last_spending
 from ci_evals.planning.estimates import Estimator
 from ci_evals.planning.fingerprints import Fingerprinter
-from ci_evals.planning.needs import Needs
+from ci_evals.planning.needs import Needs, reused
 from ci_evals.planning.scope import Scoped, changed_scope, whole_scope
-from ci_evals.planning.shards import Work, describe_shards, make_shards
+from ci_evals.planning.settled import FEWEST_CELLS, Settled
+from ci_evals.planning.shards import describe_shards, make_shards
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_base
 
-Key = tuple[str, str]
-
 # An approved plan may spend this much of its estimate, for retries and confirmation.
 _APPROVED_MARGIN = 1.5
-
-
-@dataclass
-class _Draft:
-    store: Store
-    estimator: Estimator
-    cells: dict[Key, PlannedCell] = field(default_factory=dict)
-    base_cells: dict[Key, PlannedCell] = field(default_factory=dict)
-    works: dict[Key, Work] = field(default_factory=dict)
-    paying: dict[Variant, None] = field(default_factory=dict)
-    newest: datetime | None = None
-
-    def histories(self, fingerprint: str) -> list[History]:
-        found = self.store.histories(fingerprint)
-        times = [each.attempt.started_at for each in found[-1:]]
-        times += [grade.graded_at for each in found for grade in each.grades if grade.judge_spend]
-        self.newest = max(filter(None, [self.newest, *times]), default=None)
-        return found
-
-    def work_of(self, cell: Cell) -> Work:
-        return self.works.setdefault(cell.key, Work([cell]))
-
-    def add(self, named: Cell, cell: Cell, trials: int, cost: float | None, seconds: float) -> None:
-        work = self.work_of(named)
-        work.costs.append(cost)
-        work.seconds += seconds
-        work.worst_seconds += trials * cell.limits.timeout
-        if trials and cell.variant.model:
-            work.paid_trials += trials
-            self.paying[cell.variant] = None
-        if cell.judge:
-            self.paying[cell.judge] = None
-
-    def join(self, one: Cell, other: Cell) -> None:
-        kept, gone = self.work_of(one), self.work_of(other)
-        if kept is not gone:
-            kept.absorb(gone)
-            self.works |= dict.fromkeys((cell.key for cell in gone.cells), kept)
 
 
 def make_plan(
@@ -78,8 +39,11 @@ def make_plan(
     cells, notices = runnable_cells(project)
     scope, removed = _scope(project, cells, base)
     gate = base is not None and project.settings.gate.enabled
-    draft = _Draft(store, Estimator(project, store))
-    _add_trials(draft, scope, gate=gate, force=force)
+    draft = Draft(store, Estimator(project, store))
+    if base is None and not force and len(scope) >= FEWEST_CELLS:
+        _add_trials_quickly(draft, scope, Settled(cache_folder(project.environment), store))
+    else:
+        _add_trials(draft, scope, gate=gate, force=force)
     if gate:
         _add_confirmations(draft, scope)
     works = list(dict.fromkeys(draft.works.values()))
@@ -123,21 +87,33 @@ def _scope(
     if base is None:
         return whole_scope(cells, printer), []
     assert project.repository
-    changed = changed_files(project.repository, base, project.tree.source(RESULTS_FOLDER))
-    return changed_scope(cells, project, load_base(project, base), changed, printer)
+    with ThreadPoolExecutor() as pool:
+        results = project.tree.source(RESULTS_FOLDER)
+        changed = pool.submit(changed_files, project.repository, base, results)
+        before = load_base(project, base)
+    return changed_scope(cells, project, before, changed.result(), printer)
 
 
-def _add_trials(draft: _Draft, scope: list[Scoped], *, gate: bool, force: bool) -> None:
+def _add_trials_quickly(draft: Draft, scope: list[Scoped], settled: Settled) -> None:
     needs = Needs(draft.store, draft.estimator)
+    for each in scope:
+        cell, target = each.cell, each.target
+        if since := settled.since(target):
+            draft.cells[cell.key] = reused(cell, target)
+            draft.saw(since)
+            continue
+        snapshot = settled.snapshot(target)
+        histories = draft.histories(target.attempt_fingerprint)
+        planned, twin = needs.plan(cell, target, histories, named=cell)
+        draft.cells[cell.key] = planned
+        has_work, latest = draft.note(cell, cell, planned, twin), last_spending(histories)
+        if snapshot and latest and not has_work and not planned.set.generation:
+            settled.remember(target, snapshot, latest)
+    settled.save()
 
-    def note(named: Cell, cell: Cell, planned: PlannedCell, twin: Cell | None) -> bool:
-        if planned.action != "reuse":
-            draft.add(
-                named, cell, planned.trials, planned.estimated_cost_usd, planned.estimated_seconds
-            )
-        if twin:
-            draft.join(twin, named)
-        return planned.action != "reuse" or twin is not None
+
+def _add_trials(draft: Draft, scope: list[Scoped], *, gate: bool, force: bool) -> None:
+    needs = Needs(draft.store, draft.estimator)
 
     for each in scope:
         cell = each.cell
@@ -145,7 +121,7 @@ def _add_trials(draft: _Draft, scope: list[Scoped], *, gate: bool, force: bool) 
         planned, twin = needs.plan(
             cell, each.target, histories, named=cell, change=each.change, force=force
         )
-        note(cell, cell, planned, twin)
+        draft.note(cell, cell, planned, twin)
         if each.change:
             known = {"changed_files": each.changed_files, "base": each.base_target}
             name = each.base.variant.name if each.base else None
@@ -156,11 +132,11 @@ def _add_trials(draft: _Draft, scope: list[Scoped], *, gate: bool, force: bool) 
             histories = draft.histories(each.base_target.attempt_fingerprint)
             if gate:
                 planned, twin = needs.plan(each.base, each.base_target, histories, named=each.cell)
-                if note(each.cell, each.base, planned, twin):
+                if draft.note(each.cell, each.base, planned, twin):
                     draft.base_cells[each.cell.key] = planned
 
 
-def _add_confirmations(draft: _Draft, scope: list[Scoped]) -> None:
+def _add_confirmations(draft: Draft, scope: list[Scoped]) -> None:
     """Plans those that stored trials already call for, and prices the ones that may come up."""
     compared = {each.cell.key: each for each in scope if each.change == "compared"}
     outcomes = (cell_outcome(draft.cells[key], draft.store.histories) for key in compared)
@@ -171,7 +147,7 @@ def _add_confirmations(draft: _Draft, scope: list[Scoped]) -> None:
         for cell, side in zip((each.base, each.cell), outcome.fresh, strict=True):
             one, trials = (
                 draft.estimator.per_trial(cell, side.target.attempt_fingerprint),
-                len(side.missing),
+                side.missing,
             )
             cost = one.cost(trials)
             draft.add(each.cell, cell, trials, cost, trials * (one.seconds + one.grading_seconds))

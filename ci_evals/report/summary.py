@@ -8,8 +8,8 @@ from typing import get_args
 
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.outcome import CellOutcome, Outcome
-from ci_evals.analysis.standing import Standing
 from ci_evals.analysis.statistics import Count, mean, suite_interval
+from ci_evals.analysis.tally import Tally
 from ci_evals.model.cell import Tier
 from ci_evals.report.words import dollars, percent, plural, points, span, sum_of, verdict_words
 
@@ -135,8 +135,8 @@ def _said(verdict: Verdict | None, unfinished: bool, has_base: bool) -> str:
     )
 
 
-def _rate(standings: Sequence[Standing]) -> str:
-    counts = [each.count for each in standings if each.scored]
+def _rate(tallies: Sequence[Tally]) -> str:
+    counts = [each.count for each in tallies if each.count.scored]
     if not counts:
         return "–"
     rate = percent(mean(each.rate for each in counts))
@@ -170,7 +170,7 @@ def unfinished_lines(summary: Summary) -> list[EvalLine]:
     for cell in summary.unfinished:
         lacking = summary.outcome.lacking(cell)
         errors = [trial.reason for each in lacking for trial in each.errors]
-        count = sum(each.target.runs - len(each.scored) for each in lacking)
+        count = sum(each.target.runs - each.count.scored for each in lacking)
         shard = cell.planned.shard
         absent = f"They are missing from the shard {shard}." if shard else "They have not been run."
         status = f"{plural(count, 'trial')} without a score"
@@ -185,7 +185,7 @@ def other_lines(summary: Summary, *, compared: bool) -> list[EvalLine]:
         for cell in summary.outcome.cells
         if bool(cell.pair) == compared and not (cell.pair and cell.pair.fall > 0)
     ]
-    cells.sort(key=lambda cell: cell.head.count.rate if cell.head.scored else 2)
+    cells.sort(key=lambda cell: cell.head.count.rate if cell.head.count.scored else 2)
     return [_line(cell, _why_listed(cell)) for cell in cells]
 
 
@@ -203,12 +203,11 @@ def _why_listed(cell: CellOutcome) -> str:
 
 
 def _line(cell: CellOutcome, status: str, reason: str | None = None) -> EvalLine:
-    failures = (trial.reason for trial in cell.head.scored if trial.status == "failed")
     base, head = (
-        str(each.count) if each and each.scored else "–" for each in (cell.base, cell.head)
+        str(each.count) if each and each.count.scored else "–" for each in (cell.base, cell.head)
     )
     planned = cell.planned
-    reason = next(failures, "") if reason is None else reason
+    reason = cell.head.failure if reason is None else reason
     return EvalLine(
         planned.variant, planned.eval, base, head, status, planned.changed_files, reason
     )

@@ -52,7 +52,7 @@ def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator
     if not dry_run:
         for run in abandoned:
             forget_run(run)
-        for name in ("locks", "published", "repositories"):
+        for name in ("locks", "published", "repositories", "settled"):
             remove_tree(cache / name)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -21,20 +22,22 @@ def encode(record: Attempt | Grade) -> bytes:
     return record.model_dump_json(indent=1).encode() + b"\n"
 
 
-def read_history(folder: Path) -> History:
+def read_history(folder: Path | str) -> History:
+    # Paths are strings here, since `Path` would double the time that a large store takes.
     names = sorted(name for name in os.listdir(folder) if GRADE_FILE.fullmatch(name))
-    grades = tuple(read_record(Grade, folder / name) for name in names)
-    return History(read_record(Attempt, folder / ATTEMPT_FILE), grades)
+    grades = tuple(read_record(Grade, f"{folder}/{name}") for name in names)
+    return History(read_record(Attempt, f"{folder}/{ATTEMPT_FILE}"), grades)
 
 
-def read_record(kind: type[Stored], path: Path) -> Stored:
+def read_record(kind: type[Stored], path: Path | str) -> Stored:
     """An unreadable record stops the command: skipping it would mean paying for it again."""
     try:
-        content = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            content = file.read()
     except OSError as error:
         raise _damaged(path, error.strerror or str(error)) from None
     try:
-        record = kind.model_validate_json(content)
+        record = kind.model_validate_json(content.removeprefix(BOM_UTF8))
     except ValidationError as error:
         _refuse_newer(path, _stated_format(content))
         first = error.errors()[0]
@@ -51,15 +54,19 @@ def _stated_format(content: bytes) -> int:
         return FORMAT
 
 
-def _refuse_newer(path: Path, stated: int) -> None:
+def _refuse_newer(path: Path | str, stated: int) -> None:
     if stated > FORMAT:
         raise UsageError(
             f"{path} has format {stated}, and this ci-evals reads up to {FORMAT}. Upgrade ci-evals."
         )
 
 
-def _damaged(path: Path, cause: str) -> UsageError:
-    lost = "its folder to run that trial" if path.name == ATTEMPT_FILE else "it to grade that trial"
+def _damaged(path: Path | str, cause: str) -> UsageError:
+    lost = (
+        "its folder to run that trial"
+        if Path(path).name == ATTEMPT_FILE
+        else "it to grade that trial"
+    )
     return UsageError(f"{path} is damaged ({cause}). Restore it from git, or delete {lost} again.")
 
 

@@ -44,8 +44,8 @@ class Store:
 
     def attachment(self, attempt: Attempt, name: str) -> Path | None:
         for folder in self._trial_folders(attempt.fingerprint):
-            if folder.name == attempt.id and (folder / name).is_file():
-                return folder / name
+            if folder.endswith(f"/{attempt.id}") and Path(folder, name).is_file():
+                return Path(folder, name)
         return None
 
     def add(self, attempt: Attempt, files: Mapping[str, bytes]) -> None:
@@ -69,10 +69,12 @@ class Store:
             files |= {path.name: path.read_bytes() for path in paths if path}
         self.add(attempt, files)
 
-    def _trial_folders(self, fingerprint: str) -> Iterator[Path]:
-        for folder in list(self._folders().get(fingerprint, ())):
-            for name in _subfolders(folder):
-                yield Path(folder, name)
+    def folders(self, fingerprint: str) -> list[str]:
+        """Wherever trials with this fingerprint are kept."""
+        return list(self._folders().get(fingerprint, ()))
+
+    def _trial_folders(self, fingerprint: str) -> Iterator[str]:
+        return (f"{at}/{name}" for at in self.folders(fingerprint) for name in _subfolders(at))
 
     def _folders(self) -> dict[str, list[str]]:
         with self._lock:

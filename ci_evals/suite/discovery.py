@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
+from functools import cache
 
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import parents
@@ -40,8 +41,13 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
     names = {posixpath.dirname(path) for path in listing if is_eval_file(path)}
     evals: dict[str, dict[str, File]] = defaultdict(dict)
     problems: list[UsageError] = []
+
+    @cache
+    def owner(folder: str) -> str | None:
+        return next((each for each in (*parents(folder), folder) if each in names), None)
+
     for path, file in listing.items():
-        name = next((folder for folder in parents(path) if folder in names), None)
+        name = owner(path.rpartition("/")[0])
         try:
             if name is None:
                 _check_stray(path, file)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
 from ci_evals.config.keys import load_environment
+from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import UsageError
@@ -59,6 +60,7 @@ def load_project(start: Path, selection: Selection) -> Project:
     root = find_root(start)
     repository = find_repository(root)
     tree = WorkingTree(root, repository)
+    tree.list_together(SETTINGS_FILE, LOCK_FILE, EVALS_FOLDER, EXPERIMENTS_FOLDER)
     project, problems = _load(root, repository, tree, load_environment(root), selection)
     if problems:
         raise problems[0]

@@ -2,9 +2,11 @@
 
 import json
 import os
+import time
 
 import pytest
 
+from ci_evals.planning.settled import FEWEST_CELLS
 from tests.support.project import CHECK, SOLVE
 
 
@@ -224,3 +226,18 @@ def test_prune_drops_only_old_results_that_nothing_shows(stored, tmp_path):
     assert not any(each.exists() for each in layers)
     assert len(stored.attempts()) == 4
     assert stored.cells()["a/other"]["outdated"] == {"passed": 2, "scored": 2}
+
+
+def test_a_large_suites_remembered_cells_follow_the_store(repo):
+    repo.eval().experiment(runs=2).cli("run")
+    for number in range(FEWEST_CELLS):
+        repo.experiment(f"twin{number}", runs=2)
+    time.sleep(2.1)
+    assert repo.plan() == repo.plan()
+    record = next(repo.root.glob("results/**/attempt.json"))
+    whole = record.read_bytes()
+    record.write_text("Not read, while its folder is as it was.")
+    repo.cli("plan", "--check")
+    record.write_bytes(whole)
+    next(record.parent.glob("grade-*")).unlink()
+    assert repo.actions()["a/hello"] == ("regrade", 0)
