@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -100,8 +101,8 @@ def merge_and_export(project: Path) -> tuple[Sample, Sample]:
         shutil.rmtree(project / "results", ignore_errors=True)
 
     merge = [CI_EVALS, "merge", project.with_suffix(".bundle")]
-    merged = timed(merge, project, "trials passed", forget, times=1)
-    return merged, timed([CI_EVALS, "export"], project, "up to date", times=3)
+    merged = timed(merge, project, "trials passed", forget, times=0)
+    return merged, timed([CI_EVALS, "export"], project, "up to date", times=1)
 
 
 def run(folder: Path) -> None:
@@ -115,6 +116,7 @@ def run(folder: Path) -> None:
         )
         show(f"{name}: 8,000 trials, then 80,000", f"{before}; {after}; {growth}")
     commit(project)
+    os.sync()
     theirs = timed(
         [peers.agent_eval(), "status", "--json"], their_project(folder / "theirs"), '"totalRun": 0'
     )
@@ -126,7 +128,9 @@ def run(folder: Path) -> None:
 
     def plan(work: str, *flags: str, says: str, cold: bool = False) -> None:
         before = forget if cold else lambda: None
-        ours = timed([CI_EVALS, "plan", *flags], project, says, before, CI_EVALS_CACHE=str(cache))
+        ours = timed(
+            [CI_EVALS, "plan", *flags], project, says, before, 3, CI_EVALS_CACHE=str(cache)
+        )
         show(work, f"{ours}, {theirs.seconds / ours.seconds:.2f}× as fast")
 
     plan("plan: the same, with 80,000 trials", says="20,000 cells are stored")

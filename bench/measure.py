@@ -46,14 +46,14 @@ def timed(
     times: int = 5,
     **env: str,
 ) -> Sample:
-    """The median after one warm-up. `says` is what the output holds if the work was really done."""
+    """The median after one warm-up, or with `times=0` a single run. The output must hold `says`."""
     samples = []
     for _ in range(times + 1):
         before()
         samples.append(once(command, folder, **env))
         if says not in samples[-1].output:
             sys.exit(f"{command} didn't say {says!r}:\n{samples[-1].output[-3000:]}")
-    kept = samples[1:]
+    kept = samples[1:] or samples
     return Sample(median(e.seconds for e in kept), max(e.megabytes for e in kept), kept[-1].output)
 
 

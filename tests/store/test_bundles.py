@@ -15,6 +15,7 @@ from ci_evals.model.variant import Limits
 from ci_evals.store.bundle import Intake, add_bundle
 from ci_evals.store.layout import trial_folder
 from ci_evals.store.store import Store
+from tests.support.tools import lightest_sandbox
 
 PRINT = "a" * 32
 TARGET = Target(attempt_fingerprint=PRINT, grade_fingerprint=PRINT, runs=2, limits=Limits(600))
@@ -139,5 +140,5 @@ def test_format_1_opens_whole_with_the_same_fingerprints(repo):
     # A stored patch still applies.
     for grade in repo.root.glob("results/script/*/plain/*/*/grade-*.json"):
         grade.unlink()
-    repo.cli("run")
+    repo.cli("run", "--sandbox", lightest_sandbox())
     assert repo.cells()["script/plain"]["passed"] == 1
