@@ -105,6 +105,16 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
+      - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/ci-evals-downloads
+          # An entry can't be changed, so each commit that the work is based on gets its own.
+          key: ci-evals-${{ matrix.shard }}-${{ github.event.pull_request.base.sha || github.sha }}
+          restore-keys: |
+            ci-evals-${{ matrix.shard }}-
+            ci-evals-
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 2
@@ -136,6 +146,7 @@ jobs:
           --output "$RUNNER_TEMP/bundles"
         env:
           SHARD: ${{ matrix.shard }}
+          CI_EVALS_DOWNLOADS: ~/.cache/ci-evals-downloads
           GITHUB_TOKEN: ${{ github.token }}
           CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}

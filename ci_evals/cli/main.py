@@ -14,7 +14,7 @@ from ci_evals.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, CiEvalsError, Int
 
 _COMMANDS = (
     *("init", "validate", "preflight", "smoke", "plan", "run", "merge", "export", "revalidate"),
-    *("show", "compare", "report", "sync", "import", "prune"),
+    *("show", "compare", "report", "sync", "import", "prune", "schema"),
 )
 
 

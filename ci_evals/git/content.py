@@ -9,6 +9,7 @@ from ci_evals.errors import UsageError
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.model.files import File, blob_id
 
+LARGEST_FILE = 512 << 20
 _LFS_POINTER = re.compile(rb"\Aversion https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
 
 
@@ -19,6 +20,11 @@ def on_disk(path: Path) -> bytes:
 def read_content(root: Path, repository: Repository | None, file: File) -> bytes:
     """Prefers the disk, which is quick, but only where it holds what was fingerprinted."""
     try:
+        if (root / file.source).lstat().st_size > LARGEST_FILE:
+            raise UsageError(
+                f"{file.source} is over {LARGEST_FILE >> 20} MB. Leave it out with `exclude` or "
+                ".gitignore, and fetch it in `setup`."
+            )
         found = on_disk(root / file.source)
     except OSError:
         found = b""

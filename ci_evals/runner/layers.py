@@ -1,12 +1,13 @@
 """Building a layer: files and commands on top of another, named by a digest of all three."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 
 from ci_evals.model.digest import digest
 from ci_evals.runner.lab import Lab
 from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.downloads import NPM_CACHE, kept_downloads
 from ci_evals.sandbox.locks import building, mark_used, provide_tool
 from ci_evals.sandbox.protocol import Sandbox, Spec, Tool
 
@@ -41,14 +42,18 @@ def workshop(lab: Lab, parent: Spec) -> Iterator[Sandbox]:
         yield sandbox
 
 
-def run_setup(lab: Lab, sandbox: Sandbox, commands: Sequence[str]) -> None:
-    # A download cache would double the layer's size.
-    cache = 'export npm_config_cache="${TMPDIR:-/tmp}/npm-cache"'
+def run_setup(
+    lab: Lab, sandbox: Sandbox, commands: Sequence[str], shared_as: str | None = None
+) -> None:
+    """`shared_as` names an install whose downloads are worth keeping between machines."""
     timeout = lab.context.settings.timeouts.setup
-    for command in commands:
-        require(sandbox, f"{cache}\n{command}", f"The setup command `{command}`", timeout=timeout)
+    with kept_downloads(lab.context, sandbox, shared_as) if shared_as else nullcontext():
+        for command in commands:
+            script = f"export npm_config_cache={NPM_CACHE}\n{command}"
+            require(sandbox, script, f"The setup command `{command}`", timeout=timeout)
     if commands:
-        require(sandbox, f'{cache}\nrm -rf "$npm_config_cache"', "Clearing the download cache")
+        # It would double the layer's size.
+        require(sandbox, f"rm -rf {NPM_CACHE}", "Clearing the download cache")
 
 
 def provide_tools(lab: Lab, tools: Sequence[Tool]) -> None:

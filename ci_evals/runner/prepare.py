@@ -7,6 +7,7 @@ from shlex import quote
 from ci_evals.errors import SetupError, UsageError
 from ci_evals.git.checkout import clone
 from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest
 from ci_evals.model.eval import Checkout
 from ci_evals.model.files import blob_id
 from ci_evals.runner import manifests
@@ -76,11 +77,12 @@ def _unpack_checkout(lab: Lab, sandbox: Sandbox, checkout: Checkout) -> None:
 
 
 def _shared_layer(lab: Lab, spec: Spec, shared: manifests.Shared) -> Spec:
+    files = {name: blob_id(entry.content) for name, entry in shared.files.items()}
+
     def fill(sandbox: Sandbox) -> None:
         put_over(sandbox, shared.files)
-        run_setup(lab, sandbox, shared.commands)
+        run_setup(lab, sandbox, shared.commands, shared_as=digest(files))
 
-    files = {name: blob_id(entry.content) for name, entry in shared.files.items()}
     return provide_layer(lab, spec, [files, shared.commands], fill)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from ci_evals.errors import SandboxError
 from ci_evals.sandbox import guest, toolchain
 from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
     base_environment,
@@ -52,7 +53,8 @@ class LocalBackend(ABC):
         with closing(self.start(Spec(tool.image, building=True))) as sandbox:
             timeout = self.context.settings.timeouts.setup
             env = {"TOOL": sandbox.workspace}
-            require(sandbox, tool.script, f"Installing {tool.name}", timeout=timeout, env=env)
+            with kept_downloads(self.context, sandbox, tool.name):
+                require(sandbox, tool.script, f"Installing {tool.name}", timeout=timeout, env=env)
             sandbox.snapshot(tool.name)
 
     def has(self, name: str) -> bool:

@@ -22,7 +22,7 @@ SYSTEM_PROMPT = (
 )
 
 
-class _SetFile(EvalFile):
+class SetFile(EvalFile):
     repo: Text | None = None
     ref: Text | None = None
 
@@ -38,7 +38,7 @@ def load_questions(
     name: str, folder: str, listing: Listing, tree: Tree, ref: str | None
 ) -> list[Eval]:
     """`ref` overrides the one that the set is pinned to."""
-    config = read_config(_SetFile, folder, listing)
+    config = read_config(SetFile, folder, listing)
     if bool(config.repo) != bool(config.ref):
         raise UsageError(f"{folder}/{CONFIG_FILE}: `repo` and `ref` go together. Add the other.")
     own = {path: file for path, file in listing.items() if path != QUESTIONS_FILE}

@@ -70,3 +70,9 @@ def test_an_lfs_pointer_never_reaches_an_agent(project):
     project.write({"evals/hello/big.bin": pointer}).commit()
     assert "git lfs pull" in project.cli("run", code=2).stderr
     assert project.attempts() == []
+
+
+def test_a_huge_file_is_refused(project):
+    with (project.root / "evals/hello/huge").open("wb") as file:
+        file.truncate(513 << 20)
+    assert "evals/hello/huge is over 512 MB" in project.cli("run", code=2).stderr

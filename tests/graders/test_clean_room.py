@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.http import Recorder
 from tests.support.project import CHECK, SOLVE
 from tests.support.tools import need
 
@@ -221,3 +222,22 @@ def test_checks(repo, check, said):
     assert (trial["status"], said in trial["reason"]) == ("failed" if said else "passed", True), (
         trial["reason"]
     )
+
+
+def test_downloads_are_kept_for_another_machine(installing, tmp_path):
+    installing.env["CI_EVALS_DOWNLOADS"] = str(tmp_path / "downloads")
+    files = {
+        "package.json": manifest(dependencies={"ms": "2.1.3"}),
+        ".npmrc": "prefer-offline=true",
+    }
+    installing.eval(files=files).experiment().cli(
+        "run", env={"CI_EVALS_CACHE": str(tmp_path / "a")}
+    )
+    with Recorder((500,)) as proxy:
+        cut_off = {
+            "CI_EVALS_CACHE": str(tmp_path / "b"),
+            "HTTPS_PROXY": proxy.url,
+            "NO_PROXY": "none",
+        }
+        installing.settings(timeouts={"setup": 60}).cli("run", "--force", env=cut_off)
+    assert installing.cells()["a/hello"]["set"]["generation"] == 1

@@ -15,6 +15,7 @@ from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, Docke
 from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, remove_container, speaking
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.docker.sidecars import start_sidecars, wait_until_healthy
+from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
     base_environment,
@@ -82,7 +83,8 @@ class DockerBackend:
             timeout = self._context.settings.timeouts.setup
             script = f'set -e\n{tool.script}\nchmod -R a+rX "$TOOL"'
             env = {"TOOL": sandbox.tool_path(tool)}
-            require(sandbox, script, f"Installing {tool.name}", timeout=timeout, env=env)
+            with kept_downloads(self._context, sandbox, tool.name):
+                require(sandbox, script, f"Installing {tool.name}", timeout=timeout, env=env)
         # A volume exists before it is filled, so a second one says that the first is whole.
         with speaking("create a volume"):
             self._api.create_volume(_marker(tool.name))
