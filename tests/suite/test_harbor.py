@@ -34,13 +34,14 @@ env = { GIVEN = "${ALLOWED}", WITHHELD = "${PRIVATE:-default}" }
 memory = "1G"
 allow_internet = false
 env = { MODE = "on" }
-healthcheck = { command = "test -e /built" }
+healthcheck = { command = "test -e /started" }
 """
     test = (
         '[ "$(id -u) $GIVEN $WITHHELD $(cat /tmp/made)" = "0 yes default on" ] && echo '
         f"1 > {REWARD}.txt"
     )
-    dockerfile = "FROM python:3.12-slim\nCOPY . /context\nRUN touch /built\nWORKDIR /tmp\n"
+    dockerfile = "FROM python:3.12-slim\nCOPY . /context\nWORKDIR /tmp\n"
+    dockerfile += """ENTRYPOINT ["sh", "-c", "touch /started; exec \\"$@\\"", "-"]"""
     files = {
         "environment/Dockerfile": dockerfile,
         "environment/.dockerignore": "secret\n",

@@ -147,6 +147,7 @@ class DockerBackend:
                 cleanup,
                 image,
                 _ROOT if spec.root else _AGENT,
+                {"entrypoint": _IDLE, "user": _ROOT},
                 binds=volumes,
                 network_mode=self._network if spec.building else "none",
                 cap_add=_ROOT_CAPABILITIES if spec.root else [],
@@ -181,6 +182,8 @@ class DockerBackend:
                 cleanup,
                 image["Id"],
                 machine.agent_user or user,
+                # The image's entrypoint may start services that the task counts on.
+                {"command": _IDLE, "user": user},
                 binds=volumes,
                 network_mode=network,
                 cap_add=_ROOT_CAPABILITIES,
@@ -198,7 +201,9 @@ class DockerBackend:
             container.cleanup.push(cleanup.pop_all())
             return sandbox
 
-    def _run(self, cleanup: ExitStack, image: str, user: str, **host: Any) -> Container:
+    def _run(
+        self, cleanup: ExitStack, image: str, user: str, start: dict[str, Any], **host: Any
+    ) -> Container:
         limits = self._context.settings.docker
         defaults = {
             "cap_drop": ["ALL"],
@@ -214,8 +219,7 @@ class DockerBackend:
         with speaking("start a container"):
             created = self._api.create_container(
                 image,
-                entrypoint=_IDLE,
-                user=_ROOT,
+                **start,
                 labels=self._labels,
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
