@@ -21,6 +21,10 @@ class UsageError(CiEvalsError):
     exit_code = EXIT_USAGE
 
 
+class FetchError(UsageError):
+    """Another repository could not be fetched."""
+
+
 class SandboxError(CiEvalsError):
     """A sandbox or its setup failed, which is never the agent's doing."""
 

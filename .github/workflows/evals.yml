@@ -44,7 +44,7 @@ jobs:
       pull-requests: read # to find the runs of a merged pull request
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
-      has_work: ${{ steps.plan.outputs.has_work }}
+      has_work: ${{ steps.plan.outputs.has_work == 'true' && steps.validate.outcome == 'success' }}
       artifact: ci-evals-plan-${{ github.run_attempt }}
       publish: ${{ github.event_name != 'merge_group' && github.ref == 'refs/heads/main' }}
     steps:
@@ -86,7 +86,10 @@ jobs:
           CI_EVALS_HAS_LOCAL_KEY: ${{ secrets.LOCAL_KEY != '' }}
           CI_EVALS_HAS_JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY != '' }}
       - name: Validate the evals that are about to run
+        id: validate
         if: steps.plan.outputs.has_work == 'true'
+        # After a merge, an unsound eval stops the trials, but not the publishing of adopted ones.
+        continue-on-error: ${{ github.event_name != 'pull_request' }}
         run: exec ci-evals validate --plan "$RUNNER_TEMP/plan/plan.json"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
@@ -130,6 +133,12 @@ jobs:
         with:
           name: ${{ needs.plan.outputs.artifact }}
           path: ${{ runner.temp }}/plan
+      # "Re-run all jobs" hides the earlier attempt's artifacts, but not its caches.
+      - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/bundles
+          key: bundle-${{ github.run_id }}-${{ matrix.shard }}@${{ github.run_attempt }}
+          restore-keys: bundle-${{ github.run_id }}-${{ matrix.shard }}@
       - name: Resume from this shard's last attempt
         if: github.run_attempt != '1'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1

@@ -9,7 +9,7 @@ from ci_evals.analysis.gate import Pair, Verdict
 from ci_evals.analysis.standing import Histories, standing
 from ci_evals.analysis.tally import Tally, tally
 from ci_evals.model.digest import digest
-from ci_evals.model.plan import Plan, PlannedCell, Target
+from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.model.trial import Trial, TrialSet
 
 
@@ -37,8 +37,7 @@ class CellOutcome:
         """Why the base can't run where the change can. Waiting for it would block its repair."""
         if self.planned.change != "compared" or not self.base or not self.head.complete:
             return None
-        lasting = ("provider_refusal", "setup_fault")
-        broken = [each for each in self.base.errors if each.attempt.ending in lasting]
+        broken = [each for each in self.base.errors if each.attempt.ending in self.planned.excused]
         return broken[0] if len(broken) == self.base.target.runs else None
 
     @property
@@ -101,7 +100,7 @@ def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
     base = tally(standing(theirs, planned.base))
     if planned.change != "compared":
         return CellOutcome(planned, head, base)
-    sides = [_identity(side) for side in (planned.base, planned.target)]
+    sides = [side.attempt_fingerprint for side in (planned.base, planned.target)]
     # Named after the comparison, so that repeating it finds them, and another one doesn't.
     name = f"confirm-{digest([sides, planned.set.id])[:12]}"
     more = {"runs": gate.CONFIRMATION_TRIALS}
@@ -110,11 +109,6 @@ def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:
         tally(standing(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head"))),
     )
     return CellOutcome(planned, head, base, fresh)
-
-
-def _identity(side: Target) -> list[object]:
-    limits = side.limits.timeout, side.limits.max_turns, side.limits.trial_usd
-    return [side.attempt_fingerprint, *(each and float(each) for each in limits)]
 
 
 def compared_by_variant(cells: Iterable[CellOutcome]) -> dict[str, list[CellOutcome]]:

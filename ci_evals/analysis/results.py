@@ -86,6 +86,7 @@ def past_versions(histories: Sequence[History], target: Target) -> list[Standing
             "attempt_fingerprint": attempt_print,
             "grade_fingerprint": grade_print or target.grade_fingerprint,
             "limits": trial.attempt.limits,
+            "grader_timeout": trial.grade and trial.grade.hit_timeout,
             "runs": max(each.attempt.slot for each in own if not each.attempt.confirmation),
         }
         found = standing(own, target.model_copy(update=then))

@@ -70,7 +70,7 @@ def standing(
     valid = [each for each in members if within_limits(each.attempt, target)]
     slots: dict[int, Trial] = {}
     for history in valid:
-        trial = graded(history, target.grade_fingerprint)
+        trial = graded(history, target)
         held = slots.get(trial.attempt.slot)
         # Among errors the latest is the one to show; among the rest the earliest counts.
         if held is None or not _rank(held, target) or _rank(trial, target) > _rank(held, target):
@@ -87,10 +87,15 @@ def _current_set(histories: Sequence[History]) -> TrialSet:
     return max(usable, key=lambda each: each.generation, default=FIRST_SET)
 
 
-def graded(history: History, fingerprint: str) -> Trial:
+def graded(history: History, target: Target) -> Trial:
     """With the earliest verdict of these graders, so that regrading can't shop for a pass."""
     grades = sorted(
-        (each for each in history.grades if each.fingerprint == fingerprint),
+        (
+            each
+            for each in history.grades
+            if each.fingerprint == target.grade_fingerprint
+            and each.hit_timeout in (None, target.grader_timeout)
+        ),
         key=lambda each: (each.graded_at, each.id),
     )
     verdicts = [each for each in grades if each.status != "error"] or grades[-1:]
@@ -108,6 +113,11 @@ def _can_regrade(trial: Trial, target: Target) -> bool:
 def within_limits(attempt: Attempt, target: Target) -> bool:
     """A changed limit outdates only the attempts that hit the old one or exceed the new."""
     old, new = attempt.limits, target.limits
+    if attempt.ending == "trial_usd" and old.trial_usd:
+        # It hit the cap only at a price that has since been corrected.
+        cost = attempt.cost(target.pricing)
+        if cost is not None and cost < old.trial_usd * 0.999:
+            return False
     if old == new:
         return True
     measures = (

@@ -10,6 +10,7 @@ from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, stated_
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Flight, Ticket
 from ci_evals.gateway.wires import Request, error_body, key_headers
+from ci_evals.model.trial import Ending
 
 if TYPE_CHECKING:
     from requests import Response
@@ -61,8 +62,8 @@ def forward(
     ticket.requests += 1
     failures = 0
     while True:
-        if reason := gateway.stopped.get(ticket.variant.name):
-            ticket.end("provider_refusal", reason)
+        if verdict := gateway.stopped(ticket.variant):
+            ticket.end(*verdict)
         if reason := ticket.refusal(request):
             client.whole(400, "application/json", error_body(400, reason))
             return
@@ -190,8 +191,9 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
         keys = " or ".join(provider.key_variables) or f"providers.{provider.name}.api_key_env"
         fix = f"{keys} and its account" if fault == "key" else f"`models`, the base URL and {keys}"
         reason = f"{reason.rstrip('.')}. Check {fix}."
-        gateway.stopped.setdefault(ticket.variant.name, reason)
-        ticket.end("provider_refusal", reason)
+        ending: Ending = "account_refusal" if fault == "key" else "provider_refusal"
+        gateway.stop(ticket.variant, (ending, reason))
+        ticket.end(ending, reason)
     elif fault == "overflow":
         ticket.trouble = ("context_overflow", f"The agent overflowed its context. {reason}")
     elif fault == "passing":

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from ci_evals.config.keys import Scrubber
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.faults import Backoff
+from ci_evals.gateway.ticket import Verdict
+from ci_evals.model.variant import Variant
 
 if TYPE_CHECKING:
     import requests
@@ -21,8 +23,7 @@ class Gateway:
     scrubber: Scrubber
     budget: Budget
     retries: int
-    stopped: dict[str, str] = field(default_factory=dict)
-    """The variants that a provider has refused, with the reason."""
+    _stopped: dict[tuple[str, str | None], Verdict] = field(default_factory=dict)
     _backoffs: dict[tuple[str, str], Backoff] = field(default_factory=lambda: defaultdict(Backoff))
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -39,6 +40,14 @@ class Gateway:
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=256))
         return session
+
+    def stop(self, variant: Variant, verdict: Verdict) -> None:
+        # With the model, since a variant and its base share their name.
+        self._stopped.setdefault((variant.name, variant.listed_model), verdict)
+
+    def stopped(self, variant: Variant) -> Verdict | None:
+        """Why, if its provider has refused it."""
+        return self._stopped.get((variant.name, variant.listed_model))
 
     def backoff(self, provider: str, model: str) -> Backoff:
         with self._lock:

@@ -1,16 +1,12 @@
 """List prices, from genai-prices' bundled table."""
 
-from datetime import datetime
-
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Variant
 
 _LISTED_PROVIDERS = ("anthropic", "openai", "google", "cursor")
 
 
-def list_cost(
-    provider: str, model: str, usage: Usage, hour_long_writes: int = 0, at: datetime | None = None
-) -> float | None:
+def list_cost(provider: str, model: str, usage: Usage, hour_long_writes: int = 0) -> float | None:
     """The cost of one request: a long prompt can move a whole request into a dearer tier."""
     names = [model]
     if provider == "vercel":
@@ -30,9 +26,7 @@ def list_cost(
     )
     for name in names:
         try:
-            price = genai_prices.calc_price(
-                tokens, name, provider_id=provider, genai_request_timestamp=at
-            )
+            price = genai_prices.calc_price(tokens, name, provider_id=provider)
         except (LookupError, ValueError):
             continue
         return float(price.total_price)

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from ci_evals.errors import UsageError
+from ci_evals.errors import FetchError
 from ci_evals.git.remote import git_environment
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.git.tree import CommitTree
@@ -53,7 +53,7 @@ def clone(
             return Clone(repository, repository.text("rev-parse", kept))
     except CommandError as error:
         shown = re.sub(r"//[^/@]*@", "//", url)
-        raise UsageError(
+        raise FetchError(
             f"Could not fetch `{ref}` of {shown}: {error}\nCheck the URL, and that the "
             "ref is a branch, a tag or a full commit id."
         ) from None

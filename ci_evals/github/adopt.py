@@ -134,13 +134,13 @@ def _runs_of_pull(client: Client, event: Event, pull: Json) -> list[Json]:
     branch = pull.get("head", {}).get("ref")
     if is_fork(pull) or not branch:
         return []
-    runs = _runs(client, event, event_name="pull_request", branch=branch)
+    runs = _runs(client, event, branch=branch)
+    runs = [run for run in runs if run["event"] in ("pull_request", "workflow_dispatch")]
     # An older pull request may have had a branch of the same name.
     return [run for run in runs if run["created_at"] >= pull.get("created_at", "")]
 
 
-def _runs(client: Client, event: Event, event_name: str | None = None, **query: str) -> list[Json]:
-    query |= {"event": event_name} if event_name else {}
+def _runs(client: Client, event: Event, **query: str) -> list[Json]:
     return [
         run
         for run in client.pages("/actions/runs", "workflow_runs", **query)

@@ -58,7 +58,7 @@ def _adopt(
     targets = [each for cell in due.cells for each in (cell.target, cell.base) if each]
     if due.base is None:
         # Whatever the selectors: later runs don't look behind the commit that this one publishes.
-        printer = Fingerprinter(project.settings.sandbox)
+        printer = Fingerprinter(project.settings)
         cells = select_cells(project.variants.values(), project.evals.values(), Selection())
         targets += map(printer.target, cells)
     fingerprints = {each.attempt_fingerprint for each in targets}

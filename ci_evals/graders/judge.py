@@ -46,6 +46,7 @@ class Judge:
         self._gateway, self._variant, self._stop = gateway, variant, stop
         self._ticket = Ticket(variant, gateway.budget)
         self._verdicts = 0
+        self._sampling = {"temperature": 0}
 
     def close(self) -> tuple[Spend, ...]:
         return self._ticket.close(self._stop)
@@ -93,12 +94,16 @@ class Judge:
     def _ask(self, messages: list[Any], tools: list[Any]) -> Any:
         if self._stop.is_set():
             raise Interrupted("Interrupted.")
-        body = {"model": self._variant.model, "temperature": 0, "messages": messages}
+        body = {"model": self._variant.model, "messages": messages, **self._sampling}
         body |= {"tools": tools, "tool_choice": "required"}
         try:
             reply = call_model(self._gateway, self._ticket, "/chat/completions", body)
             return dict(json.loads(reply)["choices"][0]["message"])
         except ConnectionError as problem:
+            # OpenAI's reasoning models take no temperature at all.
+            if self._sampling and "temperature" in str(problem):
+                self._sampling = {}
+                return self._ask(messages, tools)
             raise GraderError(f"The judge is unavailable. {problem}") from None
         except (ValueError, TypeError, LookupError):
             raise GraderError("The judge's reply is unreadable: it holds no message.") from None

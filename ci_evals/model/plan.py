@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from ci_evals.model.cell import Tier
-from ci_evals.model.trial import Fingerprint, Record, TrialSet
+from ci_evals.model.trial import Ending, Fingerprint, Record, TrialSet
 from ci_evals.model.variant import Limits, Pricing
 
 SCHEMA = 1
@@ -42,6 +42,7 @@ class Target(Record):
     pricing: Pricing | None = None
     sandbox: str | None = None
     """The only kind whose results count, if one is named."""
+    grader_timeout: float | None = None
     in_place: bool = False
     """Graded in the attempt's own sandbox, so a missing grade takes a new attempt."""
 
@@ -67,6 +68,9 @@ class PlannedCell(Record):
     base: Target | None = None
     """The same cell at the base. For a compared cell, under the present graders."""
     base_variant: str | None = None
+    base_eval: str | None = None
+    excused: tuple[Ending, ...] = ()
+    """The errors of the base that this change may be the repair of."""
 
     @property
     def key(self) -> tuple[str, str]:

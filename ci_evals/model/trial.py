@@ -25,6 +25,7 @@ Ending = Literal[
     "run_usd",
     "provider_fault",
     "provider_refusal",
+    "account_refusal",
     "setup_fault",
     "sandbox_fault",
     "interrupted",
@@ -50,6 +51,7 @@ WHOSE_FAULT: dict[Ending, Blame] = {
     "run_usd": Blame("error"),
     "provider_fault": Blame("error", retry=True),
     "provider_refusal": Blame("error"),
+    "account_refusal": Blame("error"),
     "setup_fault": Blame("error", retry=True),
     "sandbox_fault": Blame("error", retry=True),
     "interrupted": Blame("error"),
@@ -149,6 +151,8 @@ class Grade(Versioned):
     checks: tuple[CheckResult, ...] = ()
     graded_at: AwareDatetime
     duration_s: NonNegativeFloat = 0.0
+    hit_timeout: float | None = None
+    """The graders' time limit, if that is what failed the trial."""
     judge_spend: tuple[Spend, ...] = ()
     judge_cost_usd: NonNegativeFloat | None = 0.0
 

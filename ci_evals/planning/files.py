@@ -53,7 +53,7 @@ def read_plan(path: Path) -> Plan:
 
 def locate(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[Located]:
     """Refuses a checkout that differs from the plan's, whose results would be filed wrongly."""
-    printer = Fingerprinter(project.settings.sandbox)
+    printer = Fingerprinter(project.settings)
     gated = plan.gate and any(each.change == "compared" for each in cells)
     base = load_base(project, plan.base) if gated and plan.base else None
     located = []
@@ -63,7 +63,9 @@ def locate(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[Locat
         assert cell
         before = None
         if base and planned.change == "compared" and planned.base:
-            found = _find(base, planned.base_variant or planned.variant, planned.eval)
+            found = _find(
+                base, planned.base_variant or planned.variant, planned.base_eval or planned.eval
+            )
             before = under_present_graders(found, cell) if found else None
             _require_same(planned, printer, before, planned.base)
         located.append(Located(planned, cell, before))
@@ -71,9 +73,8 @@ def locate(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[Locat
 
 
 def _find(project: Project, variant: str, eval: str) -> Cell | None:
-    if variant in project.variants and eval in project.evals:
-        return Cell(project.variants[variant], project.evals[eval])
-    return None
+    found = project.evals.get(eval) or project.borrowed.get(eval)
+    return Cell(project.variants[variant], found) if found and variant in project.variants else None
 
 
 def _require_same(

@@ -6,8 +6,10 @@ unset is left out, which lets a later version add one without outdating anything
 
 from collections.abc import Hashable, Mapping
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from typing import Any
 
+from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell, Fingerprints
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval
@@ -19,8 +21,9 @@ from ci_evals.model.variant import McpServer, Variant
 class Fingerprinter:
     """Remembers the parts that cells share, since a suite has variants × evals of them."""
 
-    def __init__(self, sandbox: str) -> None:
-        self._sandbox = None if sandbox == "auto" else sandbox
+    def __init__(self, settings: Settings) -> None:
+        self._sandbox = None if settings.sandbox == "auto" else settings.sandbox
+        self._grader_timeout = settings.timeouts.grader
         self._tasks: dict[Hashable, str] = {}
         self._agents: dict[Variant, str] = {}
         self._graders: dict[Hashable, str] = {}
@@ -34,6 +37,7 @@ class Fingerprinter:
             limits=cell.limits,
             pricing=cell.variant.pricing,
             sandbox=self._sandbox,
+            grader_timeout=self._grader_timeout,
             in_place=cell.eval.grade == "in-place",
         )
 
@@ -45,7 +49,7 @@ class Fingerprinter:
                 _own_inputs(eval) | {"workspace": cell.workspace(), "image": cell.image}
             )
         if variant not in self._agents:
-            self._agents[variant] = _digest(_agent_inputs(variant))
+            self._agents[variant] = agent_digest(variant)
         graders = eval, variant.scripts
         if graders not in self._graders:
             self._graders[graders] = _digest(_grader_inputs(cell))
@@ -61,7 +65,16 @@ def same_task(one: Cell, other: Cell) -> bool:
     """Whether the eval itself is unchanged, whatever became of its `files` and graders."""
     if one.variant.agent == "reference" and _solution(one.eval) != _solution(other.eval):
         return False
-    return _digest(_own_inputs(one.eval)) == _digest(_own_inputs(other.eval))
+    return task_digest(one.eval) == task_digest(other.eval)
+
+
+@lru_cache(maxsize=10_000)
+def task_digest(eval: Eval) -> str:
+    return _digest(_own_inputs(eval))
+
+
+def agent_digest(variant: Variant) -> str:
+    return _digest(_agent_inputs(variant))
 
 
 def _solution(eval: Eval) -> str:

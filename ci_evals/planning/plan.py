@@ -9,11 +9,11 @@ from ci_evals.config.cache import cache_folder
 from ci_evals.git.diff import changed_files
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
-from ci_evals.model.trial import total
+from ci_evals.model.trial import Ending, total
 from ci_evals.planning.checks import runnable_cells, spending_notices
 from ci_evals.planning.draft import Draft, Key, last_spending
 from ci_evals.planning.estimates import Estimator
-from ci_evals.planning.fingerprints import Fingerprinter
+from ci_evals.planning.fingerprints import Fingerprinter, agent_digest
 from ci_evals.planning.needs import Needs, reused
 from ci_evals.planning.scope import Scoped, changed_scope, whole_scope
 from ci_evals.planning.settled import FEWEST_CELLS, Settled
@@ -37,7 +37,7 @@ def make_plan(
 ) -> Plan:
     """`base` is a commit. `holds` are the grounds on which the plan may be kept from starting."""
     cells, notices = runnable_cells(project)
-    scope, removed = _scope(project, cells, base)
+    scope, removed = _scope(project, cells, base, notices)
     gate = base is not None and project.settings.gate.enabled
     draft = Draft(store, Estimator(project, store))
     if base is None and not force and len(scope) >= FEWEST_CELLS:
@@ -81,9 +81,9 @@ def make_plan(
 
 
 def _scope(
-    project: Project, cells: list[Cell], base: str | None
+    project: Project, cells: list[Cell], base: str | None, notices: list[str]
 ) -> tuple[list[Scoped], list[RemovedCell]]:
-    printer = Fingerprinter(project.settings.sandbox)
+    printer = Fingerprinter(project.settings)
     if base is None:
         return whole_scope(cells, printer), []
     assert project.repository
@@ -91,6 +91,7 @@ def _scope(
         results = project.tree.source(RESULTS_FOLDER)
         changed = pool.submit(changed_files, project.repository, base, results)
         before = load_base(project, base)
+    notices += before.notices
     return changed_scope(cells, project, before, changed.result(), printer)
 
 
@@ -124,8 +125,7 @@ def _add_trials(draft: Draft, scope: list[Scoped], *, gate: bool, force: bool) -
         draft.note(cell, cell, planned, twin)
         if each.change:
             known = {"changed_files": each.changed_files, "base": each.base_target}
-            name = each.base.variant.name if each.base else None
-            planned = planned.model_copy(update={**known, "base_variant": name})
+            planned = planned.model_copy(update=known | _of_base(each))
         draft.cells[cell.key] = planned
     for each in scope:
         if each.change == "compared" and each.base and each.base_target:
@@ -134,6 +134,22 @@ def _add_trials(draft: Draft, scope: list[Scoped], *, gate: bool, force: bool) -
                 planned, twin = needs.plan(each.base, each.base_target, histories, named=each.cell)
                 if draft.note(each.cell, each.base, planned, twin):
                     draft.base_cells[each.cell.key] = planned
+
+
+def _of_base(scoped: Scoped) -> dict[str, object]:
+    if scoped.base is None:
+        return {}
+    ours, theirs = scoped.cell.variant, scoped.base.variant
+    excused: list[Ending] = ["setup_fault"]
+    if agent_digest(ours) != agent_digest(theirs):
+        excused.append("provider_refusal")
+    if ours.provider != theirs.provider:
+        excused.append("account_refusal")
+    return {
+        "base_variant": theirs.name,
+        "base_eval": scoped.base.eval.name,
+        "excused": tuple(excused),
+    }
 
 
 def _add_confirmations(draft: Draft, scope: list[Scoped]) -> None:

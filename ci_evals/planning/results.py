@@ -23,7 +23,7 @@ def results_by_variant(
     project: Project, store: Store, only: Collection[str] | None = None
 ) -> Iterator[tuple[Variant, list[CellResult]]]:
     """One variant at a time, so that a large store needn't fit in memory."""
-    printer = Fingerprinter(project.settings.sandbox)
+    printer = Fingerprinter(project.settings)
     for variant in project.variants.values():
         cells = select_cells([variant], project.evals.values(), project.selection)
         if cells and (only is None or variant.name in only):

@@ -10,9 +10,9 @@ from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.files import Listing
-from ci_evals.model.plan import Change, RemovedCell, Target
+from ci_evals.model.plan import Change, RemovedCell, Selection, Target
 from ci_evals.model.variant import Variant
-from ci_evals.planning.fingerprints import Fingerprinter, same_task
+from ci_evals.planning.fingerprints import Fingerprinter, agent_digest, same_task, task_digest
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import select_cells
 
@@ -42,11 +42,18 @@ def changed_scope(
 ) -> tuple[list[Scoped], list[RemovedCell]]:
     earlier = _cells_of(base)
     partners = pair_variants(project.variants.values(), filter(_is_sound, base.variants.values()))
-    scope = []
+    scope, renames = [], _Renames(project, base, partners)
     for cell in cells:
         partner = partners.get(cell.variant.name)
         before = earlier.get((partner.name, cell.eval.name)) if partner else None
-        if found := _difference(cell, before, printer):
+        found = _difference(cell, before, printer)
+        if before is None and (other := renames.predecessor(cell, partner)):
+            # A new name mustn't be a way round the gate.
+            renamed = _difference(cell, other, printer)
+            found, before = (
+                (renamed, other) if renamed and renamed.change == "compared" else (found, None)
+            )
+        if found:
             files = _explaining(found, before, changed, project)
             scope.append(replace(found, changed_files=files))
     kept = {
@@ -55,6 +62,37 @@ def changed_scope(
         if variant in partners
     }
     return scope, [RemovedCell(variant=v, eval=e) for v, e in earlier if (v, e) not in kept]
+
+
+class _Renames:
+    """Finds the base's cell for one whose eval or experiment has another name, or is git-ignored."""
+
+    def __init__(self, project: Project, base: Project, partners: Mapping[str, Variant]) -> None:
+        gone = [each for each in base.variants.values() if each not in partners.values()]
+        self._variants = {agent_digest(each): each for each in gone if _is_sound(each)}
+        self._evals = {
+            task_digest(each): each
+            for name, each in base.evals.items()
+            if name not in project.evals
+        }
+        self._base = base
+
+    def predecessor(self, cell: Cell, partner: Variant | None) -> Cell | None:
+        variant = partner or self._variants.get(agent_digest(cell.variant))
+        name, base = cell.eval.name, self._base
+        eval = (
+            base.evals.get(name)
+            or base.borrowed.get(name)
+            or self._evals.get(task_digest(cell.eval))
+        )
+        if (
+            variant
+            and eval
+            and not variant.archived
+            and select_cells([variant], [eval], Selection())
+        ):
+            return Cell(variant, eval)
+        return None
 
 
 def _is_sound(variant: Variant) -> bool:

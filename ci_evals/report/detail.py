@@ -26,9 +26,7 @@ def find_detail(store: Store, cells: Sequence[CellResult], trial_id: str) -> Jso
         target = cell.shown.target
         for history in store.histories(target.attempt_fingerprint):
             if history.attempt.id == trial_id:
-                return trial_detail(
-                    store, graded(history, target.grade_fingerprint), target.pricing
-                )
+                return trial_detail(store, graded(history, target), target.pricing)
     raise UsageError(f"There is no trial `{trial_id}`. `ci-evals show --trials` lists them.")
 
 

@@ -19,6 +19,7 @@ from ci_evals.runner import manifests
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import build_layer, run_setup, workshop
 from ci_evals.runner.machine import expanded, furnish
+from ci_evals.runner.outcome import is_passing_trouble
 from ci_evals.runner.patch import Patch, apply_patch
 from ci_evals.runner.prepare import Prepared
 from ci_evals.runner.solution import apply_solution
@@ -27,10 +28,7 @@ from ci_evals.sandbox.protocol import Sandbox, Spec
 
 Change = Callable[[Sandbox], None]
 
-_NETWORK_TROUBLE = re.compile(
-    r"ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|ENOSPC|\bE(429|5\d\d)\b|FETCH_(429|5\d\d)|socket hang up"
-    r"|Temporary failure|Max retries exceeded|Retrying \(Retry|No space left"
-)
+_HOST = re.compile(rb"://([\w.-]+\.[a-z]+)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,8 @@ def check_patch(case: Case, prepared: Prepared, patch: Patch) -> list[CheckResul
         return _settle(case, spec, _examine(case, spec, lambda room: apply_patch(room, patch)))
     assert prepared.baseline
     before = prepared.baseline.items.keys()
-    commands = manifests.install_commands((before - set(patch.deleted)) | patch.files.keys())
+    after = (before - set(patch.deleted)) | patch.files.keys()
+    commands = manifests.reinstall_commands(case.cell, after)
 
     def reinstall(sandbox: Sandbox) -> None:
         apply_patch(sandbox, patch)
@@ -59,13 +58,25 @@ def check_patch(case: Case, prepared: Prepared, patch: Patch) -> list[CheckResul
         try:
             build_layer(lab, spec, layer, reinstall)
         except SetupError as error:
-            if _NETWORK_TROUBLE.search(str(error)):
+            if is_passing_trouble(str(error)) and not _names_new_host(str(error), patch, prepared):
                 raise
             with workshop(lab, spec) as unpatched:
-                run_setup(lab, unpatched, manifests.install_commands(before))
+                run_setup(lab, unpatched, manifests.reinstall_commands(case.cell, before))
             return [CheckResult(name="Reinstalling", passed=False, detail=str(error))]
         findings = _examine(case, replace(spec, layer=layer), _unchanged)
     return _settle(case, spec, findings)
+
+
+def _names_new_host(output: str, patch: Patch, prepared: Prepared) -> bool:
+    """Whether the install failed on a host that the agent wrote into a manifest."""
+    assert prepared.baseline
+    written = b"".join(
+        e.content for path, e in patch.files.items() if manifests.is_written_by_hand(path)
+    )
+    paths = filter(manifests.is_written_by_hand, prepared.baseline.items)
+    earlier = b"".join(prepared.baseline.entry(path).content for path in paths)
+    hosts = set(_HOST.findall(written)) - set(_HOST.findall(earlier))
+    return any(host.decode() in output for host in hosts)
 
 
 def check_in_place(case: Case, spec: Spec, sandbox: Sandbox) -> list[CheckResult]:

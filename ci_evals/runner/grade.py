@@ -73,6 +73,8 @@ def _grade(
         for each in spend
     ]
 
+    limit = lab.context.settings.timeouts.grader
+
     def clean(text: str) -> str:
         return lab.secrets.text(text)[:_LONGEST_DETAIL]
 
@@ -87,6 +89,7 @@ def _grade(
         ),
         graded_at=now(),
         duration_s=round(time.monotonic() - started, 3),
+        hit_timeout=limit if f"took over {limit:g} s." in reason.partition("\n")[0] else None,
         judge_spend=spend,
         judge_cost_usd=total(costs),
     )

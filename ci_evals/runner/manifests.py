@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ci_evals.model.cell import Cell
 from ci_evals.model.files import Listing
 from ci_evals.sandbox.protocol import NODE_IMAGE, PYTHON_IMAGE
 from ci_evals.sandbox.transfer import Entry, entries
@@ -21,6 +22,8 @@ _DEPENDENCY_KEYS = (
     *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies"),
     *("peerDependenciesMeta", "overrides", "allowScripts"),
 )
+_PIP = re.compile(r"\bpip3? +install")
+_INSTALL = re.compile(r"\b(npm|pnpm|yarn|pip3?|uv|poetry|bundle)\b[^;&|]* (install|ci|sync)\b")
 _LOCAL_PACKAGE = re.compile(r'"(file:|link:|workspace:|\.{1,2}/)')
 _PLAIN_REQUIREMENT = re.compile(r"\s*(#.*|[A-Za-z0-9][^/@]*)?")
 
@@ -74,10 +77,27 @@ def install_commands(paths: Collection[str]) -> list[str]:
     return commands
 
 
+def reinstall_commands(cell: Cell, paths: Collection[str]) -> list[str]:
+    """The root's manifests, and the installs among the eval's own setup, which may be of others."""
+    stated = [each for each in cell.eval.setup or () if _INSTALL.search(each)]
+    # The agent had no network with which to bring a lock file up to date.
+    lenient = (re.sub(r"\bnpm ci\b", "npm install", each) for each in stated)
+    # Unlike npm, pip doesn't record in a manifest what an experiment added.
+    added = [each for each in cell.variant.setup if _PIP.search(each)]
+    commands = (re.sub(r"--frozen-lockfile\b", "--no-frozen-lockfile", each) for each in lenient)
+    return [*install_commands(paths), *with_venv([*commands, *added])]
+
+
+def is_written_by_hand(path: str) -> bool:
+    return touches_manifest([path]) and not re.search(
+        r"lock|shrinkwrap|\.sum$", path.rpartition("/")[2]
+    )
+
+
 def with_venv(commands: Iterable[str]) -> list[str]:
     """A system's own Python is read-only or managed, so pip always gets a virtual environment."""
     commands = list(commands)
-    return [VENV] * any(re.search(r"\bpip3? +install", each) for each in commands) + commands
+    return [VENV] * any(_PIP.search(each) for each in commands) + commands
 
 
 def shared_install(workspace: Listing) -> Shared | None:

@@ -36,7 +36,7 @@ def smoke(
         require_fit(lab, [cell])
         progress.queued(1)
         progress.started(name)
-        slot = Slot(cell, Fingerprinter("auto").target(cell), TrialSet(), 1)
+        slot = Slot(cell, Fingerprinter(lab.context.settings).target(cell), TrialSet(), 1)
         trial = run_trial(lab, slot, lambda failed: progress.note(f"Trying again: {failed.reason}"))
         progress.ended(name, trial, trial.attempt.cost(cell.variant.pricing))
         yield lab.store, trial, cell.variant.pricing

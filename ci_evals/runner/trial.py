@@ -14,6 +14,7 @@ from ci_evals.model.trial import WHOSE_FAULT, Attempt, Trial, TrialSet, new_id, 
 from ci_evals.runner.attempt import Traces, attempting
 from ci_evals.runner.grade import grade_in_place, grade_stored
 from ci_evals.runner.lab import Lab
+from ci_evals.runner.outcome import is_passing_trouble
 from ci_evals.runner.patch import compress
 from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
 
@@ -72,6 +73,7 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
         raise
     except SandboxError as error:
         in_setup = isinstance(error, SetupError) and traces.transcript is None
+        in_setup &= not is_passing_trouble(str(error))
         traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
     saved = saved or Trial(_save(lab, cell, begun, traces), None)
     if saved.attempt.ending == "finished" and not slot.target.in_place:
@@ -80,10 +82,10 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
 
 
 def _reason_not_to_start(lab: Lab, cell: Cell) -> Verdict | None:
-    if reason := lab.gateway.stopped.get(cell.variant.name):
-        return "provider_refusal", reason
+    if verdict := lab.gateway.stopped(cell.variant):
+        return verdict
     if names := absent_key(cell.variant.provider, lab.context.environment):
-        return "provider_refusal", f"{names} is not set."
+        return "account_refusal", f"{names} is not set."
     if cell.variant.model and lab.gateway.budget.used_up:
         return "run_usd", lab.gateway.budget.complaint
     return None

@@ -89,7 +89,7 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
 def _examine(
     lab: Lab, cells: Sequence[Cell], repeat: int, jobs: int, progress: Progress
 ) -> list[Finding]:
-    printer = Fingerprinter("auto")
+    printer = Fingerprinter(lab.context.settings)
     trials: dict[tuple[Cell, str], list[Trial]] = defaultdict(list)
 
     def run(cell: Cell, agent: str, number: int) -> None:

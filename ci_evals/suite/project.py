@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
@@ -11,7 +11,7 @@ from ci_evals.config.keys import load_environment
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
-from ci_evals.errors import UsageError
+from ci_evals.errors import FetchError, UsageError
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree, WorkingTree
 from ci_evals.model.eval import Eval
@@ -36,6 +36,8 @@ class Project:
     variants: Mapping[str, Variant]
     selection: Selection
     notices: tuple[str, ...] = ()
+    borrowed: Mapping[str, Eval] = field(default_factory=dict)
+    """For a base: the evals that git ignores, as they are on disk, with their `files` as then."""
 
 
 def find_root(start: Path) -> Path:
@@ -74,7 +76,22 @@ def load_base(project: Project, commit: str) -> Project:
     """
     assert project.repository
     tree = CommitTree(project.root, project.repository, commit)
-    return _load(project.root, project.repository, tree, project.environment, project.selection)[0]
+    base, problems = _load(
+        project.root, project.repository, tree, project.environment, project.selection
+    )
+    for problem in problems:
+        if isinstance(problem, FetchError):
+            raise problem
+    tracked = project.tree.files(EVALS_FOLDER)
+    on_disk = project.tree.files_even_if_ignored(EVALS_FOLDER)
+    borrowed: dict[str, Eval] = {}
+    for name, own in find_evals({k: f for k, f in on_disk.items() if k not in tracked})[0].items():
+        with _noting([]):
+            borrowed |= {
+                each.name: each for each in load_evals(name, own, tree, project.selection.ref)
+            }
+    notices = tuple(f"Broken at the base, so not compared: {problem}" for problem in problems)
+    return replace(base, borrowed=borrowed, notices=notices)
 
 
 def _load(

@@ -114,7 +114,7 @@ def test_a_bad_key_stops_the_variant_after_one_request(project, model, agent):
     project.cli("run", "--jobs", 1, code=3, env=dict.fromkeys(names, "sk-wrong-0123456789"))
     trials = project.cells()["a/hello"]["trials"]
     assert [(each["status"], each["ending"]) for each in trials] == [
-        ("error", "provider_refusal")
+        ("error", "account_refusal")
     ] * 3
     assert len(model.calls) == 1
 

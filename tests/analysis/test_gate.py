@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.model_server import running
+from tests.support.model_server import Failure, running
 from tests.support.project import CHECK, SOLVE
 
 BROKEN = {"docs/steps.sh": "true\n"}
@@ -28,6 +28,9 @@ def test_a_confirmed_regression_exits_1_and_repeating_it_is_free(project):
     assert project.plan("--base", "main")["shards"] == []
     assert project.pipeline("--base", "main", code=1) == summary
     assert len(project.attempts()) == 4 + 4 + 16
+    project.experiment(command="sh docs/steps.sh", runs=4, timeout=900).cli(
+        "plan", "--base", "main", "--check"
+    )
 
 
 def test_bad_luck_that_fresh_trials_do_not_bear_out_is_no_regression(project, model):
@@ -116,3 +119,24 @@ def test_compare_and_show_give_labelled_figures(repo):
     assert all(figure in shown for figure in ("3/5", "60% (23–88%)", "100% (99%)", "0% (8%)"))
     trial = repo.cells()["b/hello"]["trials"][0]["id"]
     assert "+hello" in repo.cli("show", "--trial", trial).stdout
+
+
+@pytest.mark.parametrize("disguise", ["experiment renamed", "eval renamed", "eval ignored"])
+def test_a_new_name_or_an_ignored_eval_is_still_gated(project, disguise):
+    if disguise == "experiment renamed":
+        project.git("mv", "experiments/a.toml", "experiments/b.toml")
+    elif disguise == "eval renamed":
+        project.git("mv", "evals/hello", "evals/other")
+    else:
+        project.write({".gitignore": "/evals/\n"}).git("rm", "-rq", "--cached", "evals")
+        project.commit()
+    assert "4/4 → 0/4" in project.write(BROKEN).pipeline("--base", "main", code=1)
+
+
+def test_a_retired_model_can_be_replaced_but_a_bad_key_excuses_nothing(repo, model):
+    model.script = lambda call: Failure(404) if call.model == "old" else running(SOLVE)(call)
+    repo.eval().experiment(agent="shell", models=["openai/old"], runs=3).commit()
+    repo.experiment(agent="shell", models=["openai/new"], runs=3)
+    assert "the base can't run" in repo.pipeline("--base", "main")
+    repo.env["OPENAI_API_KEY"] = "sk-expired"
+    assert "answered 401" in repo.pipeline("--base", "main", code=3)

@@ -160,6 +160,7 @@ def test_trial_usd_fails_a_looping_agent(project, model):
     model.script = loop
     trial = project.settings(budget={"trial_usd": 2.5 * ONE_REQUEST}).trial()
     assert (trial["status"], trial["ending"], len(model.calls)) == ("failed", "trial_usd", 3)
+    assert use(project, pricing={"input": 0.1, "output": 0.1}).actions() == {"a/hello": ("run", 1)}
 
 
 def test_run_usd_is_an_error_that_a_later_run_makes_good(project, model):

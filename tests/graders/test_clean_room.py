@@ -104,6 +104,18 @@ def test_a_patch_that_makes_a_grader_hang_fails(repo):
         config='[[checks]]\nrun = "sh a.sh"\n', files={"a.sh": "false"}
     )
     assert statuses(repo.experiment(command="echo sleep 600 > a.sh")) == {"a": "failed"}
+    assert repo.actions() == {"a/hello": ("reuse", 0)}
+    assert repo.settings(timeouts={"grader": 900}).actions() == {"a/hello": ("regrade", 0)}
+
+
+def test_a_manifest_that_the_evals_own_setup_installs_is_reinstalled(installing):
+    config = (
+        'setup = ["mkdir once", "cd app && npm install"]\n[[checks]]\nrun = "ls '
+        'app/node_modules/ms"\n'
+    )
+    installing.eval(config=config, files={"app/package.json": manifest()})
+    installing.experiment(command="cd app && npm pkg set dependencies.ms=2.1.3")
+    assert statuses(installing) == {"a": "passed"}
 
 
 def test_ignored_files_are_graded_but_home_and_dependency_folders_are_not(repo):

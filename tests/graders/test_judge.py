@@ -188,3 +188,9 @@ def test_the_ref_can_be_overridden_and_the_rows_limited(questions):
     (attempt,) = questions.attempts()
     assert "'v2'" in attempt["answer"]
     assert [action for action, _ in questions.actions().values()] == ["run"] * 3
+
+
+def test_a_judge_that_takes_no_temperature_is_asked_without(repo, model):
+    refusal = Failure(400, "Unsupported value: 'temperature'")
+    judged_by(model, lambda call: refusal if "temperature" in call.body else verdict("pass"))
+    assert repo.eval(config=JUDGED).experiment().trial()["status"] == "passed"

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck
 from ci_evals.model.eval import Checkout, Eval
@@ -18,7 +19,7 @@ VARIANT = Variant("v", "v", (), "codex", Limits(600), provider=Provider("p", {},
 
 def fingerprints(eval=None, variant=None):
     cell = Cell(replace(VARIANT, **variant or {}), replace(EVAL, **eval or {}))
-    return Fingerprinter("auto").fingerprints(cell)
+    return Fingerprinter(Settings()).fingerprints(cell)
 
 
 def changed(**edits):

@@ -53,3 +53,15 @@ def test_a_failed_sync_leaves_the_old_evals_and_lock(repo, upstream):
 def test_sync_does_not_replace_a_folder_that_it_did_not_fill(repo, upstream):
     assert "didn't put there" in repo.eval("up/mine").cli("sync", code=2).stderr
     assert (repo.root / "evals/up/mine/PROMPT.md").exists()
+
+
+def test_a_base_whose_locked_commit_is_gone_is_an_error(repo, upstream):
+    repo.write({".gitignore": "/evals/up/\n"}).cli("sync")
+    lock = repo.read("ci-evals.lock")
+    repo.write(
+        {"ci-evals.lock": lock.replace(upstream.git("rev-parse", "HEAD"), "1" * 40)}
+    ).commit()
+    assert (
+        "Could not fetch"
+        in repo.write({"ci-evals.lock": lock}).cli("plan", "--base", "main", code=2).stderr
+    )
