@@ -142,6 +142,8 @@ def merge(
         source_branch(project)
     store, event = open_store(project, progress.note), current_event(project.environment)
     intake = take_bundles(store, [Path(each) for each in bundles], plan)
+    if bundles:
+        progress.note(f"New trials and grades in the bundles: {intake.added}.")
     if adopted:
         add_bundle(store, Path(adopted), intake)
     replace_file(project.root / EXPORT_FILE, export_text(export_columns(project, store)))

@@ -42,6 +42,8 @@ def command(
         console.say(f"Wrote {os.path.relpath(path)}")
     for path in done.kept:
         console.say(f"Kept  {os.path.relpath(path)}, which exists")
+    if any(path.suffix == ".yml" for path in done.kept):
+        console.say("That workflow may not run this project. --update-workflow replaces it.")
     if not is_reachable(done.source) and any(path.suffix == ".yml" for path in done.written):
         console.say(
             f"\nThe workflow installs ci-evals from {done.source}, which GitHub's runners can't "

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -7,6 +8,15 @@ from typing import Any, TypeVar
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Amount(click.FloatRange):
+    """`FloatRange` lets nan through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
+
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -23,7 +33,7 @@ _models = click.option("--models", "model_list", metavar="A,B", help="Like --mod
 _limit = click.option("--limit", type=click.IntRange(1), help="Only the first N evals.")
 _OVERRIDES = (
     click.option("--runs", type=click.IntRange(1, 1000), help="Override the experiments' `runs`."),
-    click.option("--temperature", type=click.FloatRange(0, 100), help="Override `temperature`."),
+    click.option("--temperature", type=Amount(0, 100), help="Override `temperature`."),
     click.option("--max-tokens", type=click.IntRange(1), help="Override `max_tokens`."),
     click.option("--ref", help="Ask question sets about this ref of their repository."),
     click.option("--fixture", is_flag=True, help="Apply each eval's solution, and call no agent."),

@@ -1,10 +1,12 @@
 import click
 
+from ci_evals.cli import options
+
 
 @click.command("prune")
 @click.option(
     "--keep-gb",
-    type=click.FloatRange(0, 1e6),
+    type=options.Amount(0, 1e6),
     default=0,
     help="Keep this much of the most recently used layers and tools.",
 )

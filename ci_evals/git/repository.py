@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,3 +58,14 @@ def find_repository(folder: Path) -> Repository | None:
 
 def split_z(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def default_branch(repository: Repository) -> str:
+    with suppress(CommandError):
+        return repository.text("symbolic-ref", "refs/remotes/origin/HEAD").split("/", 3)[3]
+    for name in ("main", "master"):
+        if repository.commit(f"refs/heads/{name}"):
+            return name
+    with suppress(CommandError):
+        return repository.text("symbolic-ref", "--short", "HEAD")
+    return "main"

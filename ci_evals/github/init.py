@@ -1,7 +1,6 @@
 """Turning a repository into a user of ci-evals."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -11,7 +10,7 @@ from ci_evals.config.keys import JUDGE_KEY
 from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import load_settings
 from ci_evals.errors import UsageError
-from ci_evals.git.repository import CommandError, Repository, find_repository
+from ci_evals.git.repository import default_branch, find_repository
 from ci_evals.git.tree import WorkingTree
 from ci_evals.github.source import install_source
 from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
@@ -40,7 +39,7 @@ def initialise(
     # An OIDC token lasts hours, so it is no use as a stored secret.
     keys = [key for each in providers for key in each.key_variables if "OIDC" not in key]
     keys += [settings.judge.api_key_env or JUDGE_KEY, *settings.harbor.allow_env]
-    workflow = workflow_text(source, branch or _default_branch(repository), keys, tree.source("."))
+    workflow = workflow_text(source, branch or default_branch(repository), keys, tree.source("."))
     done = Initialised([], [], source)
     wanted = {
         folder / name: text
@@ -68,14 +67,3 @@ def _starter(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]
             yield from _starter(entry, f"{prefix}{entry.name}/")
         else:
             yield prefix + entry.name, entry.read_text(encoding="utf-8")
-
-
-def _default_branch(repository: Repository) -> str:
-    with suppress(CommandError):
-        return repository.text("symbolic-ref", "refs/remotes/origin/HEAD").split("/", 3)[3]
-    for name in ("main", "master"):
-        if repository.commit(f"refs/heads/{name}"):
-            return name
-    with suppress(CommandError):
-        return repository.text("symbolic-ref", "--short", "HEAD")
-    return "main"

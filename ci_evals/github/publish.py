@@ -11,7 +11,7 @@ from ci_evals.analysis.export import EXPORT_FILE, export_text
 from ci_evals.errors import PublishError, UsageError
 from ci_evals.git.diff import changed_files
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, Repository, split_z
+from ci_evals.git.repository import CommandError, Repository, default_branch, split_z
 from ci_evals.github.event import current_event
 from ci_evals.github.published import results_at
 from ci_evals.model.plan import Selection
@@ -38,9 +38,16 @@ def source_branch(project: Project) -> str:
     if event and event.branch:
         return event.branch
     try:
-        return project.repository.text("symbolic-ref", "--short", "HEAD")
+        branch = project.repository.text("symbolic-ref", "--short", "HEAD")
     except CommandError:
         raise UsageError("--publish needs a branch, but HEAD is detached. Check one out.") from None
+    default = default_branch(project.repository)
+    if project.settings.publish.branch and branch != default:
+        raise UsageError(
+            f"--publish would replace the board with the results of `{branch}`. Check out "
+            f"`{default}` first."
+        )
+    return branch
 
 
 def publish(project: Project) -> str | None:
@@ -67,10 +74,12 @@ def publish(project: Project) -> str | None:
         except CommandError as error:
             problem = str(error)
             time.sleep(random.uniform(0, tried / 2))
+    fix = "Check that you may push there; in Actions, the job needs `contents: write`."
+    if branch == source:
+        fix += ' If it is protected, set branch = "eval-results" under [publish] in ci-evals.toml.'
     raise PublishError(
-        f"Could not push the results to `{branch}`: {problem}\nThe job needs `contents: write`. If "
-        'the branch is protected, set branch = "eval-results" under [publish] in ci-evals.toml. No '
-        "trial is lost: publish again once that is mended."
+        f"Could not push the results to `{branch}`: {problem}\n{fix} No trial is lost: publish "
+        "again once that is mended."
     )
 
 

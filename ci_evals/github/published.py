@@ -11,6 +11,7 @@ from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.github.event import current_event
 from ci_evals.sandbox.folders import remove_tree
+from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
@@ -25,6 +26,8 @@ def results_branch(project: Project) -> str | None:
 
 
 def open_store(project: Project, note: Callable[[str], None]) -> Store:
+    # Under a misspelt name, no stored trial would count.
+    check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
     store = Store(project.root / RESULTS_FOLDER)
     branch, repository = results_branch(project), project.repository
     if not branch or not repository:

@@ -30,9 +30,22 @@ def grade(room: Room) -> list[CheckResult]:
         output = room.run(check.run, stdin=stdin, timeout=check.timeout, limit=limit)
         if output.code is None and check.timeout is None and all(each.passed for each in results):
             raise Inconclusive(f"`{check.run}` took over {room.timeout:g} s.")
+        if (program := _absent_program(check, output, room)) and all(e.passed for e in results):
+            raise Inconclusive(f"`{check.run}` needs {program}, which the sandbox lacks.")
         problem = _problem(check, output, check.timeout or room.timeout)
         results.append(CheckResult(name=check.run, passed=problem is None, detail=problem or ""))
     return results
+
+
+def _absent_program(check: RunCheck, output: Output, room: Room) -> str | None:
+    """A program of the machine's, which only an eval that is graded in place can ask for."""
+    program = (check.run.split() or [""])[0]
+    if output.code != 127 or check.exit_code == 127 or room.cell.eval.grade == "in-place":
+        return None
+    said = f"{program}: not found", f"{program}: command not found"
+    return (
+        program if "/" not in program and any(e.encode() in output.stderr for e in said) else None
+    )
 
 
 def _problem(check: RunCheck, output: Output, timeout: float) -> str | None:

@@ -65,7 +65,7 @@ def changed_scope(
 
 
 class _Renames:
-    """Finds the base's cell for one whose eval or experiment has another name, or is git-ignored."""
+    """Finds the base's cell for one whose eval or experiment is renamed, or is git-ignored."""
 
     def __init__(self, project: Project, base: Project, partners: Mapping[str, Variant]) -> None:
         gone = [each for each in base.variants.values() if each not in partners.values()]

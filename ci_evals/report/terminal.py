@@ -4,7 +4,7 @@ from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.report import summary as lines
 from ci_evals.report.console import Console
 from ci_evals.report.summary import Summary
-from ci_evals.report.words import dollars, duration, first_lines, plural
+from ci_evals.report.words import dollars, duration, first_lines, percent, plural
 
 _FILES_SHOWN = 3
 
@@ -70,6 +70,8 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.table(
             ["Variant", "Tier", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows
         )
+    for name, rate in summary.below_minimum.items():
+        console.say(f"Under `min_pass_rate`: {name}, with {percent(rate)} of the whole suite")
     for each in lines.worse_lines(summary):
         console.say(
             f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"

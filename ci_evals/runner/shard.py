@@ -9,6 +9,7 @@ from ci_evals.planning.files import Located
 from ci_evals.runner.execute import execute, require_keys
 from ci_evals.runner.lab import core_count, open_lab, require_fit
 from ci_evals.runner.progress import Progress
+from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
@@ -40,6 +41,7 @@ def run_shard(
     jobs: int | None,
     progress: Progress,
 ) -> None:
+    check_kind(sandbox or "auto", "--sandbox")
     named = project.settings.sandbox
     if sandbox and sandbox != "auto" and named not in ("auto", sandbox):
         raise UsageError(

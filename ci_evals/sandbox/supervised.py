@@ -93,7 +93,7 @@ class SupervisedSandbox:
                 for each in (their_in, their_out, their_err):
                     os.close(each)
             with suppress(OSError):
-                request = f"{enter(self.workspace)}\n{script}", {**self._env, **env}
+                request = f"{enter(self.workspace)}; {script}", {**self._env, **env}
                 reply.sendall(marshal.dumps(request))
             sinks, unsent = {out: stdout, err: stderr}, memoryview(stdin)
             selector = stack.enter_context(selectors.DefaultSelector())

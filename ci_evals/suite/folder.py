@@ -19,6 +19,7 @@ PROMPT_FILE = "PROMPT.md"
 CONFIG_FILE = "eval.toml"
 SOLUTION_FOLDER = "solution/"
 RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
+_TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
 _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
 _TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL\.\w+")
@@ -127,13 +128,14 @@ def _refuse_misnamed(listing: Listing) -> None:
         top, slash, _ = path.partition("/")
         if path in RESERVED_NAMES and file.mode == "link":
             raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
-        if slash and top != top.lower() == SOLUTION_FOLDER.rstrip("/"):
+        if slash and (top != top.lower() == "solution" or path.lower() == "solutions/solve.sh"):
             raise UsageError(f"{file.source}: rename the folder `{top}` to `solution`.")
         if slash or path in RESERVED_NAMES:
             continue
-        # eval.py and eval.ts are plausible source files, so only a missing grader exposes those.
-        for reserved in (PROMPT_FILE, CONFIG_FILE):
-            if path.lower() == reserved.lower() and reserved not in listing:
+        for reserved in (each for each in RESERVED_NAMES if each.lower() == path.lower()):
+            # eval.py and eval.ts are plausible source files, unless they hold tests.
+            is_meant = reserved not in TEST_FILES or _TESTS.search(file.read())
+            if is_meant and reserved not in listing:
                 raise UsageError(f"{file.source}: rename it to {reserved}; the case matters.")
         if _TEST_IN_OTHER_LANGUAGE.fullmatch(path):
             raise UsageError(f"{file.source}: rename it to one of {', '.join(TEST_FILES)}.")

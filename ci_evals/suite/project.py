@@ -1,5 +1,6 @@
 """A repository's settings, evals and variants, loaded together."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -143,23 +144,31 @@ def _load(
         evals,
         by_name,
         selection,
-        _notices(tree),
+        _notices(root, tree),
     )
     return loaded, problems
 
 
-def _notices(tree: Tree) -> tuple[str, ...]:
+def _notices(root: Path, tree: Tree) -> tuple[str, ...]:
+    """About files that look like config, and aren't read."""
     files = tree.files_even_if_ignored(EXPERIMENTS_FOLDER)
-    scripts = [
-        p for p in files if p.endswith(".ts") and "/" not in p and f"{p[:-3]}.toml" not in files
+    unread = [
+        file.source
+        for path, file in files.items()
+        if re.fullmatch(r"[^/]+\.(ts|tml|ya?ml|json)", path)
+        and f"{path.rpartition('.')[0]}.toml" not in files
     ]
-    if not scripts:
-        return ()
-    more = f" and {len(scripts) - 1} more" if len(scripts) > 1 else ""
-    return (
-        f"Not read: {files[scripts[0]].source}{more}. Experiments are TOML here; docs/migrating.md "
-        "in ci-evals has a table, field by field.",
-    )
+    notices = []
+    if unread:
+        more = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
+        notices.append(
+            f"Not read: {unread[0]}{more}. Experiments are .toml files. For agent-eval's, "
+            "docs/migrating.md in ci-evals has a table, field by field."
+        )
+    for path in root.glob("*[cC][iI][-_]eval*.*ml"):
+        if path.name != SETTINGS_FILE:
+            notices.append(f"Not read: {path.name}. Settings are in {SETTINGS_FILE}.")
+    return tuple(notices)
 
 
 @contextmanager

@@ -43,6 +43,7 @@ CLAUDE = 'agent = "claude-code"\nmodels = ["anthropic/claude-sonnet-4-6"]\n'
         ("ci-evals.toml", "[budget]\nrun_usd = -1", "`budget.run_usd`"),
         ("evals/hello/PROMPT.md", "\n", "is empty"),
         ("evals/hello/EVAL.js", "", "rename it"),
+        ("evals/hello/eval.py", "def test_it(): ...", "rename it to EVAL.py"),
         ("evals/two/prompt.md", "Do it.", "rename it to PROMPT.md"),
         ("evals/set/questions.jsonl", '{"question": "Why?"', "line 1: is not JSON"),
     ],
@@ -84,3 +85,21 @@ def test_files_as_editors_save_them_give_the_same_plan(repo, save):
 def test_a_solve_script_with_windows_line_ends_runs(repo):
     repo.eval(files={"solution/solve.sh": "#!/bin/sh\r\necho hello > out.txt\r\n"})
     assert repo.experiment(agent="reference").trial()["status"] == "passed"
+
+
+def test_a_misspelt_sandbox_does_not_blank_the_export(repo):
+    repo.eval().experiment().settings(sandbox="dokcer").cli("export", code=2)
+    assert not (repo.root / "agent-results.json").exists()
+
+
+def test_config_that_is_not_read_is_pointed_out(repo):
+    repo.eval().experiment().write({"experiments/b.yaml": "", "ci_evals.toml": ""})
+    assert [each.split()[2] for each in repo.plan()["notices"]] == [
+        "experiments/b.yaml.",
+        "ci_evals.toml.",
+    ]
+
+
+def test_a_check_whose_program_is_missing_is_not_the_agents_failure(repo):
+    repo.eval(config='[[checks]]\nrun = "pyhton3 main.py"\n').experiment()
+    assert "needs pyhton3" in repo.trial(code=3)["reason"]

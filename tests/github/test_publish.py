@@ -89,3 +89,8 @@ def test_a_failed_revalidate_is_retried_and_can_be_repeated_alone(project, site,
         assert (len(site.requests), elsewhere.requests) == (3, [])
     project.cli("revalidate", env=env)
     assert "REVALIDATE_TOKEN" in project.cli("revalidate", code=2).stderr
+
+
+def test_an_unmerged_branch_cannot_replace_the_board(project):
+    project.settings(publish={"branch": "eval-results"}).git("checkout", "-q", "-b", "idea")
+    assert "Check out `main`" in project.cli("merge", "--publish", code=2).stderr

@@ -59,7 +59,7 @@ class DockerSandbox:
     ) -> int | None:
         stop = self._container.stop
         code = self._exec(
-            f"{enter(self.workspace)}\n{script}",
+            f"{enter(self.workspace)}; {script}",
             self._container.user if user is None else user or self._container.own_user,
             {**self._env, **env},
             stdin,
