@@ -13,7 +13,7 @@ conda_env() {
   micromamba create --yes --quiet --override-channels -c conda-forge --prefix "$prefix" "$@"
 }
 
-install_tools() {
+install_packages() {
   local missing=()
   command -v dockerd >/dev/null || missing+=(docker.io)
   command -v bwrap >/dev/null || missing+=(bubblewrap)
@@ -22,8 +22,12 @@ install_tools() {
   command -v ip >/dev/null || missing+=(iproute2)
   if ((${#missing[@]})); then
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+      -o Dpkg::Options::=--force-unsafe-io "${missing[@]}"
   fi
+}
+
+install_programs() {
   if [ ! -x "$TOOLS/env/bin/act" ]; then
     conda_env "$TOOLS/env" nodejs=24 act=0.2.87 actionlint=1.7.12
   fi
@@ -33,6 +37,13 @@ install_tools() {
     "$TOOLS/harbor/bin/pip" install --quiet --no-compile --root-user-action ignore harbor==0.26.0
     ln -s "$TOOLS/harbor/bin/python" "$TOOLS/env/bin/harbor-python"
   fi
+}
+
+install_tools() {
+  install_programs &
+  local programs=$!
+  install_packages
+  wait "$programs"
   export PATH="$TOOLS/env/bin:$PATH"
 }
 

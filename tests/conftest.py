@@ -5,12 +5,18 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.support import warm
 from tests.support.model_server import ModelServer
 from tests.support.project import ROOT, Repo, clean_environment
 from tests.support.tools import lightest_sandbox, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_server():
+    warm.start_server()
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +62,17 @@ def model(repo):
     with ModelServer() as server:
         repo.env |= server.environment
         yield server
+
+
+def pytest_collection_modifyitems(items):
+    """The longest start first, one on each half of the list, which is how workers divide it."""
+    for name, place in (
+        ("test_the_shipped_workflow", 0),
+        ("validate[nextjs]", len(items) // 2 + 1),
+    ):
+        for item in [each for each in items if name in each.name]:
+            items.remove(item)
+            items.insert(place, item)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -67,12 +67,13 @@ class Needs:
             state = standing(histories, target, self._next_set(histories, state))
         key = target.attempt_fingerprint, state.set.id, target.limits
         missing = state.missing
-        claim = self._claims.setdefault(key, Claim(named, set())) if missing else None
+        claim = self._claims.setdefault(key, Claim(named, set())) if not state.complete else None
         own = [number for number in missing if claim and number not in claim.slots]
         if claim:
             claim.slots.update(own)
         regrades = len(state.ungraded)
-        twin = claim.owner if claim and len(own) < len(missing) else None
+        shares = claim and claim.owner is not named and (regrades or len(own) < len(missing))
+        twin = claim.owner if claim and shares else None
         cost: float | None = 0.0
         seconds = 0.0
         if own or regrades:

@@ -11,7 +11,7 @@ from ci_evals.graders.sequence import check_gradable
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval
-from ci_evals.model.plan import Plan
+from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
 from ci_evals.planning.checks import check_project
@@ -21,7 +21,7 @@ from ci_evals.runner.progress import Progress
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.trial import Slot, run_trial
 from ci_evals.suite.project import Project
-from ci_evals.suite.selection import select_cells
+from ci_evals.suite.selection import check_selection, select_cells
 from ci_evals.suite.variants import load_judge
 
 Soundness = Literal["unsound", "flaky", "error", "unproven", "sound"]
@@ -45,7 +45,11 @@ def validate(
     progress: Progress,
 ) -> list[Finding]:
     """Worst first. With a plan, only the evals that it finds changed."""
-    check_project(project)
+    # An eval that no experiment picks can be validated too.
+    check_project(replace(project, selection=Selection()))
+    check_selection(
+        [*project.variants.values(), _plain(project)], project.evals.values(), project.selection
+    )
     cells = _cells(project, plan)
     for cell in cells:
         check_gradable(cell)
@@ -63,10 +67,14 @@ def validate(
     return sorted([*findings, *unjudged.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
 
 
+def _plain(project: Project) -> Variant:
+    judge = load_judge(project.settings, project.providers)
+    return Variant("validate", "validate", (), "noop", Limits(_SOLUTION_SECONDS), judge=judge)
+
+
 def _cells(project: Project, plan: Plan | None) -> list[Cell]:
     """Each eval, once for every way in which experiments set it up and grade it."""
-    judge = load_judge(project.settings, project.providers)
-    plain = Variant("validate", "validate", (), "noop", Limits(_SOLUTION_SECONDS), judge=judge)
+    plain = _plain(project)
     live = [each for each in project.variants.values() if not each.archived]
     cells = select_cells(live, project.evals.values(), project.selection)
     if plan:

@@ -40,6 +40,20 @@ def world(repo, wheels, tmp_path):
         yield model, site, github, play
 
 
+def skip_installing(repo):
+    """Makes each job's virtual environment this one. The next test installs for real."""
+    script = f"""#!/bin/sh
+[ "$1 $2" = "-m venv" ] || exec {sys.executable} "$@"
+mkdir -p "$3/bin" && ln -s /bin/true "$3/bin/pip"
+ln -s {Path(sys.executable).parent}/ci-evals "$3/bin"
+"""
+    shim = Path(repo.env["HOME"], "bin/python3")
+    shim.parent.mkdir()
+    shim.write_text(script)
+    shim.chmod(0o755)
+    repo.env["PATH"] = f"{shim.parent}:{repo.env['PATH']}"
+
+
 def push(repo, branch):
     repo.commit()
     repo.git("push", "-q", "--force", "origin", f"HEAD:refs/heads/{branch}")
@@ -47,15 +61,13 @@ def push(repo, branch):
 
 def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo, world):
     model, site, github, play = world
-    for name in ("ci_evals", ".github", "evals/nextjs"):
+    for name in (".github", "evals/nextjs"):
         shutil.copytree(ROOT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__"))
-    repo.write(
-        {name: (ROOT / name).read_text() for name in ("pyproject.toml", "README.md", ".gitignore")}
-    )
     repo.settings(sandbox="docker", publish={"revalidate_url": f"{site.url}/revalidate"})
     models = ["anthropic/claude-sonnet-4-6", "anthropic/claude-haiku-4-5"]
     repo.experiment("claude", agent="claude-code", models=models, evals=[EVAL, "nextjs/async-*"])
     push(repo, "main")
+    skip_installing(repo)
     route = "app/api/parts/[id]/route.ts"
     right = repo.read(f"evals/{EVAL}/solution/{route}")
     # Passes Vitest, where `params` is awaited anyway, and fails the build's type check.

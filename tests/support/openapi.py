@@ -50,7 +50,7 @@ def response(operation, status, stated):
 
 
 def _filled(schema, stated):
-    schema = _resolved(schema)
+    schema = _resolved(schema.get("allOf", [schema])[0])
     if stated is None:
         return None
     if schema.get("type") == "array":
@@ -67,7 +67,9 @@ def _filled(schema, stated):
     ]
     stated = {} if stated is ... else stated
     blanks = {
-        name: None if _resolved(fields[name]).get("nullable") else ...
+        name: None
+        if _resolved(fields[name]).get("nullable") and "allOf" not in fields[name]
+        else ...
         for name in schema.get("required", ())
     }
     return {name: _filled(fields[name], value) for name, value in (blanks | stated).items()}

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import warm
+
 ROOT = Path(__file__).parents[2]
 # How this machine reaches its registries and its engine. Nothing else of its environment is used.
 _KEPT = (
@@ -99,12 +101,14 @@ class Repo:
         )
 
     def cli(self, *arguments, code=0, env=None):
-        with self.start(*arguments, env=env) as process:
-            try:
+        if "PYTHONPATH" in self.env:
+            with self.start(*arguments, env=env) as process:
                 stdout, stderr = process.communicate(timeout=900)
-            finally:
-                process.kill()
-        done = subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+            status = process.returncode
+        else:
+            own = self.env | (env or {})
+            status, stdout, stderr = warm.call(list(map(str, arguments)), self.root, own)
+        done = subprocess.CompletedProcess(arguments, status, stdout, stderr)
         assert "Traceback" not in stderr, stderr
         assert code is None or done.returncode == code, (
             f"exit {done.returncode}\n{stdout}\n{stderr}"
