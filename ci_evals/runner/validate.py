@@ -69,7 +69,9 @@ def validate(
 
 def _plain(project: Project) -> Variant:
     judge = load_judge(project.settings, project.providers)
-    return Variant("validate", "validate", (), "noop", Limits(_SOLUTION_SECONDS), judge=judge)
+    return Variant(
+        "validate", "validate", ("validate",), "noop", Limits(_SOLUTION_SECONDS), judge=judge
+    )
 
 
 def _cells(project: Project, plan: Plan | None) -> list[Cell]:
