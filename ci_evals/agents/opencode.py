@@ -1,7 +1,7 @@
 """OpenCode."""
 
 import json
-from shlex import join
+from shlex import join, quote
 from typing import Any
 
 from ci_evals.agents.gemini import thinking
@@ -18,7 +18,8 @@ _SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 
 
 def tool(variant: Variant) -> Tool:
-    return npm_cli("opencode", "opencode-ai", VERSION, variant)
+    # Its search tools need ripgrep, which it would otherwise try to download.
+    return npm_cli("opencode", "opencode-ai", VERSION, variant, "@vscode/ripgrep@1.18.0")
 
 
 def run(task: Task) -> int | None:
@@ -40,7 +41,9 @@ def run(task: Task) -> int | None:
     # With a title given, it makes no call to write one.
     flags = ["--format", "json", "--auto", "--title", "eval", "--model", model]
     flags += ["--variant", variant.effort] if variant.effort else []
-    return task.execute(join([f"{task.tool}/run", "run", *flags]), env)
+    ripgrep = f"$(echo {quote(task.tool)}/node_modules/@vscode/ripgrep-*/bin)"
+    command = join([f"{task.tool}/run", "run", *flags])
+    return task.execute(f'PATH="$PATH:{ripgrep}" {command}', env)
 
 
 def _server(server: McpServer) -> dict[str, object]:

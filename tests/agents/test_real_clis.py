@@ -130,3 +130,10 @@ def test_it_rides_out_a_429_and_a_500_but_a_lasting_cut_is_an_error(project, mod
     project.eval(files={"other.txt": "x"}).settings(retries={"trials": 0, "requests": 0})
     trial = project.trial(code=3)
     assert (trial["status"], trial["ending"]) == ("error", "provider_fault")
+
+
+def test_opencodes_search_works_with_no_network(project, model):
+    search = Reply(tool=("grep", {"pattern": "needle"}))
+    model.script = lambda call: finish(call) if call.turn else search
+    use(project.eval(files={"hay.txt": "a needle here\n"}), "opencode").cli("run")
+    assert "a needle here" in model.calls[-1].text
