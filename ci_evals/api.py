@@ -24,14 +24,15 @@ from ci_evals.github.planning import approval_advice, plan_for_event, resolve_ba
 from ci_evals.github.published import open_store
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.planning.files import locate
-from ci_evals.planning.intake import below_minimum, plan_after_the_fact, take_bundles
+from ci_evals.planning.intake import take_bundles
 from ci_evals.planning.plan import make_plan
 from ci_evals.planning.results import export_columns, results_by_variant
+from ci_evals.planning.survey import below_minimum, outcome_with_no_plan, survey
 from ci_evals.report.summary import Summary
 from ci_evals.report.terminal import plan_in_brief
 from ci_evals.runner.progress import Progress, Silence
 from ci_evals.store.bundle import add_bundle
-from ci_evals.store.records import replace_file
+from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import Project, load_project
 from ci_evals.suite.selection import check_selection
 
@@ -146,11 +147,12 @@ def merge(
         progress.note(f"New trials and grades in the bundles: {intake.added}.")
     if adopted:
         add_bundle(store, Path(adopted), intake)
-    replace_file(project.root / EXPORT_FILE, export_text(export_columns(project, store)))
-    judged = plan or plan_after_the_fact(project, store, intake)
+    found = survey(project, store, plan)
+    replace_file(project.root / EXPORT_FILE, export_text(found.columns))
+    outcome = assess(plan, store.histories) if plan else outcome_with_no_plan(found.cells, intake)
     summary = Summary(
-        outcome=assess(judged, store.histories),
-        below_minimum=below_minimum(project, store, judged),
+        outcome=outcome,
+        below_minimum=below_minimum(project.settings.gate, outcome.plan, found.rates),
         problems=list(dict.fromkeys(intake.refused)),
         approval=approval_advice(event),
         report_url=event.run_url if event else None,

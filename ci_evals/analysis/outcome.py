@@ -1,7 +1,7 @@
 """A plan, held against the trials that are stored now."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ci_evals.analysis import gate
@@ -81,14 +81,17 @@ class Outcome:
 
 
 def assess(plan: Plan, histories: Histories) -> Outcome:
-    cells = tuple(cell_outcome(planned, histories) for planned in plan.cells)
+    return outcome_of(plan, [cell_outcome(planned, histories) for planned in plan.cells])
+
+
+def outcome_of(plan: Plan, cells: Sequence[CellOutcome]) -> Outcome:
     groups = compared_by_variant(cells)
     verdicts = {
         variant: gate.judge(pairs, variants=len(groups), confirming=plan.gate, compared=len(group))
         for variant, group in groups.items()
         if (pairs := [cell.pair for cell in group if cell.pair])
     }
-    return Outcome(plan, cells, verdicts, *_accounts(plan, cells))
+    return Outcome(plan, tuple(cells), verdicts, *_accounts(plan, cells))
 
 
 def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:

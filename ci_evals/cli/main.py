@@ -86,4 +86,8 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 100)
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _interrupt)
-    commands(prog_name="ci-evals")
+    try:
+        commands(prog_name="ci-evals")
+    finally:
+        # Or Python would look through them all once more on its way out.
+        gc.freeze()

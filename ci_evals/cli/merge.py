@@ -31,7 +31,7 @@ def command(
     from ci_evals.cli.session import console, notes, open_project
     from ci_evals.planning.files import adopted_folder, read_plan
     from ci_evals.report.terminal import print_summary
-    from ci_evals.store.records import replace_file
+    from ci_evals.store.writing import replace_file
 
     merged = api.merge(
         open_project(),

@@ -38,7 +38,7 @@ def command(
     from ci_evals.github.outputs import announce_plan
     from ci_evals.planning.files import adopted_folder, plan_text
     from ci_evals.report.terminal import print_plan
-    from ci_evals.store.records import replace_file
+    from ci_evals.store.writing import replace_file
 
     if adopt and not output:
         raise UsageError("--adopt puts trials beside the plan file, so it needs --output.")

@@ -13,19 +13,23 @@ LARGEST_FILE = 512 << 20
 _LFS_POINTER = re.compile(rb"\Aversion https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
 
 
-def on_disk(path: Path) -> bytes:
-    return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+def on_disk(path: Path | str) -> bytes:
+    if os.path.islink(path):
+        return os.fsencode(os.readlink(path))
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def read_content(root: Path, repository: Repository | None, file: File) -> bytes:
     """Prefers the disk, which is quick, but only where it holds what was fingerprinted."""
+    path = f"{root}/{file.source}"
     try:
-        if (root / file.source).lstat().st_size > LARGEST_FILE:
+        if os.lstat(path).st_size > LARGEST_FILE:
             raise UsageError(
                 f"{file.source} is over {LARGEST_FILE >> 20} MB. Leave it out with `exclude` or "
                 ".gitignore, and fetch it in `setup`."
             )
-        found = on_disk(root / file.source)
+        found = on_disk(path)
     except OSError:
         found = b""
     content = _matching(found, file.digest)

@@ -1,5 +1,7 @@
 """The base commit, and what changed since."""
 
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from ci_evals.errors import UsageError
@@ -7,6 +9,9 @@ from ci_evals.git.repository import Repository, split_z
 
 if TYPE_CHECKING:
     import git
+
+# Git holds each path of its index against each of these.
+_MOST_PATHS = 50
 
 
 def _opened(repository: Repository) -> "git.Repo":
@@ -34,16 +39,23 @@ def merge_base(repository: Repository | None, ref: str) -> str:
     )
 
 
-def changed_files(repository: Repository, base: str, apart_from: str) -> list[str]:
-    """Every path that differs between `base` and the working tree, uncommitted edits included.
+def changed_files(repository: Repository, base: str, within: Collection[str]) -> list[str]:
+    """What differs between `base` and the working tree, uncommitted edits included.
 
-    `apart_from` is a folder that git needn't look into.
+    It holds at least all that is at or under the paths `within`.
     """
-    scope = ("--", f":(exclude,literal){apart_from}")
-    with _opened(repository) as opened:
-        flags = ("--name-only", "--no-renames", "--no-ext-diff", "-z")
-        tracked = opened.git.diff(*flags, base, *scope, stdout_as_string=False)
-        untracked = opened.git.ls_files(
-            "--others", "--exclude-standard", "-z", *scope, stdout_as_string=False
-        )
-    return sorted({*split_z(tracked), *split_z(untracked)})
+    if len(within) > _MOST_PATHS:
+        within = {path.partition("/")[0] for path in within}
+    return _differing(repository, base, [f":(literal){path}" for path in within]) if within else []
+
+
+def changed_apart_from(repository: Repository, base: str, folder: str) -> list[str]:
+    return _differing(repository, base, [f":(exclude,literal){folder}"])
+
+
+def _differing(repository: Repository, base: str, pathspecs: list[str]) -> list[str]:
+    flags = ("--name-only", "--no-renames", "--no-ext-diff", base)
+    scope, raw = ("-z", "--", *pathspecs), {"stdout_as_string": False}
+    with _opened(repository) as opened, ThreadPoolExecutor() as pool:
+        new = pool.submit(opened.git.ls_files, "--others", "--exclude-standard", *scope, **raw)
+        return sorted(set(split_z(opened.git.diff(*flags, *scope, **raw) + new.result())))

@@ -3,6 +3,9 @@
 import os
 import posixpath
 import stat
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -21,18 +24,50 @@ _MODES: dict[str, Mode] = {
     "120000": "link",
     "160000": "submodule",
 }
+_QUESTIONS = (
+    ("ls-files", "--stage", "-v"),
+    # `ls-files --modified` would look at every file of a committed store.
+    ("-c", "diff.autoRefreshIndex=true", "diff", "--name-only", "--no-renames", "--no-ext-diff"),
+    ("ls-files", "--others", "--exclude-standard"),
+)
 _PATHS_PER_COMMAND = 500
+_ASKED_ONE_BY_ONE = 3
 _OF_AN_EVAL = ("PROMPT.md", "task.toml", "questions.jsonl")
 _NOT_EVALS = {"node_modules", "__pycache__"}
 
 
-class _GitTree:
+class _GitTree(ABC):
     """What both kinds of tree share: the project's place in the repository."""
 
     def __init__(self, project: Path, repository: Repository | None) -> None:
         self._repository = repository
         self._root = repository.root if repository else project
         self._prefix = project.resolve().relative_to(self._root.resolve()).as_posix()
+        self._listed: dict[str, Listing] = {}
+        self._asked: Counter[str] = Counter()
+        self._sorted: dict[str, list[str]] = {}
+
+    @abstractmethod
+    def _list(self, folder: str) -> Listing: ...
+
+    def files(self, path: str) -> Listing:
+        folder = self.source(path)
+        if folder not in self._listed:
+            # A thousand evals may each name another page of the docs, and git is slow to start.
+            top, _, rest = folder.partition("/")
+            self._asked[top] += 1
+            often = rest and self._asked[top] > _ASKED_ONE_BY_ONE
+            self._listed[folder] = self._part_of(top, rest) if often else self._list(folder)
+        return self._listed[folder]
+
+    def _part_of(self, top: str, path: str) -> Listing:
+        if top not in self._sorted:
+            self._listed[top] = self._listed.get(top) or self._list(top)
+            self._sorted[top] = sorted(self._listed[top])
+        whole, keys = self._listed[top], self._sorted[top]
+        # "0" follows "/".
+        inside = keys[bisect_left(keys, f"{path}/") : bisect_left(keys, f"{path}0")]
+        return _keyed(f"{top}/{path}", (whole[key] for key in (path, *inside) if key in whole))
 
     def source(self, path: str) -> str:
         joined = posixpath.normpath(posixpath.join(self._prefix, path))
@@ -48,54 +83,41 @@ class _GitTree:
 class CommitTree(_GitTree):
     def __init__(self, project: Path, repository: Repository, commit: str) -> None:
         super().__init__(project, repository)
-        self._list = partial(repository.run, "ls-tree", "-r", "-z", "--full-tree", commit, "--")
-        self._listed: dict[str, Listing] = {}
+        self._ls_tree = partial(repository.run, "ls-tree", "-r", "-z", "--full-tree", commit, "--")
 
-    def files(self, path: str) -> Listing:
-        folder = self.source(path)
-        if folder not in self._listed:
-            found = []
-            for line in split_z(self._list(folder or ".")):
-                details, _, source = line.partition("\t")
-                mode, _, digest = details.split()
-                found.append(self._file(source, _MODES.get(mode, "file"), digest))
-            self._listed[folder] = _keyed(folder, found)
-        return self._listed[folder]
+    def _list(self, folder: str) -> Listing:
+        found = []
+        for line in split_z(self._ls_tree(folder or ".")):
+            details, _, source = line.partition("\t")
+            mode, _, digest = details.split()
+            found.append(self._file(source, _MODES.get(mode, "file"), digest))
+        return _keyed(folder, found)
 
     def files_even_if_ignored(self, path: str) -> Listing:
         return self.files(path)
 
 
 class WorkingTree(_GitTree):
-    def __init__(self, project: Path, repository: Repository | None) -> None:
-        super().__init__(project, repository)
-        self._listed: dict[str, Listing] = {}
+    def _list(self, folder: str) -> Listing:
+        if self._repository is None:
+            return _keyed(folder, self._walked(folder, despite_ignore=False))
+        return _keyed(folder, self._known_to_git(self._repository, [folder]))
 
-    def files(self, path: str) -> Listing:
-        self.list_together(path)
-        return self._listed[self.source(path)]
-
-    def list_together(self, *paths: str) -> None:
+    def list_together(self, *names: str) -> None:
         """Each git command reads the whole index, which a committed store makes large."""
-        folders = [each for each in map(self.source, paths) if each not in self._listed]
-        known = (
-            self._known_to_git(self._repository, folders) if self._repository and folders else []
-        )
-        for folder in folders:
-            if self._repository:
-                start = f"{folder}/" if folder else ""
-                found = [
-                    each for each in known if each.source == folder or each.source.startswith(start)
-                ]
-            else:
-                found = self._walked(folder, despite_ignore=False)
-            self._listed[folder] = _keyed(folder, found)
+        if self._repository:
+            folders = list(map(self.source, names))
+            known = self._known_to_git(self._repository, folders)
+            for folder in folders:
+                start = f"{folder}/"
+                own = [e for e in known if e.source.startswith(start) or e.source == folder]
+                self._listed[folder] = _keyed(folder, own)
 
     def files_even_if_ignored(self, path: str) -> Listing:
         folder = self.source(path)
         listed = dict(self.files(path))
         # A submodule, or a clone inside this repository, is a folder that git doesn't list.
-        unlisted = [listed.pop(key).source for key in list(listed) if self._is_clone(listed, key)]
+        unlisted = [listed.pop(key).source for key, f in list(listed.items()) if self._is_clone(f)]
         if not (self._root / folder).is_dir():
             return listed
         unlisted += self._unlisted_folders(folder, listed) if listed else [folder]
@@ -103,14 +125,15 @@ class WorkingTree(_GitTree):
             listed |= _keyed(folder, self._walked(each, despite_ignore=True))
         return listed
 
-    def _is_clone(self, listed: Listing, key: str) -> bool:
-        file = listed[key]
+    def _is_clone(self, file: File) -> bool:
         return file.mode == "submodule" and (self._root / file.source / ".git").exists()
 
     def _unlisted_folders(self, folder: str, listed: Listing) -> Iterator[str]:
         """Folders beside the listed evals, in which git lists nothing."""
-        evals = {posixpath.dirname(key) for key in listed if posixpath.basename(key) in _OF_AN_EVAL}
-        known = {parent for key in listed for parent in parents(key)}
+        places = [key.rpartition("/") for key in listed]
+        evals = {place for place, _, name in places if name in _OF_AN_EVAL}
+        holders = {place for place, _, _ in places} - {""}
+        known = holders | {parent for place in holders for parent in parents(place)}
         groups = {each for each in known if evals.isdisjoint([each, *parents(each)])}
         for group in ["", *groups]:
             with os.scandir(self._root / folder / group) as entries:
@@ -128,9 +151,8 @@ class WorkingTree(_GitTree):
 
     def _known_to_git(self, repository: Repository, folders: list[str]) -> list[File]:
         scope = ("-z", "--", *(each or "." for each in folders))
-        flags = ("--stage", "-v"), ("--modified", "--others", "--exclude-standard")
         with ThreadPoolExecutor() as pool:
-            indexed, edited = pool.map(lambda own: repository.run("ls-files", *own, *scope), flags)
+            indexed, edited, new = pool.map(lambda own: repository.run(*own, *scope), _QUESTIONS)
         found: dict[str, File] = {}
         unwatched = []
         for line in split_z(indexed):
@@ -142,7 +164,7 @@ class WorkingTree(_GitTree):
             # Git takes `assume-unchanged` and `skip-worktree` files on trust.
             if tag != "H" and os.path.lexists(self._root / source):
                 unwatched.append(source)
-        self._refresh(repository, found, {*split_z(edited), *unwatched})
+        self._refresh(repository, found, {*split_z(edited + new), *unwatched})
         return list(found.values())
 
     def _refresh(self, repository: Repository, found: dict[str, File], edited: set[str]) -> None:

@@ -14,7 +14,7 @@ from ci_evals.git.repository import default_branch, find_repository
 from ci_evals.git.tree import WorkingTree
 from ci_evals.github.source import install_source
 from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
-from ci_evals.store.records import replace_file
+from ci_evals.store.writing import replace_file
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from ci_evals.analysis.export import EXPORT_FILE, export_text
 from ci_evals.errors import PublishError, UsageError
-from ci_evals.git.diff import changed_files
+from ci_evals.git.diff import changed_apart_from
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError, Repository, default_branch, split_z
 from ci_evals.github.event import current_event
@@ -129,7 +129,7 @@ def _as_at(project: Project, commit: str | None) -> Iterator[Project]:
     repository = project.repository
     assert repository
     results, export = map(project.tree.source, (RESULTS_FOLDER, EXPORT_FILE))
-    if not commit or set(changed_files(repository, commit, results)) <= {export}:
+    if not commit or set(changed_apart_from(repository, commit, results)) <= {export}:
         yield project
         return
     with TemporaryDirectory() as folder:

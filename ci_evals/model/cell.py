@@ -47,12 +47,6 @@ class Cell:
         return overlay(overlay(self.eval.workspace, self.eval.files), extra)
 
 
-@dataclass(frozen=True)
-class Fingerprints:
-    attempt: str
-    grade: str
-
-
 def without(listing: Listing, patterns: tuple[str, ...]) -> Listing:
     """`listing` less the files whose workspace or repository path matches a gitignore pattern."""
     if not patterns or not listing:

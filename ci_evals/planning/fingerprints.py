@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from ci_evals.config.settings import Settings
-from ci_evals.model.cell import Cell, Fingerprints
-from ci_evals.model.digest import digest
+from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest, digest_of_digests
 from ci_evals.model.eval import Eval
 from ci_evals.model.files import File
 from ci_evals.model.plan import Target
@@ -29,10 +29,10 @@ class Fingerprinter:
         self._graders: dict[Hashable, str] = {}
 
     def target(self, cell: Cell) -> Target:
-        found = self.fingerprints(cell)
+        attempt, grade = self.parts(cell)
         return Target(
-            attempt_fingerprint=found.attempt,
-            grade_fingerprint=found.grade,
+            attempt_fingerprint=digest_of_digests(attempt),
+            grade_fingerprint=grade,
             runs=cell.variant.runs,
             limits=cell.limits,
             pricing=cell.variant.pricing,
@@ -41,7 +41,8 @@ class Fingerprinter:
             in_place=cell.eval.grade == "in-place",
         )
 
-    def fingerprints(self, cell: Cell) -> Fingerprints:
+    def parts(self, cell: Cell) -> tuple[dict[str, str], str]:
+        """The digests that make up the attempt fingerprint, and the grade fingerprint."""
         variant, eval = cell.variant, cell.eval
         task = eval, variant.image, id(variant.files) if variant.files else None
         if task not in self._tasks:
@@ -50,7 +51,7 @@ class Fingerprinter:
             )
         if variant not in self._agents:
             self._agents[variant] = agent_digest(variant)
-        graders = eval, variant.scripts
+        graders = eval, variant.scripts, cell.judge
         if graders not in self._graders:
             self._graders[graders] = _digest(_grader_inputs(cell))
         attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
@@ -58,7 +59,7 @@ class Fingerprinter:
             attempt["solution"] = _solution(eval)
         if eval.grade == "in-place":
             attempt["graders"] = self._graders[graders]
-        return Fingerprints(digest(attempt), self._graders[graders])
+        return attempt, self._graders[graders]
 
 
 def same_task(one: Cell, other: Cell) -> bool:

@@ -17,7 +17,7 @@ from ci_evals.errors import UsageError
 from ci_evals.model.variant import model_slug
 from ci_evals.store.imported import Imported, ImportedRow, add_imported
 from ci_evals.store.layout import RESULTS_FOLDER
-from ci_evals.store.records import replace_file
+from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import Project
 
 _BATCH = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d(?:\.\d+)?Z)")

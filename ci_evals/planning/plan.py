@@ -1,24 +1,23 @@
 """Making a plan."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.outcome import awaiting_confirmation, cell_outcome
 from ci_evals.config.cache import cache_folder
-from ci_evals.git.diff import changed_files
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
 from ci_evals.model.trial import Ending, total
 from ci_evals.planning.checks import runnable_cells, spending_notices
-from ci_evals.planning.draft import Draft, Key, last_spending
+from ci_evals.planning.draft import Draft, Key
 from ci_evals.planning.estimates import Estimator
+from ci_evals.planning.explain import explained
 from ci_evals.planning.fingerprints import Fingerprinter, agent_digest
 from ci_evals.planning.needs import Needs, reused
 from ci_evals.planning.scope import Scoped, changed_scope, whole_scope
-from ci_evals.planning.settled import FEWEST_CELLS, Settled
+from ci_evals.planning.settled import FEWEST_CELLS, settled_since
 from ci_evals.planning.shards import describe_shards, make_shards
-from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_base
 
@@ -40,10 +39,11 @@ def make_plan(
     scope, removed = _scope(project, cells, base, notices)
     gate = base is not None and project.settings.gate.enabled
     draft = Draft(store, Estimator(project, store))
+    settled: Sequence[datetime | None] = [None] * len(scope)
     if base is None and not force and len(scope) >= FEWEST_CELLS:
-        _add_trials_quickly(draft, scope, Settled(cache_folder(project.environment), store))
-    else:
-        _add_trials(draft, scope, gate=gate, force=force)
+        targets = [each.target for each in scope]
+        settled = settled_since(cache_folder(project.environment), store, targets)
+    _add_trials(draft, scope, settled, gate=gate, force=force)
     if gate:
         _add_confirmations(draft, scope)
     works = list(dict.fromkeys(draft.works.values()))
@@ -86,38 +86,27 @@ def _scope(
     printer = Fingerprinter(project.settings)
     if base is None:
         return whole_scope(cells, printer), []
-    assert project.repository
-    with ThreadPoolExecutor() as pool:
-        results = project.tree.source(RESULTS_FOLDER)
-        changed = pool.submit(changed_files, project.repository, base, results)
-        before = load_base(project, base)
+    before = load_base(project, base)
     notices += before.notices
-    return changed_scope(cells, project, before, changed.result(), printer)
+    scope, removed = changed_scope(cells, project, before, printer)
+    return explained(scope, project, base), removed
 
 
-def _add_trials_quickly(draft: Draft, scope: list[Scoped], settled: Settled) -> None:
+def _add_trials(
+    draft: Draft,
+    scope: list[Scoped],
+    settled: Sequence[datetime | None],
+    *,
+    gate: bool,
+    force: bool,
+) -> None:
     needs = Needs(draft.store, draft.estimator)
-    for each in scope:
-        cell, target = each.cell, each.target
-        if since := settled.since(target):
-            draft.cells[cell.key] = reused(cell, target)
+    for each, since in zip(scope, settled, strict=True):
+        cell = each.cell
+        if since:
+            draft.cells[cell.key] = reused(cell, each.target)
             draft.saw(since)
             continue
-        snapshot = settled.snapshot(target)
-        histories = draft.histories(target.attempt_fingerprint)
-        planned, twin = needs.plan(cell, target, histories, named=cell)
-        draft.cells[cell.key] = planned
-        has_work, latest = draft.note(cell, cell, planned, twin), last_spending(histories)
-        if snapshot and latest and not has_work and not planned.set.generation:
-            settled.remember(target, snapshot, latest)
-    settled.save()
-
-
-def _add_trials(draft: Draft, scope: list[Scoped], *, gate: bool, force: bool) -> None:
-    needs = Needs(draft.store, draft.estimator)
-
-    for each in scope:
-        cell = each.cell
         histories = draft.histories(each.target.attempt_fingerprint)
         planned, twin = needs.plan(
             cell, each.target, histories, named=cell, change=each.change, force=force

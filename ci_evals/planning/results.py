@@ -54,8 +54,9 @@ def harness_of(variant: Variant) -> str:
     return agent.TRAITS.title if agent else variant.agent
 
 
+def column_of(variant: Variant, results: list[CellResult]) -> Column:
+    return Column(variant, harness_of(variant), [row_of(each) for each in results])
+
+
 def export_columns(project: Project, store: Store) -> list[Column]:
-    return [
-        Column(variant, harness_of(variant), [row_of(each) for each in results])
-        for variant, results in results_by_variant(project, store)
-    ]
+    return [column_of(*each) for each in results_by_variant(project, store)]

@@ -1,15 +1,12 @@
-"""Which cells a change touches, and the files that explain each."""
+"""Which cells a change touches."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_evals.agents.registry import check_variant
-from ci_evals.config.lock import LOCK_FILE
-from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
-from ci_evals.model.files import Listing
 from ci_evals.model.plan import Change, RemovedCell, Selection, Target
 from ci_evals.model.variant import Variant
 from ci_evals.planning.fingerprints import Fingerprinter, agent_digest, same_task, task_digest
@@ -25,7 +22,10 @@ class Scoped:
     target: Target
     change: Change | None = None
     changed_files: tuple[str, ...] = ()
+    before: Cell | None = None
+    """As it was at the base."""
     base: Cell | None = None
+    """The same, but if it is compared, under the present graders."""
     base_target: Target | None = None
 
 
@@ -37,7 +37,6 @@ def changed_scope(
     cells: Sequence[Cell],
     project: Project,
     base: Project,
-    changed: Sequence[str],
     printer: Fingerprinter,
 ) -> tuple[list[Scoped], list[RemovedCell]]:
     earlier = _cells_of(base)
@@ -50,17 +49,10 @@ def changed_scope(
         if before is None and (other := renames.predecessor(cell, partner)):
             # A new name mustn't be a way round the gate.
             renamed = _difference(cell, other, printer)
-            found, before = (
-                (renamed, other) if renamed and renamed.change == "compared" else (found, None)
-            )
+            found = renamed if renamed and renamed.change == "compared" else found
         if found:
-            files = _explaining(found, before, changed, project)
-            scope.append(replace(found, changed_files=files))
-    kept = {
-        (partners[variant].name, eval)
-        for variant, eval in _cells_of(project)
-        if variant in partners
-    }
+            scope.append(found)
+    kept = {(partners[name].name, eval) for name, eval in _cells_of(project) if name in partners}
     return scope, [RemovedCell(variant=v, eval=e) for v, e in earlier if (v, e) not in kept]
 
 
@@ -144,47 +136,20 @@ def _difference(cell: Cell, before: Cell | None, printer: Fingerprinter) -> Scop
     if before is None:
         return Scoped(cell, printer.target(cell), "new")
     ours, theirs = cell.variant, before.variant
-    if printer.fingerprints(cell) == printer.fingerprints(before) and (
+    if printer.parts(cell) == printer.parts(before) and (
         (cell.limits, ours.runs) == (before.limits, theirs.runs)
     ):
         return None
     target, then = printer.target(cell), printer.target(before)
     if not same_task(cell, before):
-        return Scoped(cell, target, "edited", base=before, base_target=then)
+        return Scoped(cell, target, "edited", before=before, base=before, base_target=then)
     base = under_present_graders(before, cell)
     regraded = printer.target(base)
     if (regraded.attempt_fingerprint, regraded.limits) != (
         target.attempt_fingerprint,
         target.limits,
     ):
-        return Scoped(cell, target, "compared", base=base, base_target=regraded)
+        return Scoped(cell, target, "compared", before=before, base=base, base_target=regraded)
     same_graders = then.grade_fingerprint == target.grade_fingerprint
     change: Change = "runs" if same_graders and ours.runs != theirs.runs else "regraded"
-    return Scoped(cell, target, change, base=before, base_target=then)
-
-
-def _explaining(
-    scoped: Scoped, before: Cell | None, changed: Sequence[str], project: Project
-) -> tuple[str, ...]:
-    cell = scoped.cell
-    sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
-    if before and _from_settings(before) != _from_settings(cell):
-        sources.add(project.tree.source(SETTINGS_FILE))
-    if cell.eval.name.partition("/")[0] in project.settings.sync:
-        sources.add(project.tree.source(LOCK_FILE))
-    old = _brought_in(before) if before else {}
-    new = _brought_in(cell)
-    sources |= {
-        side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
-    }
-    folder = cell.eval.folder + "/"
-    return tuple(path for path in changed if path in sources or path.startswith(folder))
-
-
-def _from_settings(cell: Cell) -> tuple[object, ...]:
-    return cell.limits.trial_usd, cell.judge and cell.judge.listed_model
-
-
-def _brought_in(cell: Cell) -> Listing:
-    files: Mapping[str, object] = cell.eval.workspace
-    return {path: file for path, file in cell.workspace().items() if files.get(path) is not file}
+    return Scoped(cell, target, change, before=before, base=before, base_target=then)

@@ -1,6 +1,5 @@
 """What all of one run's trials share."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from ci_evals.errors import SandboxError, UsageError
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.model.cell import Cell
+from ci_evals.planning.workers import core_count
 from ci_evals.runner.machine import check_variables
 from ci_evals.runner.progress import Progress
 from ci_evals.sandbox.folders import abandoned_runs, forget_run, run_folder
@@ -64,11 +64,6 @@ class Lab:
     once: Once[Any] = field(default_factory=Once)
     cores: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(core_count()))
     """Held while installing or grading, so that trials which wait on a model can be many."""
-
-
-def core_count() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(2, count or 2)
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
 from ci_evals.planning.checks import check_project
 from ci_evals.planning.fingerprints import Fingerprinter
-from ci_evals.runner.lab import Lab, core_count, require_fit, scratch_lab
+from ci_evals.planning.workers import core_count
+from ci_evals.runner.lab import Lab, require_fit, scratch_lab
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.trial import Slot, run_trial

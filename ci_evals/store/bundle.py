@@ -1,22 +1,23 @@
 """Adding bundles to the store. A bundle comes from a job that ran untrusted code."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 from ci_evals.errors import UsageError
-from ci_evals.model.trial import Attempt, History
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file, trial_folder
-from ci_evals.store.records import read_history
+from ci_evals.model.trial import Attempt, Grade
+from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file
+from ci_evals.store.records import parse_record, read_file
 from ci_evals.store.store import Store
 
 LARGEST_RECORD = 8 << 20
 # GitHub refuses a push with a file of over 100 MB.
 LARGEST_ATTACHMENT = 96 << 20
 _DEEPEST_EVAL = 16
+
+Entries = list[os.DirEntry[str]]
 
 
 @dataclass
@@ -32,54 +33,68 @@ def add_bundle(
     store: Store, bundle: Path, intake: Intake, wanted: Callable[[Attempt], bool] | None = None
 ) -> None:
     """Copies the bundle's sound trials. One bad trial doesn't cost the others."""
-    for folder in _trial_folders(bundle, intake):
+    for folder, entries in _trial_folders(str(bundle), intake):
         try:
-            names = _checked_names(folder)
-            history = read_history(folder)
-            _check_records(folder, names, history)
+            files = _checked_files(entries)
+            attempt = _checked_attempt(folder, files)
         except UsageError as problem:
             intake.refused.append(str(problem))
             continue
-        if wanted and not wanted(history.attempt):
+        if wanted and not wanted(attempt):
             continue
-        target = store.root / trial_folder(history.attempt)
-        new = [name for name in names if not (target / name).exists()]
+        held = _names_in(store.place_of(attempt))
+        new = {name: content for name, content in files.items() if name not in held}
         if new:
-            store.add(history.attempt, {name: (folder / name).read_bytes() for name in new})
+            store.add(attempt, new)
             intake.added += 1
         if ATTEMPT_FILE in new:
-            started = history.attempt.started_at
-            intake.earliest = min(intake.earliest or started, started)
+            intake.earliest = min(intake.earliest or attempt.started_at, attempt.started_at)
 
 
-def _trial_folders(bundle: Path, intake: Intake) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(bundle):
-        links = [name for name in subfolders if Path(folder, name).is_symlink()]
-        intake.refused += [f"{Path(folder, name)} is a link." for name in links]
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".partial-"))
-        if ATTEMPT_FILE in files:
-            yield Path(folder)
-
-
-def _checked_names(folder: Path) -> list[str]:
-    """The files that belong to a trial. Any other is left behind."""
-    names = []
-    for name in sorted(os.listdir(folder)):
-        is_record = name == ATTEMPT_FILE or GRADE_FILE.fullmatch(name)
-        if not is_record and name not in ATTACHMENTS:
+def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]:
+    pending = [bundle] if os.path.isdir(bundle) else []
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as found:
+                entries = sorted(found, key=lambda each: each.name)
+        except OSError as error:
+            intake.refused.append(f"{folder} can't be read: {error.strerror}.")
             continue
-        status = (folder / name).lstat()
-        if not stat.S_ISREG(status.st_mode):
-            raise UsageError(f"{folder / name} is not a regular file.")
+        for entry in reversed(entries):
+            if entry.is_symlink() and os.path.isdir(entry):
+                intake.refused.append(f"{entry.path} is a link.")
+            elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".partial-"):
+                pending.append(entry.path)
+        if any(entry.name == ATTEMPT_FILE for entry in entries):
+            yield folder, entries
+
+
+def _checked_files(entries: Entries) -> dict[str, bytes]:
+    """The files that belong to a trial. Any other is left behind."""
+    files = {}
+    for entry in entries:
+        is_record = entry.name == ATTEMPT_FILE or GRADE_FILE.fullmatch(entry.name)
+        if not is_record and entry.name not in ATTACHMENTS:
+            continue
+        if not entry.is_file(follow_symlinks=False):
+            raise UsageError(f"{entry.path} is not a regular file.")
         limit = LARGEST_RECORD if is_record else LARGEST_ATTACHMENT
-        if status.st_size > limit:
-            raise UsageError(f"{folder / name} is larger than {limit >> 20} MB.")
-        names.append(name)
-    return names
+        if entry.stat().st_size > limit:
+            raise UsageError(f"{entry.path} is larger than {limit >> 20} MB.")
+        files[entry.name] = read_file(entry.path)
+    return files
 
 
-def _check_records(folder: Path, names: list[str], history: History) -> None:
-    if history.attempt.eval.count("/") > _DEEPEST_EVAL:
+def _checked_attempt(folder: str, files: dict[str, bytes]) -> Attempt:
+    attempt = parse_record(Attempt, files[ATTEMPT_FILE], f"{folder}/{ATTEMPT_FILE}")
+    if attempt.eval.count("/") > _DEEPEST_EVAL:
         raise UsageError(f"{folder} names an eval that is over {_DEEPEST_EVAL} folders deep.")
-    if any(grade_file(grade) not in names for grade in history.grades):
-        raise UsageError(f"{folder} holds a grade under another grade's name.")
+    for name in filter(GRADE_FILE.fullmatch, files):
+        if grade_file(parse_record(Grade, files[name], f"{folder}/{name}")) != name:
+            raise UsageError(f"{folder} holds a grade under another grade's name.")
+    return attempt
+
+
+def _names_in(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) else []

@@ -8,7 +8,8 @@ from pydantic import AwareDatetime, NonNegativeFloat, NonNegativeInt, PositiveIn
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Record, Versioned
 from ci_evals.store.layout import imports_folder
-from ci_evals.store.records import read_record, replace_file
+from ci_evals.store.records import read_record
+from ci_evals.store.writing import replace_file
 
 
 class ImportedRow(Record):

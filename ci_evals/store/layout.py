@@ -1,7 +1,7 @@
 """Where records live. Every name is legal on Windows and in an Actions artifact."""
 
 import re
-from pathlib import PurePosixPath
+from functools import lru_cache
 
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Attempt, Grade
@@ -24,23 +24,25 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNOREC
 _LONGEST_NAME = 200
 
 
-def cell_folder(
-    experiment: str, provider: str | None, model: str | None, name: str
-) -> PurePosixPath:
+@lru_cache(maxsize=256)
+def _cell_folder(experiment: str, provider: str | None, model: str | None, name: str) -> str:
     slug = model_slug(f"{provider}/{model}") if model else "no-model"
-    return PurePosixPath(*map(_legal, [experiment, slug, *name.split("/")]))
+    return "/".join(map(_legal, [experiment, slug, *name.split("/")]))
 
 
-def folder_of(cell: Cell) -> PurePosixPath:
+def folder_of(cell: Cell) -> str:
     variant = cell.variant
     provider = variant.provider.name if variant.provider else None
-    return cell_folder(variant.experiment, provider, variant.model, cell.eval.name)
+    return _cell_folder(variant.experiment, provider, variant.model, cell.eval.name)
 
 
-def trial_folder(attempt: Attempt) -> PurePosixPath:
+def cell_folder_of(attempt: Attempt) -> str:
+    return _cell_folder(attempt.experiment, attempt.provider, attempt.model, attempt.eval)
+
+
+def trial_folder(attempt: Attempt) -> str:
     """Follows from the record alone, so a bundle has no say in where its files land."""
-    cell = cell_folder(attempt.experiment, attempt.provider, attempt.model, attempt.eval)
-    return cell / attempt.fingerprint / attempt.id
+    return f"{cell_folder_of(attempt)}/{attempt.fingerprint}/{attempt.id}"
 
 
 def imports_folder(variant: str) -> str:

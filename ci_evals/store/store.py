@@ -2,13 +2,21 @@
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ci_evals.model.trial import Attempt, Grade, History
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, FINGERPRINT, grade_file, trial_folder
-from ci_evals.store.records import encode, read_history, write_folder
+from ci_evals.store.index import Index, index_of, subfolders
+from ci_evals.store.layout import (
+    ATTACHMENTS,
+    ATTEMPT_FILE,
+    FINGERPRINT,
+    cell_folder_of,
+    grade_file,
+    trial_folder,
+)
+from ci_evals.store.records import encode, read_histories
+from ci_evals.store.writing import write_folder
 
 
 class Store:
@@ -18,7 +26,7 @@ class Store:
         self.root = root
         self.roots = list(dict.fromkeys([root, *also]))
         self._lock = threading.Lock()
-        self._index: dict[str, list[str]] | None = None
+        self._index: Index | None = None
 
     def writing_to(self, root: Path) -> "Store":
         return Store(root, self.roots)
@@ -28,42 +36,37 @@ class Store:
 
     def histories(self, fingerprint: str) -> list[History]:
         """Every attempt with this fingerprint, earliest first."""
-        found: dict[str, History] = {}
-        for folder in self._trial_folders(fingerprint):
-            history = read_history(folder)
-            if seen := found.get(history.attempt.id):
-                grades = {grade.id: grade for grade in (*seen.grades, *history.grades)}
-                history = History(seen.attempt, tuple(grades.values()))
-            found[history.attempt.id] = history
-        return sorted(found.values(), key=lambda each: (each.attempt.started_at, each.attempt.id))
+        return read_histories(self.trial_folders(fingerprint))
 
-    def fingerprints_in(self, cell: PurePosixPath) -> set[str]:
+    def fingerprints_in(self, cell: str) -> set[str]:
         """The fingerprints under which a cell of this name has ever been stored."""
-        names = (name for root in self.roots for name in _subfolders(str(root / cell)))
+        names = (name for root in self.roots for name in subfolders(f"{root}/{cell}"))
         return set(filter(FINGERPRINT.fullmatch, names))
 
     def attachment(self, attempt: Attempt, name: str) -> Path | None:
-        for folder in self._trial_folders(attempt.fingerprint):
+        for folder in self.trial_folders(attempt.fingerprint):
             if folder.endswith(f"/{attempt.id}") and Path(folder, name).is_file():
                 return Path(folder, name)
         return None
 
     def add(self, attempt: Attempt, files: Mapping[str, bytes]) -> None:
-        folder = trial_folder(attempt)
-        write_folder(self.root / folder, {ATTEMPT_FILE: encode(attempt), **files})
-        self.watch(folder.parent.parent, attempt.fingerprint)
+        write_folder(self.place_of(attempt), {ATTEMPT_FILE: encode(attempt), **files})
+        self.watch(cell_folder_of(attempt), attempt.fingerprint)
 
-    def watch(self, cell: PurePosixPath, fingerprint: str) -> None:
+    def place_of(self, attempt: Attempt) -> str:
+        """Where it is written."""
+        return f"{self.root}/{trial_folder(attempt)}"
+
+    def watch(self, cell: str, fingerprint: str) -> None:
         """Finds trials there from now on, even if another process writes them."""
-        folder = str(self.root / cell / fingerprint)
-        known = self._folders()[fingerprint]
+        folder, folders = f"{self.root}/{cell}/{fingerprint}", self.index().folders
         with self._lock:
-            if folder not in known:
-                known.append(folder)
+            if folder not in folders[fingerprint]:
+                folders[fingerprint].append(folder)
 
     def add_grade(self, attempt: Attempt, grade: Grade) -> None:
         files = {grade_file(grade): encode(grade)}
-        if not (self.root / trial_folder(attempt)).is_dir():
+        if not os.path.isdir(self.place_of(attempt)):
             # A bundle is whole in itself, so a regraded attempt goes into it too.
             paths = (self.attachment(attempt, name) for name in (ATTEMPT_FILE, *ATTACHMENTS))
             files |= {path.name: path.read_bytes() for path in paths if path}
@@ -71,31 +74,12 @@ class Store:
 
     def folders(self, fingerprint: str) -> list[str]:
         """Wherever trials with this fingerprint are kept."""
-        return list(self._folders().get(fingerprint, ()))
+        return list(self.index().folders.get(fingerprint, ()))
 
-    def _trial_folders(self, fingerprint: str) -> Iterator[str]:
-        return (f"{at}/{name}" for at in self.folders(fingerprint) for name in _subfolders(at))
+    def trial_folders(self, fingerprint: str) -> list[str]:
+        return [f"{at}/{name}" for at in self.folders(fingerprint) for name in subfolders(at)]
 
-    def _folders(self) -> dict[str, list[str]]:
+    def index(self) -> Index:
         with self._lock:
-            if self._index is None:
-                self._index = defaultdict(list)
-                pending = [str(root) for root in self.roots]
-                while pending:
-                    folder = pending.pop()
-                    for name in _subfolders(folder):
-                        found = self._index[name] if FINGERPRINT.fullmatch(name) else pending
-                        found.append(f"{folder}/{name}")
+            self._index = self._index or index_of(self.roots)
             return self._index
-
-
-def _subfolders(folder: str) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted(
-                entry.name
-                for entry in entries
-                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
-            )
-    except (FileNotFoundError, NotADirectoryError):
-        return []

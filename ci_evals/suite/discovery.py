@@ -16,6 +16,7 @@ from ci_evals.suite.questions import QUESTIONS_FILE, load_questions
 
 EVALS_FOLDER = "evals"
 _DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
+_NESTED = tuple(f"/{name}" for name in (PROMPT_FILE, *TEST_FILES))
 _SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *_DEFINING_FILES, "instruction.md")}
 
 
@@ -51,7 +52,7 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
         try:
             if name is None:
                 _check_stray(path, file)
-            elif not any(part.startswith(".") for part in name.split("/")):
+            elif "/." not in f"/{name}":
                 inner = path[len(name) + 1 :]
                 _check_member(name, inner, file)
                 evals[name][inner] = file
@@ -88,7 +89,7 @@ def _check_stray(path: str, file: File) -> None:
 def _check_member(name: str, inner: str, file: File) -> None:
     if inner in _DEFINING_FILES and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
         raise UsageError(f"{file.source!r}: rename the folder without control characters.")
-    if "/" in inner and posixpath.basename(inner) in (PROMPT_FILE, *TEST_FILES):
+    if inner.endswith(_NESTED):
         raise UsageError(
             f"{file.source}: is inside the eval `{name}`, whose agent would see it. Move it to "
             "the top of an eval folder of its own, or rename it."

@@ -16,7 +16,7 @@ from ci_evals.errors import FetchError, UsageError
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree, WorkingTree
 from ci_evals.model.eval import Eval
-from ci_evals.model.files import Tree
+from ci_evals.model.files import Listing, Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Provider, Variant
 from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals
@@ -36,6 +36,8 @@ class Project:
     evals: Mapping[str, Eval]
     variants: Mapping[str, Variant]
     selection: Selection
+    folders: Mapping[str, tuple[Listing, list[Eval]]]
+    """The files of each folder of evals, and what they loaded as."""
     notices: tuple[str, ...] = ()
     borrowed: Mapping[str, Eval] = field(default_factory=dict)
     """For a base: the evals that git ignores, as they are on disk, with their `files` as then."""
@@ -78,7 +80,7 @@ def load_base(project: Project, commit: str) -> Project:
     assert project.repository
     tree = CommitTree(project.root, project.repository, commit)
     base, problems = _load(
-        project.root, project.repository, tree, project.environment, project.selection
+        project.root, project.repository, tree, project.environment, project.selection, project
     )
     for problem in problems:
         if isinstance(problem, FetchError):
@@ -101,6 +103,7 @@ def _load(
     tree: Tree,
     environment: Mapping[str, str],
     selection: Selection,
+    present: Project | None = None,
 ) -> tuple[Project, list[UsageError]]:
     problems: list[UsageError] = []
     settings = Settings()
@@ -109,7 +112,7 @@ def _load(
         settings = load_settings(tree)
         providers = load_providers(settings, environment)
 
-    evals: dict[str, Eval] = {}
+    folders: dict[str, tuple[Listing, list[Eval]]] = {}
     listing = tree.files_even_if_ignored(EVALS_FOLDER)
     with _noting(problems):
         listing = with_synced(listing, tree, root, settings, environment)
@@ -117,7 +120,9 @@ def _load(
     problems += strays
     for name, own in listings.items():
         with _noting(problems):
-            evals |= {each.name: each for each in load_evals(name, own, tree, selection.ref)}
+            same = _unchanged(present, name, own) if present else None
+            folders[name] = own, same or load_evals(name, own, tree, selection.ref)
+    evals = {each.name: each for _, loaded in folders.values() for each in loaded}
 
     variants: list[Variant] = []
     with _noting(problems):
@@ -144,9 +149,17 @@ def _load(
         evals,
         by_name,
         selection,
+        folders,
         _notices(root, tree),
     )
     return loaded, problems
+
+
+def _unchanged(present: Project, name: str, listing: Listing) -> list[Eval] | None:
+    """The folder's evals as they are now, if they are made of these very files and no others."""
+    files, evals = present.folders.get(name, ({}, []))
+    is_whole = not any(each.files or each.exclude for each in evals)
+    return evals if is_whole and files == listing else None
 
 
 def _notices(root: Path, tree: Tree) -> tuple[str, ...]:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -19,7 +20,8 @@ VARIANT = Variant("v", "v", (), "codex", Limits(600), provider=Provider("p", {},
 
 def fingerprints(eval=None, variant=None):
     cell = Cell(replace(VARIANT, **variant or {}), replace(EVAL, **eval or {}))
-    return Fingerprinter(Settings()).fingerprints(cell)
+    target = Fingerprinter(Settings()).target(cell)
+    return SimpleNamespace(attempt=target.attempt_fingerprint, grade=target.grade_fingerprint)
 
 
 def changed(**edits):
