@@ -78,7 +78,10 @@ def _complete(task: Task, messages: list[Event]) -> Event | None:
         body = json.dumps(_request(task.variant, messages)).encode()
         key = {"authorization": f"Bearer {task.api_key}"}
         connection.request("POST", "/chat/completions", body, key)
-        while not select.select([connection.sock], [], [], 0.05)[0]:
+        # `select` fails once a process with many trials has over a thousand files open.
+        poll = select.poll()
+        poll.register(connection.sock, select.POLLIN)
+        while not poll.poll(50):
             if task.until():
                 return None
         reply = connection.getresponse().read()

@@ -13,7 +13,7 @@ from ci_evals.agents.protocol import Task
 from ci_evals.agents.registry import agent_of
 from ci_evals.agents.transcript import Reading
 from ci_evals.config.keys import find_key
-from ci_evals.errors import Interrupted, SandboxError
+from ci_evals.errors import Interrupted
 from ci_evals.gateway.prices import list_cost
 from ci_evals.gateway.server import Door
 from ci_evals.gateway.ticket import Ticket, Verdict
@@ -29,6 +29,7 @@ from ci_evals.runner.outcome import Exit, ending_of
 from ci_evals.runner.patch import compress, encode_patch, take_patch, unified_diff
 from ci_evals.runner.prepare import Prepared, prepare
 from ci_evals.runner.solution import with_solution
+from ci_evals.runner.spare import Spare
 from ci_evals.sandbox.commands import Capture, last_words, run
 from ci_evals.sandbox.protocol import Sandbox, Tool
 from ci_evals.sandbox.scan import TooLarge
@@ -53,7 +54,9 @@ class Traces:
 
 
 @contextmanager
-def attempting(lab: Lab, cell: Cell, number: int, traces: Traces) -> Iterator[Sandbox]:
+def attempting(
+    lab: Lab, cell: Cell, number: int, traces: Traces, spare: Spare
+) -> Iterator[Sandbox]:
     """Runs the agent, then yields its sandbox for an eval that is graded in place."""
     tool = agent_of(cell.variant).tool(cell.variant)
     own = (tool,) if tool else ()
@@ -65,6 +68,8 @@ def attempting(lab: Lab, cell: Cell, number: int, traces: Traces) -> Iterator[Sa
         traces.version = _version(lab, sandbox, tool) if tool else cell.variant.agent_version
         if cell.eval.machine:
             furnish(sandbox, cell, solved=cell.variant.agent == "reference")
+        if cell.variant.model and cell.eval.grade == "clean" and not cell.eval.evidence:
+            spare.prepare(replace(prepared.spec, tools=tools_of(cell)))
         _run_agent(lab, cell, sandbox, number, tool, traces)
         # A question is graded on its answer alone.
         if prepared.baseline and not cell.eval.evidence:
@@ -183,11 +188,6 @@ def _keep_patch(lab: Lab, sandbox: Sandbox, prepared: Prepared, traces: Traces) 
     except TooLarge as size:
         if finished:
             traces.verdict = "oversized", f"The agent's changes come to {size}."
-        return
-    except SandboxError:
-        # An attempt that has already failed needs no patch, and mustn't get a second chance.
-        if finished:
-            raise
         return
     traces.files[PATCH_FILE] = encode_patch(patch)
     traces.files[DIFF_FILE] = lab.secrets.bytes(unified_diff(patch, prepared.baseline))

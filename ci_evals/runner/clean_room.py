@@ -23,6 +23,7 @@ from ci_evals.runner.outcome import is_passing_trouble
 from ci_evals.runner.patch import Patch, apply_patch
 from ci_evals.runner.prepare import Prepared
 from ci_evals.runner.solution import apply_solution
+from ci_evals.runner.spare import Spare
 from ci_evals.sandbox.locks import mark_used
 from ci_evals.sandbox.protocol import Sandbox, Spec
 
@@ -39,6 +40,7 @@ class Case:
     cell: Cell
     work: Work = field(default_factory=Work)
     judge: Judge | None = None
+    spare: Spare | None = None
 
 
 def check_patch(case: Case, prepared: Prepared, patch: Patch) -> list[CheckResult]:
@@ -101,7 +103,9 @@ def _passing_layer(lab: Lab) -> Iterator[str]:
 
 def _examine(case: Case, spec: Spec, change: Change, graders: Sequence[Grader] = ()) -> Findings:
     lab, cell = case.lab, case.cell
-    with lab.cores, closing(lab.backend.start(replace(spec, tools=tools_of(cell)))) as sandbox:
+    start = case.spare.start if case.spare else lab.backend.start
+    # Starting and removing a sandbox is mostly waiting, so it holds no core.
+    with closing(start(replace(spec, tools=tools_of(cell)))) as sandbox, lab.cores:
         if spec.machine:
             furnish(sandbox, cell, solved=change is not _unchanged)
         change(sandbox)

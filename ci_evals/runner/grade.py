@@ -18,6 +18,7 @@ from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
 from ci_evals.runner.patch import decode_patch, decompress
 from ci_evals.runner.prepare import Prepared, prepare
+from ci_evals.runner.spare import Spare
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, TRANSCRIPT_FILE
 
@@ -25,7 +26,9 @@ _LONGEST_DETAIL = 3000
 _MOST_CHECKS = 500
 
 
-def grade_stored(lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str) -> Grade:
+def grade_stored(
+    lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str, spare: Spare | None = None
+) -> Grade:
     def checks(case: Case) -> list[CheckResult]:
         prepared = prepare(lab, cell)
         if cell.eval.evidence and case.judge:
@@ -35,7 +38,8 @@ def grade_stored(lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str) -> Gr
             raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
         patch = decode_patch(stored.read_bytes())
         provide_tools(lab, tools_of(cell))
-        return check_patch(case, _as_the_attempt_saw(lab, prepared, attempt), patch)
+        as_it_was = _as_the_attempt_saw(lab, prepared, attempt)
+        return check_patch(replace(case, spare=spare), as_it_was, patch)
 
     return _grade(lab, cell, attempt, fingerprint, checks)
 

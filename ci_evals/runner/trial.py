@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
@@ -16,6 +17,7 @@ from ci_evals.runner.grade import grade_in_place, grade_stored
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.outcome import is_passing_trouble
 from ci_evals.runner.patch import compress
+from ci_evals.runner.spare import Spare
 from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
 
 _LONGEST_ANSWER = 100_000
@@ -43,8 +45,10 @@ def run_trial(lab: Lab, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
     return _try_once(lab, slot)
 
 
-def regrade(lab: Lab, cell: Cell, target: Target, attempt: Attempt) -> Trial:
-    grade = grade_stored(lab, cell, attempt, target.grade_fingerprint)
+def regrade(
+    lab: Lab, cell: Cell, target: Target, attempt: Attempt, spare: Spare | None = None
+) -> Trial:
+    grade = grade_stored(lab, cell, attempt, target.grade_fingerprint, spare)
     if grade.status == "error" and lab.context.settings.retries.trials:
         if grade.judge_spend:
             lab.store.add_grade(attempt, grade)
@@ -54,12 +58,21 @@ def regrade(lab: Lab, cell: Cell, target: Target, attempt: Attempt) -> Trial:
 
 
 def _try_once(lab: Lab, slot: Slot) -> Trial:
+    with closing(Spare(lab.backend)) as spare:
+        trial = _attempt(lab, slot, spare)
+        if trial.attempt.ending == "finished" and not slot.target.in_place:
+            return regrade(lab, slot.cell, slot.target, trial.attempt, spare)
+        return trial
+
+
+def _attempt(lab: Lab, slot: Slot, spare: Spare) -> Trial:
+    """Stores the attempt, and its grade if that needs the attempt's own sandbox."""
     cell, traces = slot.cell, Traces(_reason_not_to_start(lab, slot.cell))
     begun = _blank_attempt(lab, slot)
     saved: Trial | None = None
     try:
         if traces.verdict is None:
-            with attempting(lab, cell, slot.number, traces) as sandbox:
+            with attempting(lab, cell, slot.number, traces, spare) as sandbox:
                 saved = Trial(_save(lab, cell, begun, traces), None)
                 if slot.target.in_place and saved.attempt.ending == "finished":
                     fingerprint = slot.target.grade_fingerprint
@@ -74,11 +87,10 @@ def _try_once(lab: Lab, slot: Slot) -> Trial:
     except SandboxError as error:
         in_setup = isinstance(error, SetupError) and traces.transcript is None
         in_setup &= not is_passing_trouble(str(error))
-        traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
-    saved = saved or Trial(_save(lab, cell, begun, traces), None)
-    if saved.attempt.ending == "finished" and not slot.target.in_place:
-        return regrade(lab, cell, slot.target, saved.attempt)
-    return saved
+        # An agent that has already failed gets no second chance from a fault that came after.
+        if not (traces.verdict and WHOSE_FAULT[traces.verdict[0]].status == "failed"):
+            traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
+    return saved or Trial(_save(lab, cell, begun, traces), None)
 
 
 def _reason_not_to_start(lab: Lab, cell: Cell) -> Verdict | None:

@@ -1,5 +1,6 @@
 """Layers are committed images, and tools are read-only volumes."""
 
+import os
 import threading
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -64,6 +65,8 @@ class DockerBackend:
         stated = context.environment.get("CI_EVALS_SETUP_NETWORK")
         self._network = stated or context.settings.docker.setup_network or "default"
         self._images = Images(self._api, context, self._network)
+        # Asked for many at once, the engine ends them all late. In turn, the first can get to work.
+        self._starting = threading.Semaphore(max(2, os.cpu_count() or 2))
 
     def identity(self, spec: Spec) -> str:
         return digest([self._images.pulled(spec.image)["Id"], spec.root, _BASE_SCRIPT])
@@ -216,7 +219,7 @@ class DockerBackend:
             "tmpfs": {_SCRATCH: "exec,mode=1777" + ",uid=1000" * (user == _AGENT)},
             "log_config": {"type": "none"},
         }
-        with speaking("start a container"):
+        with self._starting, speaking("start a container"):
             created = self._api.create_container(
                 image,
                 **start,

@@ -21,9 +21,10 @@ def connect(environment: Mapping[str, str]) -> Any:
         version = probe.api.api_version
         probe.close()
         # Committing a large layer is one long request.
-        return docker.from_env(
-            environment=dict(environment), version=version, timeout=900, max_pool_size=256
-        ).api
+        api = docker.from_env(environment=dict(environment), version=version, timeout=900).api
+        # No proxy applies to a socket, and looking for one is a good part of a request's time.
+        api.trust_env = not api.base_url.startswith("http+docker:")
+        return api
     except _FAULTS as error:
         where = environment.get("DOCKER_HOST", "the default socket")
         raise SandboxError(
