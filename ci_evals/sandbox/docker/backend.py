@@ -2,6 +2,7 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 import docker.errors
 
+from ci_evals.errors import Interrupted
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
 from ci_evals.sandbox.commands import require
@@ -66,7 +68,7 @@ class DockerBackend:
         self._network = stated or context.settings.docker.setup_network or "default"
         self._images = Images(self._api, context, self._network)
         # Asked for many at once, the engine ends them all late. In turn, the first can get to work.
-        self._starting = threading.Semaphore(max(2, os.cpu_count() or 2))
+        self._starter = ThreadPoolExecutor(max(2, os.cpu_count() or 2))
 
     def identity(self, spec: Spec) -> str:
         return digest([self._images.pulled(spec.image)["Id"], spec.root, _BASE_SCRIPT])
@@ -219,8 +221,11 @@ class DockerBackend:
             "tmpfs": {_SCRATCH: "exec,mode=1777" + ",uid=1000" * (user == _AGENT)},
             "log_config": {"type": "none"},
         }
-        with self._starting, speaking("start a container"):
-            created = self._api.create_container(
+
+        def create_and_start() -> str:
+            if self._context.stop.is_set():
+                raise Interrupted("Interrupted.")
+            created: str = self._api.create_container(
                 image,
                 **start,
                 labels=self._labels,
@@ -230,6 +235,10 @@ class DockerBackend:
             )["Id"]
             cleanup.callback(remove_container, self._api, created)
             self._api.start(created)
+            return created
+
+        with speaking("start a container"):
+            created = self._starter.submit(create_and_start).result()
         return Container(
             self._api, created, self._labels, user, self._context.stop, self._relay, ExitStack()
         )
