@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed
+	$(BIN)/python -m compileall -q ci_evals
 	$(BIN)/python -m bench $(ARGS)
 
 .venv/installed: requirements.txt pyproject.toml

@@ -99,6 +99,7 @@ def their_project(folder: Path) -> Path:
 def merge_and_export(project: Path) -> tuple[Sample, Sample]:
     def forget() -> None:
         shutil.rmtree(project / "results", ignore_errors=True)
+        os.sync()
 
     merge = [CI_EVALS, "merge", project.with_suffix(".bundle")]
     merged = timed(merge, project, "trials passed", forget, times=0)
@@ -129,7 +130,7 @@ def run(folder: Path) -> None:
     def plan(work: str, *flags: str, says: str, cold: bool = False) -> None:
         before = forget if cold else lambda: None
         ours = timed(
-            [CI_EVALS, "plan", *flags], project, says, before, 3, CI_EVALS_CACHE=str(cache)
+            [CI_EVALS, "plan", *flags], project, says, before, 5, CI_EVALS_CACHE=str(cache)
         )
         show(work, f"{ours}, {theirs.seconds / ours.seconds:.2f}× as fast")
 

@@ -1,16 +1,38 @@
 """What an agent waits for: its workspace, other trials, and the gateway."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from bench.measure import CI_EVALS, once, show, timed, write
+from bench.measure import CI_EVALS, Sample, once, show, timed, write
 from tests.support.model_server import ModelServer, Reply, running
 
-MODEL_SECONDS = 10
+# The containers and commands of a trial, and nothing else.
+BARE_LOOP = """
+import docker, sys, time
+from concurrent.futures import ThreadPoolExecutor
+client, starter = docker.from_env(), ThreadPoolExecutor(2)
+def start():
+    options = {"detach": True, "network_mode": "none"}
+    return starter.submit(client.containers.run, "python:3.12-slim", "sleep 99", **options)
+def trial(_):
+    sandbox = start().result()
+    room = start()
+    for _ in range(2):
+        time.sleep(10)
+        sandbox.exec_run("true")
+    sandbox.remove(force=True)
+    room.result().exec_run("true")
+    room.result().remove(force=True)
+list(ThreadPoolExecutor(32).map(trial, range(int(sys.argv[1]))))
+"""
 CALLER = """
 import http.client, os, statistics, sys, time
 url, key = sys.argv[1:] or (os.environ["CI_EVALS_API_URL"], os.environ["CI_EVALS_API_KEY"])
@@ -26,7 +48,11 @@ for _ in range(200):
 print(statistics.median(waits) * 1000)
 """
 MODELS = 'models = ["anthropic/claude-sonnet-4-6"]\n'
-TRIVIAL = {"evals/e/PROMPT.md": "Wait.\n", "evals/e/eval.toml": '[[checks]]\nrun = "true"\n'}
+TRIVIAL = {
+    "evals/e/PROMPT.md": "Wait.\n",
+    "evals/e/solution/solve.sh": "true",
+    "evals/e/eval.toml": '[[checks]]\nrun = "true"\n',
+}
 
 
 def attempts(project: Path) -> list[dict[str, str]]:
@@ -53,22 +79,43 @@ def first_request(folder: Path, server: ModelServer) -> None:
     show("Next.js eval: from a warm trial's start to its first request", figure)
 
 
-def many_at_once(folder: Path, server: ModelServer, sandbox: str) -> None:
+def many_at_once(folder: Path, server: ModelServer, sandbox: str, wait: int) -> None:
     write(folder, TRIVIAL | {"experiments/a.toml": f'agent = "shell"\n{MODELS}'})
-    server.script = lambda call: (time.sleep(MODEL_SECONDS), running("true")(call))[1]
+    server.script = lambda call: (time.sleep(wait / 2), running("true")(call))[1]
 
     def forget() -> None:
         shutil.rmtree(folder / "results", ignore_errors=True)
 
     command = [CI_EVALS, "run", "--sandbox", sandbox, "--jobs", 32, "--runs"]
+    # This builds the layers.
+    once([*command, 1, "--fixture"], folder)
     one, many = (
-        timed(
-            [*command, runs], folder, f"{runs} of {runs}", forget, 1, **server.environment
-        ).seconds
+        timed([*command, runs], folder, f"{runs} of {runs}", forget, 0, **server.environment)
         for runs in (1, 32)
     )
-    work = f"1 trial, then 32 at once, each waiting {2 * MODEL_SECONDS} s: {sandbox}"
-    show(work, f"{one:.1f} s; {many:.1f} s; {many / one:.2f}×")
+    show_growth(f"each waiting {wait} s: {sandbox}", one, many)
+
+
+def show_growth(what: str, one: Sample, many: Sample) -> None:
+    figure = f"{one.seconds:.1f} s; {many.seconds:.1f} s; {many.seconds / one.seconds:.2f}×"
+    show(f"1 trial, then 32 at once, {what}", figure)
+
+
+def cancelling(folder: Path, server: ModelServer) -> None:
+    write(folder, TRIVIAL | {"experiments/a.toml": f'agent = "shell"\n{MODELS}runs = 8'})
+    server.script, before = running("sleep 600"), len(server.calls)
+    command = [CI_EVALS, "run", "--sandbox", "docker", "--jobs", "8"]
+    env = os.environ | server.environment
+    with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL) as process:
+        while len(server.calls) < before + 8 and process.poll() is None:
+            time.sleep(0.1)
+        time.sleep(5)
+        started = time.perf_counter()
+        process.send_signal(signal.SIGINT)
+    seconds = time.perf_counter() - started
+    if process.returncode != 130 or len(attempts(folder)) != 8:
+        sys.exit("The interrupted run didn't save its eight attempts.")
+    show("From SIGINT to exit, with 8 trials under way in Docker", f"{seconds:.1f} s")
 
 
 def first_byte(folder: Path, server: ModelServer, sandbox: str) -> None:
@@ -86,5 +133,9 @@ def run(folder: Path) -> None:
     with ModelServer() as server:
         first_request(folder / "next", server)
         for sandbox in ("docker", "bubblewrap"):
-            many_at_once(folder / f"many-{sandbox}", server, sandbox)
+            many_at_once(folder / f"many-{sandbox}", server, sandbox, 20)
             first_byte(folder / f"byte-{sandbox}", server, sandbox)
+        bare = (once([sys.executable, "-c", BARE_LOOP, runs], folder) for runs in (1, 32))
+        show_growth("each waiting 20 s: the bare Docker SDK", *bare)
+        many_at_once(folder / "slower", server, "docker", 60)
+        cancelling(folder / "cancelled", server)

@@ -14,6 +14,7 @@ from ci_evals.analysis import comparison
 from ci_evals.analysis.export import EXPORT_FILE, export_text
 from ci_evals.analysis.outcome import assess
 from ci_evals.analysis.results import CellResult
+from ci_evals.config.cache import cache_folder
 from ci_evals.config.keys import secret_scrubber
 from ci_evals.errors import CiEvalsError, UsageError, suggest
 from ci_evals.git.remote import Remote
@@ -86,11 +87,14 @@ def run(
     progress: Progress = _SILENCE,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
+    from ci_evals.runner.disk import take_rescued
     from ci_evals.runner.shard import run_shard, shard_of
 
     store = open_store(project, progress.note)
     store = store.reading_also(Path(adopted)) if adopted else store
     store = store.writing_to(Path(output)) if output else store
+    if rescued := take_rescued(cache_folder(project.environment), store):
+        progress.note(f"Trials that the last run couldn't store, and now are: {rescued}.")
     if plan is None:
         plan = make_plan(project, store, resolve_base(project, base), force=force)
     elif plan.hold:

@@ -43,7 +43,16 @@ def agent_of(variant: Variant) -> Agent:
 
 def check_variant(variant: Variant) -> None:
     traits = agent_of(variant).TRAITS
-    if problem := _model_problem(variant, traits) or _option_problem(variant, traits):
+    if problem := _model_problem(variant, traits):
+        raise UsageError(f"{variant.origin('model')}: {problem}")
+    if key := _option_not_honoured(variant, traits):
+        fix = "Remove it."
+        if key in variant.flags:
+            fix = f"Drop the flag, or leave `{variant.name}` out with --experiment."
+        raise UsageError(
+            f"{variant.origin(key)}: the agent `{variant.agent}` can't honour `{key}`. {fix}"
+        )
+    if problem := _option_problem(variant, traits):
         raise UsageError(f"{variant.sources[0]}: {problem}")
 
 
@@ -68,19 +77,20 @@ def _model_problem(variant: Variant, traits: Traits) -> str | None:
             return f'`models` is missing, and `{agent}` needs it: models = ["provider/model"].'
         return None
     if traits.model == "none":
-        return f"the agent `{agent}` calls no model. Remove `models` (or --model)."
+        fix = "Drop the flag" if "model" in variant.flags else "Remove `models`"
+        return f"the agent `{agent}` calls no model. {fix}."
     if traits.own_service:
         if provider.name != agent:
             return f'`{agent}` reaches only its own service. Write models = ["{agent}/<model>"].'
     elif not set(traits.wires) & set(provider.base_urls):
         return (
-            f"`models` names the provider `{provider.name}`, which has no {'/'.join(traits.wires)} "
+            f"the provider `{provider.name}` has no {'/'.join(traits.wires)} "
             f"API for `{agent}` to use. Choose another provider, or the agent `opencode`."
         )
     return None
 
 
-def _option_problem(variant: Variant, traits: Traits) -> str | None:
+def _option_not_honoured(variant: Variant, traits: Traits) -> str | None:
     stated = {
         "agent_version": variant.agent_version,
         "command": variant.command,
@@ -92,9 +102,11 @@ def _option_problem(variant: Variant, traits: Traits) -> str | None:
         "max_turns": variant.limits.max_turns,
         "key_in_sandbox": variant.key_in_sandbox or None,
     }
-    for key, value in stated.items():
-        if value is not None and key not in traits.options:
-            return f"the agent `{variant.agent}` can't honour `{key}`. Remove it."
+    unknown = (key for key in stated if key not in traits.options)
+    return next((key for key in unknown if stated[key] is not None), None)
+
+
+def _option_problem(variant: Variant, traits: Traits) -> str | None:
     if variant.limits.max_turns and not variant.model:
         return "`max_turns` counts a model's responses, but `models` is missing. Add or remove one."
     if "command" in traits.options and not variant.command:

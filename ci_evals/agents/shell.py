@@ -106,15 +106,13 @@ def _sendable(message: Event, position: int) -> Event:
 
 def _request(variant: Variant, messages: list[Event]) -> dict[str, Any]:
     assert variant.provider
-    # OpenAI's reasoning models refuse the older name, and many other servers know no other.
-    cap = "max_completion_tokens" if variant.provider.name == "openai" else "max_tokens"
     fields = {
         "model": variant.model,
         "messages": messages,
         "tools": [_definition(name, *rest) for name, rest in _TOOLS.items()],
         "temperature": variant.temperature,
         "reasoning_effort": variant.effort,
-        cap: variant.max_tokens,
+        variant.provider.chat_token_cap: variant.max_tokens,
     }
     return {key: value for key, value in fields.items() if value is not None}
 

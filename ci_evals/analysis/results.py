@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ci_evals.analysis.outcome import Money, money
-from ci_evals.analysis.standing import Standing, standing
+from ci_evals.analysis.standing import Standing, standing, within_limits
 from ci_evals.analysis.statistics import (
     Count,
     Interval,
@@ -16,6 +16,8 @@ from ci_evals.analysis.statistics import (
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, History, Trial
 from ci_evals.store.imported import ImportedRow
+
+_REFUSALS = ("run_usd", "provider_refusal", "account_refusal")
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,18 @@ def metrics(standings: Sequence[Standing], k: int | None = None) -> Metrics:
         cost_usd=_mean_of_all([attempt.cost(pricing) for attempt, pricing in passing]),
         spend=money([*attempts, *judgements]),
         errors=sum(len(each.errors) for each in standings),
-        retries=sum(len(each.attempts) - each.outdated - len(each.slots) for each in standings),
+        retries=sum(map(_retries, standings)),
     )
+
+
+def _retries(state: Standing) -> int:
+    """The goes that a slot took beyond its first. One that was never let start isn't a go."""
+    slots = [
+        each.slot
+        for each in state.attempts
+        if within_limits(each, state.target) and (each.duration_s or each.ending not in _REFUSALS)
+    ]
+    return len(slots) - len(set(slots))
 
 
 def _mean_of_all(values: Sequence[float | None]) -> float | None:

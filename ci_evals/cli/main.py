@@ -16,6 +16,7 @@ _COMMANDS = (
     *("init", "validate", "preflight", "smoke", "plan", "run", "merge", "export", "revalidate"),
     *("show", "compare", "report", "sync", "import", "prune", "schema"),
 )
+_MODULES = {"import": "import_results"}
 
 
 class _Commands(click.Group):
@@ -27,7 +28,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = import_module(f"ci_evals.cli.{cmd_name.replace('import', 'import_results')}")
+        module = import_module(f"ci_evals.cli.{_MODULES.get(cmd_name, cmd_name)}")
         command: click.Command = module.command
         return command
 

@@ -44,11 +44,11 @@ def absent_key(provider: Provider | None, environment: Mapping[str, str]) -> str
     return " or ".join(provider.key_variables) or None
 
 
-def key_is_set(provider: Provider, environment: Mapping[str, str]) -> bool:
-    """The plan job holds no keys: CI_EVALS_HAS_<VARIABLE> tells it which exist."""
-    if not provider.key_variables or find_key(provider, environment):
-        return True
-    return any(environment.get(f"CI_EVALS_HAS_{name}") == "true" for name in provider.key_variables)
+def unset_key(provider: Provider | None, environment: Mapping[str, str]) -> str | None:
+    """`absent_key` for planning, whose job holds no keys: CI_EVALS_HAS_<VARIABLE> names them."""
+    names = provider.key_variables if provider else ()
+    exists = any(environment.get(f"CI_EVALS_HAS_{name}") == "true" for name in names)
+    return None if exists else absent_key(provider, environment)
 
 
 class Scrubber:

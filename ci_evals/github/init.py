@@ -6,15 +6,17 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
+from ci_evals.config.experiments import EXPERIMENTS_FOLDER
 from ci_evals.config.keys import JUDGE_KEY
 from ci_evals.config.providers import load_providers
-from ci_evals.config.settings import load_settings
+from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.errors import UsageError
 from ci_evals.git.repository import default_branch, find_repository
 from ci_evals.git.tree import WorkingTree
 from ci_evals.github.source import install_source
 from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
 from ci_evals.store.writing import replace_file
+from ci_evals.suite.discovery import EVALS_FOLDER
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ def initialise(
     repository = find_repository(folder)
     if repository is None:
         raise UsageError(f"{folder} is not in a git repository. Run `git init` first.")
+    _refuse_nesting(folder, repository.root.resolve())
     source = install_source(install_from, folder, repository.root.resolve())
     tree = WorkingTree(folder, repository)
     settings = load_settings(tree)
@@ -45,7 +48,7 @@ def initialise(
         folder / name: text
         for name, text in _starter(files("ci_evals.github") / "templates" / "starter")
     }
-    for part in ("evals", "experiments"):
+    for part in (EVALS_FOLDER, EXPERIMENTS_FOLDER):
         # A project that has its own needs no example.
         if "all" not in overwrite and any((folder / part).glob("[!.]*")):
             done.kept.append(folder / part)
@@ -59,6 +62,13 @@ def initialise(
             replace_file(path, text)
             done.written.append(path)
     return done
+
+
+def _refuse_nesting(folder: Path, top: Path) -> None:
+    for outer in (each for each in folder.parents if each.is_relative_to(top)):
+        part = folder.relative_to(outer).parts[0]
+        if part in (EVALS_FOLDER, EXPERIMENTS_FOLDER) and (outer / SETTINGS_FILE).exists():
+            raise UsageError(f"This is in {part}/ of the project at {outer}. Run `init` there.")
 
 
 def _starter(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from shlex import quote
 from typing import Any
 
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.transfer import Entry, put
 
@@ -26,7 +26,7 @@ def run_tests(
     put(room.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
     output = room.run(f"OWN={quote(folder)}\n{script}", {"NO_COLOR": "1"})
     if output.code is None:
-        raise Inconclusive(f"{runner} took over {room.timeout:g} s.")
+        raise OutOfTime(runner, room.timeout)
     env = {"PATH": room.sandbox.system_path}
     report = room.run(f"cat {quote(folder)}/report.json", env, limit=_LARGEST_REPORT)
     try:

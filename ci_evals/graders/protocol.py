@@ -17,6 +17,13 @@ class Inconclusive(Exception):
     """The grader reached no verdict. Whether the patch is to blame takes a run without it."""
 
 
+class OutOfTime(Inconclusive):
+    """It hit `timeouts.grader`, so another limit may give another grade."""
+
+    def __init__(self, what: str, limit: float) -> None:
+        super().__init__(f"{what} took over {limit:g} s.")
+
+
 @dataclass(frozen=True)
 class Room:
     """A workspace with the agent's changes, and no agent."""

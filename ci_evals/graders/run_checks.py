@@ -1,6 +1,6 @@
 """`run` checks: a command, and what it must print and exit with."""
 
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck
 from ci_evals.model.trial import CheckResult
@@ -29,7 +29,7 @@ def grade(room: Room) -> list[CheckResult]:
         stdin = (check.stdin or "").encode()
         output = room.run(check.run, stdin=stdin, timeout=check.timeout, limit=limit)
         if output.code is None and check.timeout is None and all(each.passed for each in results):
-            raise Inconclusive(f"`{check.run}` took over {room.timeout:g} s.")
+            raise OutOfTime(f"`{check.run}`", room.timeout)
         if (program := _absent_program(check, output, room)) and all(e.passed for e in results):
             raise Inconclusive(f"`{check.run}` needs {program}, which the sandbox lacks.")
         problem = _problem(check, output, check.timeout or room.timeout)

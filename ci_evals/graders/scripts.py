@@ -2,7 +2,7 @@
 
 from shlex import join
 
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 
@@ -27,7 +27,7 @@ def grade(room: Room) -> list[CheckResult]:
             f"command -v npm >/dev/null || exit 127\n{join(['npm', 'run', *flags, script])}"
         )
         if output.code is None:
-            raise Inconclusive(f"`{name}` took over {room.timeout:g} s.")
+            raise OutOfTime(f"`{name}`", room.timeout)
         if output.code == _KILLED:
             raise Inconclusive(f"`{name}` was killed, probably for lack of memory.")
         if output.code == 127 and not output.tail():

@@ -29,7 +29,7 @@ _AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
 @dataclass
 class Findings:
     checks: list[CheckResult] = field(default_factory=list)
-    undecided: dict[Grader, str] = field(default_factory=dict)
+    undecided: dict[Grader, Inconclusive] = field(default_factory=dict)
 
 
 def graders_of(cell: Cell) -> list[Grader]:
@@ -67,7 +67,7 @@ def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True)
             try:
                 findings.checks += grader.grade(room)
             except Inconclusive as problem:
-                findings.undecided[grader] = str(problem)
+                findings.undecided[grader] = problem
 
     run(_BEFORE_HIDDEN_FILES)
     # A Harbor task's tests have a place of their own, outside the workspace.

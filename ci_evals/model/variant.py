@@ -25,6 +25,11 @@ class Provider:
     key_variables: tuple[str, ...]
     """The first that is set holds the key. Empty for a server that needs none."""
 
+    @property
+    def chat_token_cap(self) -> str:
+        """OpenAI's reasoning models refuse the older name, and many other servers know no other."""
+        return "max_completion_tokens" if self.name == "openai" else "max_tokens"
+
 
 class Pricing(Strict):
     """USD per million tokens. Cached tokens cost as much as other input unless stated."""
@@ -103,8 +108,14 @@ class Variant:
     optional: bool = False
     key_in_sandbox: bool = False
     timeout_stated: bool = False
+    flags: frozenset[str] = frozenset()
+    """Which of `model`, `temperature` and `max_tokens` the command line set."""
     judge: "Variant | None" = None
     """The project's judge, as a variant of its own so that the gateway can meter it."""
+
+    def origin(self, key: str) -> str:
+        """The flag or file that set `key`, for a message."""
+        return f"--{key.replace('_', '-')}" if key in self.flags else self.sources[0]
 
 
 def model_slug(listed_model: str) -> str:

@@ -1,9 +1,9 @@
 """Mistakes that only show once evals and experiments are put together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from ci_evals.agents.registry import check_cell, check_variant
-from ci_evals.config.keys import key_is_set
+from ci_evals.config.keys import unset_key
 from ci_evals.errors import UsageError
 from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.sequence import check_gradable
@@ -12,6 +12,8 @@ from ci_evals.model.variant import Variant
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection, select_cells
+
+MOST_CELLS = 200_000
 
 
 def check_project(project: Project) -> None:
@@ -27,6 +29,11 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
     check_project(project)
     live = [each for each in project.variants.values() if not each.archived]
     cells = select_cells(live, project.evals.values(), project.selection)
+    if len(cells) > MOST_CELLS:
+        raise UsageError(
+            f"These experiments and evals make {len(cells):,} cells, and a plan takes "
+            f"{MOST_CELLS:,}. Narrow them with `evals` or `suites`, or with --experiment or --eval."
+        )
     for cell in {(cell.eval, bool(cell.variant.scripts)): cell for cell in cells}.values():
         check_gradable(cell)
     for cell in cells:
@@ -41,7 +48,7 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
         notices.append("There is no eval. Add evals/<name>/PROMPT.md and a grader.")
     left_out = set()
     for variant in dict.fromkeys(cell.variant for cell in cells):
-        if variant.optional and (names := missing_key(variant, project.environment)):
+        if variant.optional and (names := unset_key(variant.provider, project.environment)):
             notices.append(f"Left out the optional `{variant.name}`: {names} is not set.")
             left_out.add(variant)
     cells = [cell for cell in cells if cell.variant not in left_out]
@@ -50,7 +57,7 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
         for cell in cells
         if cell.variant.optional
         and cell.judge
-        and (names := missing_key(cell.judge, project.environment))
+        and (names := unset_key(cell.judge.provider, project.environment))
     }
     for names in set(unjudged.values()):
         notices.append(f"Optional experiments leave out the judged evals: {names} is not set.")
@@ -76,22 +83,18 @@ def _check_judge(project: Project, judge: Variant, variant: Variant) -> None:
         )
 
 
-def missing_key(variant: Variant, environment: Mapping[str, str]) -> str | None:
-    if variant.provider is None or key_is_set(variant.provider, environment):
-        return None
-    return " or ".join(variant.provider.key_variables)
-
-
 def spending_notices(project: Project, variants: Iterable[Variant]) -> list[str]:
     """For the variants that are about to call a model."""
     budget, notices = project.settings.budget, []
     for variant in variants:
-        if names := missing_key(variant, project.environment):
+        if names := unset_key(variant.provider, project.environment):
             notices.append(f"Trials that need {names} can't run until it is set.")
         if not is_priced(variant):
-            problem = f"{variant.sources[0]}: the price of `{variant.listed_model}` is unknown"
+            problem = f"{variant.origin('model')}: the price of `{variant.listed_model}` is unknown"
             table = "judge.pricing" if variant.agent == "judge" else "pricing"
             fix = f"Add a [{table}] table with `input` and `output`, in USD per million tokens."
+            if "model" in variant.flags:
+                fix = "List it in an experiment of its own, with a [pricing] table."
             if budget.run_usd or budget.trial_usd:
                 raise UsageError(f"{problem}, so [budget] could not be enforced. {fix}")
             notices.append(f"{problem}, so its cost will be too. {fix}")

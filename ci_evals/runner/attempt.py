@@ -13,7 +13,7 @@ from ci_evals.agents.protocol import Task
 from ci_evals.agents.registry import agent_of
 from ci_evals.agents.transcript import Reading
 from ci_evals.config.keys import find_key
-from ci_evals.errors import Interrupted
+from ci_evals.errors import Interrupted, SandboxError
 from ci_evals.gateway.prices import list_cost
 from ci_evals.gateway.server import Door
 from ci_evals.gateway.ticket import Ticket, Verdict
@@ -22,6 +22,7 @@ from ci_evals.graders.sequence import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Spend, spend_cost
 from ci_evals.model.variant import Variant
+from ci_evals.runner.disk import shortage
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
 from ci_evals.runner.machine import furnish, home_of, lend_skills
@@ -147,6 +148,8 @@ def _run_agent(
         raise Interrupted("Interrupted.")
     said = traces.reading.error or last_words(stderr.content(), 1500)
     exit = Exit(code, variant.limits.timeout, silence, said, tool is not None, traces.turns)
+    if complaint := shortage(lab.context):
+        raise SandboxError(complaint)
     traces.verdict = ending_of(exit, ticket)
 
 

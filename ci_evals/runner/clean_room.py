@@ -10,12 +10,13 @@ from ci_evals.errors import GraderError, SandboxError, SetupError
 from ci_evals.gateway.server import Door
 from ci_evals.gateway.tunnel import proxy_environment
 from ci_evals.graders.judge import Judge
-from ci_evals.graders.protocol import Grader, Room
+from ci_evals.graders.protocol import Grader, OutOfTime, Room
 from ci_evals.graders.sequence import Findings, graders_of, run_graders, tools_of
 from ci_evals.graders.work import Work
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner import manifests
+from ci_evals.runner.disk import shortage
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import build_layer, run_setup, workshop
 from ci_evals.runner.machine import expanded, furnish
@@ -43,7 +44,14 @@ class Case:
     spare: Spare | None = None
 
 
-def check_patch(case: Case, prepared: Prepared, patch: Patch) -> list[CheckResult]:
+@dataclass(frozen=True)
+class Marks:
+    checks: list[CheckResult]
+    out_of_time: bool = False
+    """Whether `timeouts.grader` is what failed it."""
+
+
+def check_patch(case: Case, prepared: Prepared, patch: Patch) -> Marks:
     lab, spec = case.lab, prepared.spec
     if case.cell.eval.setup == () or not manifests.touches_manifest(patch.paths):
         return _settle(case, spec, _examine(case, spec, lambda room: apply_patch(room, patch)))
@@ -64,7 +72,7 @@ def check_patch(case: Case, prepared: Prepared, patch: Patch) -> list[CheckResul
                 raise
             with workshop(lab, spec) as unpatched:
                 run_setup(lab, unpatched, manifests.reinstall_commands(case.cell, before))
-            return [CheckResult(name="Reinstalling", passed=False, detail=str(error))]
+            return Marks([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
         findings = _examine(case, replace(spec, layer=layer), _unchanged)
     return _settle(case, spec, findings)
 
@@ -81,8 +89,8 @@ def _names_new_host(output: str, patch: Patch, prepared: Prepared) -> bool:
     return any(host.decode() in output for host in hosts)
 
 
-def check_in_place(case: Case, spec: Spec, sandbox: Sandbox) -> list[CheckResult]:
-    return _settle(case, spec, run_graders(_room(case, sandbox), graders_of(case.cell)))
+def check_in_place(case: Case, spec: Spec, sandbox: Sandbox) -> Marks:
+    return _settle(case, spec, _findings(case, sandbox, graders_of(case.cell)))
 
 
 def _unchanged(sandbox: Sandbox) -> None:
@@ -109,9 +117,17 @@ def _examine(case: Case, spec: Spec, change: Change, graders: Sequence[Grader] =
         if spec.machine:
             furnish(sandbox, cell, solved=change is not _unchanged)
         change(sandbox)
-        # Where nothing should pass, one failure says it all, and a build takes long.
-        thorough = cell.variant.agent != "noop"
-        return run_graders(_room(case, sandbox), graders or graders_of(cell), thorough=thorough)
+        return _findings(case, sandbox, graders or graders_of(cell))
+
+
+def _findings(case: Case, sandbox: Sandbox, graders: Sequence[Grader]) -> Findings:
+    # Where nothing should pass, one failure says it all, and a build takes long.
+    thorough = case.cell.variant.agent != "noop"
+    findings = run_graders(_room(case, sandbox), graders, thorough=thorough)
+    passed = not findings.undecided and all(check.passed for check in findings.checks)
+    if not passed and (complaint := shortage(case.lab.context)):
+        raise SandboxError(complaint)
+    return findings
 
 
 def _room(case: Case, sandbox: Sandbox) -> Room:
@@ -124,7 +140,7 @@ def _room(case: Case, sandbox: Sandbox) -> Room:
     return Room(case.cell, sandbox, env, timeout, context.folder, case.work, case.judge)
 
 
-def _settle(case: Case, spec: Spec, findings: Findings) -> list[CheckResult]:
+def _settle(case: Case, spec: Spec, findings: Findings) -> Marks:
     """A grader with no verdict fails the patch only if it can reach one without the patch."""
     checks = list(findings.checks)
     already_failed = not all(check.passed for check in checks)
@@ -132,10 +148,11 @@ def _settle(case: Case, spec: Spec, findings: Findings) -> list[CheckResult]:
         if not already_failed and not _works_without_patch(case.lab, case.cell, spec, grader):
             advice = "unpatched too. If the task is to mend that, add a solution/ to show it"
             advice = "with solution/ too" if case.cell.eval.solution else advice
-            headline, _, rest = problem.partition("\n")
+            headline, _, rest = str(problem).partition("\n")
             raise GraderError(f"{headline} (That happens {advice}.)\n{rest}".strip())
-        checks.append(CheckResult(name="Grading", passed=False, detail=problem))
-    return checks
+        checks.append(CheckResult(name="Grading", passed=False, detail=str(problem)))
+    first = next(iter(findings.undecided.values()), None)
+    return Marks(checks, not already_failed and isinstance(first, OutOfTime))
 
 
 def _works_without_patch(lab: Lab, cell: Cell, spec: Spec, grader: Grader) -> bool:

@@ -11,8 +11,8 @@ from ci_evals.graders.question import grade_answer
 from ci_evals.graders.sequence import tools_of
 from ci_evals.graders.work import Action, Work
 from ci_evals.model.cell import Cell
-from ci_evals.model.trial import Attempt, CheckResult, Grade, Status, new_id, now, spend_cost, total
-from ci_evals.runner.clean_room import Case, check_in_place, check_patch
+from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
+from ci_evals.runner.clean_room import Case, Marks, check_in_place, check_patch
 from ci_evals.runner.dependencies import parse_dependencies, with_dependencies
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
@@ -29,10 +29,10 @@ _MOST_CHECKS = 500
 def grade_stored(
     lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str, spare: Spare | None = None
 ) -> Grade:
-    def checks(case: Case) -> list[CheckResult]:
+    def checks(case: Case) -> Marks:
         prepared = prepare(lab, cell)
         if cell.eval.evidence and case.judge:
-            return [grade_answer(case.judge, cell.eval, case.work, prepared.baseline)]
+            return Marks([grade_answer(case.judge, cell.eval, case.work, prepared.baseline)])
         stored = lab.store.attachment(attempt, PATCH_FILE)
         if stored is None:
             raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
@@ -56,28 +56,27 @@ def _grade(
     cell: Cell,
     attempt: Attempt,
     fingerprint: str,
-    find: Callable[[Case], list[CheckResult]],
+    find: Callable[[Case], Marks],
 ) -> Grade:
     started, judging = time.monotonic(), cell.judge
     judge = Judge(lab.gateway, judging, lab.context.stop) if judging else None
     status: Status
     try:
-        checks = find(Case(lab, cell, _work(lab, cell, attempt), judge))
+        marks = find(Case(lab, cell, _work(lab, cell, attempt), judge))
     except (GraderError, SandboxError) as error:
-        checks, status, reason = [], "error", str(error)
+        marks, status, reason = Marks([]), "error", str(error)
     else:
-        failed = [check for check in checks if not check.passed]
+        failed = [check for check in marks.checks if not check.passed]
         status = "failed" if failed else "passed"
         reason = ": ".join(filter(None, [failed[0].name, failed[0].detail])) if failed else ""
-        if len(checks) > _MOST_CHECKS:
-            checks = sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]
+    checks = marks.checks
+    if len(checks) > _MOST_CHECKS:
+        checks = sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]
     spend = judge.close() if judge else ()
     costs = [
         spend_cost(each, judging.model, judging.pricing) if judging and each.complete else None
         for each in spend
     ]
-
-    limit = lab.context.settings.timeouts.grader
 
     def clean(text: str) -> str:
         return lab.secrets.text(text)[:_LONGEST_DETAIL]
@@ -93,7 +92,7 @@ def _grade(
         ),
         graded_at=now(),
         duration_s=round(time.monotonic() - started, 3),
-        hit_timeout=limit if f"took over {limit:g} s." in reason.partition("\n")[0] else None,
+        hit_timeout=lab.context.settings.timeouts.grader if marks.out_of_time else None,
         judge_spend=spend,
         judge_cost_usd=total(costs),
     )

@@ -15,6 +15,7 @@ from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.model.cell import Cell
 from ci_evals.planning.workers import core_count
+from ci_evals.runner.disk import keep_reserve
 from ci_evals.runner.machine import check_variables
 from ci_evals.runner.progress import Progress
 from ci_evals.sandbox.folders import abandoned_runs, forget_run, run_folder
@@ -93,6 +94,7 @@ def open_lab(
             why = "Neither Docker nor bubblewrap works here. " * (kind == "auto")
             progress.note(f"{why}Using the `host` sandbox: a scratch folder with no isolation.")
         _clear_abandoned(context, backend)
+        keep_reserve(context)
         keys, secrets = (
             key_scrubber(providers, environment),
             secret_scrubber(providers, environment),

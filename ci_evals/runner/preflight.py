@@ -98,7 +98,7 @@ def _models(lab: Lab, cells: Sequence[Cell]) -> Iterator[Check]:
 def _call(lab: Lab, variant: Variant, wire: Wire) -> None:
     assert variant.provider
     said = [{"role": "user", "content": _PROMPT}]
-    cap = "max_completion_tokens" if variant.provider.name == "openai" else "max_tokens"
+    cap = variant.provider.chat_token_cap
     contents = [{"role": "user", "parts": [{"text": _PROMPT}]}]
     model = {"model": variant.model}
     requests: dict[Wire, tuple[str, object]] = {

@@ -1,16 +1,12 @@
-"""Freeing disk: cached layers and tools, and results that nothing shows any more."""
+"""Freeing the disk of cached layers and tools."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 
 from ci_evals.config.cache import cache_folder
 from ci_evals.errors import SandboxError, UsageError
-from ci_evals.model.trial import now
-from ci_evals.planning.results import results_by_variant
 from ci_evals.sandbox.folders import (
     abandoned_runs,
     forget_run,
@@ -20,9 +16,6 @@ from ci_evals.sandbox.folders import (
 from ci_evals.sandbox.locks import uses_folder
 from ci_evals.sandbox.protocol import Backend, Context
 from ci_evals.sandbox.registry import open_backend
-from ci_evals.store.layout import ATTEMPT_FILE
-from ci_evals.store.records import read_history
-from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
 
@@ -72,25 +65,3 @@ def _trim(backend: Backend, cache: Path, room: int, dry_run: bool) -> tuple[int,
                 use.unlink()
             count, freed = count + exists, freed + size
     return count, freed, room
-
-
-def prune_results(project: Project, store: Store, age: timedelta, *, dry_run: bool) -> int:
-    """Removes old trials of inputs that no cell has any more, unless the export shows them."""
-    kept = {
-        side.target.attempt_fingerprint
-        for _, results in results_by_variant(project, store)
-        for cell in results
-        for side in (cell.current, cell.shown)
-    }
-    folders = [Path(at) for at, _, files in os.walk(store.root) if ATTEMPT_FILE in files]
-    outdated = [
-        folder
-        for folder in folders
-        if folder.parent.name not in kept and read_history(folder).attempt.started_at < now() - age
-    ]
-    for folder in () if dry_run else outdated:
-        remove_tree(folder)
-        with suppress(OSError):
-            for parent in folder.parents[: len(folder.parts) - len(store.root.parts) - 1]:
-                parent.rmdir()
-    return len(outdated)

@@ -15,6 +15,7 @@ from ci_evals.runner.progress import Progress
 from ci_evals.runner.trial import Slot, run_trial
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
+from ci_evals.suite.selection import check_experiments
 
 
 @contextmanager
@@ -22,6 +23,7 @@ def smoke(
     project: Project, sandbox: str | None, progress: Progress
 ) -> Iterator[tuple[Store, Trial, Pricing | None]]:
     """The trial, in a store that lasts for the block."""
+    check_experiments(project.variants.values(), project.selection, "The name")
     # Asked for by name, so a missing key is a mistake even for an optional experiment.
     required = {name: replace(each, optional=False) for name, each in project.variants.items()}
     cells, notices = runnable_cells(replace(project, variants=required))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
 from ci_evals.config.keys import absent_key
-from ci_evals.errors import Interrupted, SandboxError, SetupError
+from ci_evals.errors import Interrupted, SandboxError, SetupError, StoreError
 from ci_evals.gateway.ticket import Verdict
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import WHOSE_FAULT, Attempt, Trial, TrialSet, new_id, now
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, TrialSet, new_id, now
 from ci_evals.runner.attempt import Traces, attempting
+from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_in_place, grade_stored
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.outcome import is_passing_trouble
@@ -51,13 +52,15 @@ def regrade(
     grade = grade_stored(lab, cell, attempt, target.grade_fingerprint, spare)
     if grade.status == "error" and lab.context.settings.retries.trials:
         if grade.judge_spend:
-            lab.store.add_grade(attempt, grade)
+            _save_grade(lab, attempt, grade)
         grade = grade_stored(lab, cell, attempt, target.grade_fingerprint)
-    lab.store.add_grade(attempt, grade)
+    _save_grade(lab, attempt, grade)
     return Trial(attempt, grade)
 
 
 def _try_once(lab: Lab, slot: Slot) -> Trial:
+    if complaint := shortage(lab.context):
+        raise StoreError(complaint)
     with closing(Spare(lab.backend)) as spare:
         trial = _attempt(lab, slot, spare)
         if trial.attempt.ending == "finished" and not slot.target.in_place:
@@ -77,19 +80,24 @@ def _attempt(lab: Lab, slot: Slot, spare: Spare) -> Trial:
                 if slot.target.in_place and saved.attempt.ending == "finished":
                     fingerprint = slot.target.grade_fingerprint
                     grade = grade_in_place(lab, cell, saved.attempt, fingerprint, sandbox)
-                    lab.store.add_grade(saved.attempt, grade)
+                    _save_grade(lab, saved.attempt, grade)
                     saved = Trial(saved.attempt, grade)
-    except Interrupted:
-        if not saved and traces.spend != ():
-            traces.verdict = "interrupted", "The run was interrupted."
-            _save(lab, cell, begun, traces)
-        raise
     except SandboxError as error:
         in_setup = isinstance(error, SetupError) and traces.transcript is None
         in_setup &= not is_passing_trouble(str(error))
         # An agent that has already failed gets no second chance from a fault that came after.
         if not (traces.verdict and WHOSE_FAULT[traces.verdict[0]].status == "failed"):
             traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
+    except StoreError:
+        raise
+    except Exception as error:
+        # Whatever ends the run, what the attempt has spent is recorded.
+        if not saved and traces.spend != ():
+            traces.verdict = "sandbox_fault", f"ci-evals failed: {error!r}"
+            if isinstance(error, Interrupted):
+                traces.verdict = "interrupted", "The run was interrupted."
+            _save(lab, cell, begun, traces)
+        raise
     return saved or Trial(_save(lab, cell, begun, traces), None)
 
 
@@ -147,5 +155,9 @@ def _save(lab: Lab, cell: Cell, begun: Attempt, traces: Traces) -> Attempt:
         steps = json.dumps(trajectory(attempt, cell.eval.prompt, reading)).encode()
         files[TRANSCRIPT_FILE] = compress(traces.transcript)
         files[TRAJECTORY_FILE] = compress(lab.secrets.bytes(steps))
-    lab.store.add(attempt, files)
+    save(lab.context, lab.store, lambda store: store.add(attempt, files))
     return attempt
+
+
+def _save_grade(lab: Lab, attempt: Attempt, grade: Grade) -> None:
+    save(lab.context, lab.store, lambda store: store.add_grade(attempt, grade))

@@ -81,9 +81,8 @@ def check_selection(
         if not variant.archived:
             _require(variant.evals or (), names, f"{variant.sources[0]}: `evals` entry", "eval")
             _require(variant.suites or (), suites, f"{variant.sources[0]}: `suites` entry", "suite")
-    experiments = {name for each in variants for name in _names(each)}
     models = {name for each in variants for name in _model_names(each.listed_model)}
-    _require(selection.experiments, experiments, "--experiment", "experiment")
+    check_experiments(variants, selection, "--experiment")
     _require(selection.evals, names, "--eval", "eval")
     _require(selection.suites, suites, "--suite", "suite")
     _require(selection.models, models, "--model", "model that an experiment lists")
@@ -93,6 +92,11 @@ def check_selection(
             "Together the selectors match no cell. Drop one, or check the experiment's `evals` "
             "and `suites`."
         )
+
+
+def check_experiments(variants: Iterable[Variant], selection: Selection, where: str) -> None:
+    names = {name for each in variants for name in _names(each)}
+    _require(selection.experiments, names, where, "experiment")
 
 
 def _require(patterns: Iterable[str], names: Collection[str], where: str, noun: str) -> None:

@@ -31,6 +31,7 @@ def load_variants(
     variants = []
     for listed in models + [each for each in extra_models if each not in models]:
         where = f"{experiment.sources[0]}: `{'provider' if keys.provider else 'models'}`"
+        where = where if listed in models or keys.provider else "--model"
         provider, model = (
             _split(listed, keys.provider, where, providers) if listed else (None, None)
         )
@@ -70,6 +71,7 @@ def load_variants(
                 optional=keys.optional,
                 key_in_sandbox=keys.key_in_sandbox,
                 timeout_stated="timeout" in keys.model_fields_set,
+                flags=frozenset(() if listed in models else ["model"]),
                 judge=judge,
             )
         )
@@ -103,7 +105,9 @@ def overridden(variants: list[Variant], selection: Selection) -> list[Variant]:
         live = {each.experiment: each for each in variants if not each.archived}
         return [_fixture(each, selection.runs or 1) for each in live.values()]
     return [
-        replace(each, **flags) if flags and _is_asked_for(each, selection) else each
+        replace(each, **flags, flags=each.flags.union(flags))
+        if flags and _is_asked_for(each, selection)
+        else each
         for each in variants
     ]
 

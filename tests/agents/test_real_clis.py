@@ -120,16 +120,17 @@ def test_a_bad_key_stops_the_variant_after_one_request(project, model, agent):
 
 
 @pytest.mark.parametrize("agent", MODELS)
-def test_it_rides_out_a_429_and_a_500_but_a_lasting_cut_is_an_error(project, model, agent):
+def test_it_rides_out_a_429_and_a_500_but_a_lasting_fault_is_an_error(project, model, agent):
     failures = [Failure(429), Failure(500)]
     model.script = lambda call: failures.pop(0) if failures else running(SOLVE)(call)
     trial = use(project, agent).trial()
     assert (trial["status"], trial["usage"]) == ("passed", model.served), trial["reason"]
 
-    model.script = lambda call: Reply("Half a", cut=True) if call.turn else shell(call, SOLVE)
     project.eval(files={"other.txt": "x"}).settings(retries={"trials": 0, "requests": 0})
-    trial = project.trial(code=3)
-    assert (trial["status"], trial["ending"]) == ("error", "provider_fault")
+    for fault in (Reply("Half a", cut=True), Failure(429)):
+        model.script = lambda call, fault=fault: fault if call.turn else shell(call, SOLVE)
+        trial = project.trial(code=3)
+        assert (trial["status"], trial["ending"]) == ("error", "provider_fault")
 
 
 def test_opencodes_search_works_with_no_network(project, model):

@@ -56,6 +56,28 @@ def test_a_mistake_is_named_before_anything_runs(repo, file, content, said):
     assert not (repo.root / "results").exists()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("plan --temperature 0", "--temperature: the agent `claude-code` can't"),
+        ("plan --experiment a --model opus", "--model has `opus`, which names no provider"),
+        ("plan --experiment a --model google/x", "--model: the provider `google` has no"),
+        ("smoke b", "The name `b` matches no experiment"),
+    ],
+)
+def test_a_mistake_in_a_flag_is_not_blamed_on_a_file(repo, arguments, said):
+    repo.eval().write({EXPERIMENT: CLAUDE})
+    assert said in repo.cli(*arguments.split(), code=2).stderr
+
+
+def test_a_suite_past_the_limit_is_refused_until_it_is_narrowed(repo):
+    for number in range(201):
+        repo.eval(f"e{number}")
+    repo.experiment(command="true", models=[f"openai/m{number}" for number in range(1000)])
+    assert "201,000 cells" in repo.cli("plan", code=2).stderr
+    assert len(repo.actions("--model", "m7")) == 201
+
+
 def test_an_eval_with_no_grader_is_refused(repo):
     assert "has no grader" in repo.eval(config="").experiment().cli("plan", code=2).stderr
 

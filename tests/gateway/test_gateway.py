@@ -3,6 +3,8 @@
 import json
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import pytest
@@ -85,6 +87,20 @@ def test_a_placeholder_opens_only_its_own_trials_model_endpoints(door, model):
     close(door)
     assert post(door, "/v1/messages").status == 401
     assert model.calls == []
+
+
+def test_a_rate_limit_that_one_trial_meets_holds_the_others_back(door, model):
+    model.script = lambda call: Failure(429, headers={"retry-after": "200"})
+    other = Door((), door.gateway, Ticket(door.ticket.variant, door.gateway.budget))
+    with ThreadPoolExecutor() as pool:
+        asking = []
+        for each in (door, other):
+            asking.append(pool.submit(post, each, PATHS["messages"]))
+            while not (each.ticket.waited and door.gateway.backoff("p", "m").remaining()):
+                time.sleep(0.01)
+        close(door), close(other)
+        assert [each.result().status for each in asking] == [400, 400]
+    assert len(model.calls) == 1
 
 
 def test_tools_that_the_provider_would_run_are_removed(door, model):
@@ -171,7 +187,8 @@ def test_run_usd_is_an_error_that_a_later_run_makes_good(project, model):
     assert len(model.calls) == 3
     model.script = running(SOLVE)
     project.settings().cli("run")
-    assert project.cells()["a/hello"]["passed"] == 3
+    cell = project.cells()["a/hello"]
+    assert (cell["passed"], cell["retries"]) == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +208,7 @@ def test_whose_fault(project, model, reply, status, ending, attempts):
     project.settings(retries={"requests": 1, "trials": 1})
     trial = project.trial(code=3 if status == "error" else 0)
     assert (trial["status"], trial["ending"], len(project.attempts())) == (status, ending, attempts)
+    assert project.cells()["a/hello"]["retries"] == attempts - 1
 
 
 def test_an_agent_that_swallows_a_providers_fault_is_not_scored(repo, model):

@@ -21,6 +21,12 @@ def test_init_overwrites_nothing_unless_asked(repo):
     assert (repo.read(WORKFLOW_FILE)[0], repo.read("ci-evals.toml")) == ("#", settings)
 
 
+def test_init_inside_an_eval_makes_no_second_project(repo):
+    inner = Repo(repo.eval().root / "evals/hello", repo.env)
+    assert f"project at {repo.root}" in inner.cli("init", code=2).stderr
+    assert not (inner.root / "ci-evals.toml").exists()
+
+
 @pytest.mark.parametrize(
     ("source", "said"),
     [

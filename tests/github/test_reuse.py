@@ -22,6 +22,17 @@ def test_a_cancelled_runs_trials_are_reused_after_a_force_push(project, github, 
     assert len(model.calls) == 4
 
 
+@pytest.mark.parametrize("method", ["merge", "rebase"])
+def test_main_takes_the_trials_however_the_pull_request_lands(
+    project, github, run, pull, model, method
+):
+    project.write({"other.txt": "x"}).commit()
+    project.write(EDIT)
+    run(pull()).all()
+    assert run(github.land(1, method)).all().shards == []
+    assert (len(model.calls), "attempt.json" in github.git("ls-tree", "-r", "main")) == (2, True)
+
+
 def test_main_runs_only_what_changed_meanwhile_and_a_dropped_run_loses_nothing(
     project, github, run, pull, model
 ):

@@ -2,11 +2,9 @@
 
 import json
 import os
-import time
 
 import pytest
 
-from ci_evals.planning.settled import FEWEST_CELLS
 from tests.support.project import CHECK, SOLVE
 
 
@@ -220,7 +218,8 @@ def test_prune_drops_only_old_results_that_nothing_shows(stored, tmp_path):
     stored.eval("other", files={"edited.txt": "never run"})
     assert "trials: 0" in stored.cli("prune", "--keep-gb", 1, "--older-than", 1, env=env).stdout
     layers = list((tmp_path / "cache").glob("*/*/workspace"))
-    assert "trials: 2" in stored.cli("prune", "--older-than", 0, "--dry-run", env=env).stdout
+    listed = stored.cli("prune", "--older-than", 0, "--dry-run", env=env).stdout
+    assert "trials: 2.\n  results/a/no-model/hello: 2" in listed
     assert layers and all(each.exists() for each in layers)
     stored.cli("prune", "--older-than", 0, env=env)
     assert not any(each.exists() for each in layers)
@@ -228,16 +227,21 @@ def test_prune_drops_only_old_results_that_nothing_shows(stored, tmp_path):
     assert stored.cells()["a/other"]["outdated"] == {"passed": 2, "scored": 2}
 
 
-def test_a_large_suites_remembered_cells_follow_the_store(repo):
-    repo.eval().experiment(runs=2).cli("run")
-    for number in range(FEWEST_CELLS):
-        repo.experiment(f"twin{number}", runs=2)
-    time.sleep(2.1)
-    assert repo.plan() == repo.plan()
-    record = next(repo.root.glob("results/**/attempt.json"))
-    whole = record.read_bytes()
-    record.write_text("Not read, while its folder is as it was.")
-    repo.cli("plan", "--check")
-    record.write_bytes(whole)
-    next(record.parent.glob("grade-*")).unlink()
-    assert repo.actions()["a/hello"] == ("regrade", 0)
+def test_a_base_tells_apart_evals_that_each_name_a_page_of_the_docs(repo):
+    pages = ["a.md", "b", "b.md", "b0", "c/d", "c/d.md", "e f.md"]
+    for number, page in enumerate(pages):
+        repo.write({f"docs/{page}" if "." in page else f"docs/{page}/index.md": page})
+        repo.eval(f"e{number}", CHECK + f'[files]\n"page" = "docs/{page}"\n')
+    repo.experiment().commit()
+    for number, page in enumerate(pages):
+        edited = f"docs/{page}" if "." in page else f"docs/{page}/new.md"
+        (cell,) = repo.write({edited: "Edited."}).plan("--base", "HEAD")["cells"]
+        assert (cell["eval"], cell["changed_files"]) == (f"e{number}", [edited])
+        repo.commit()
+
+
+def test_another_judge_regrades_an_eval_whose_files_are_as_at_the_base(repo):
+    repo.eval(config='[[checks]]\njudge = "It is polite."\n').eval("plain").experiment().commit()
+    (cell,) = repo.settings(judge={"model": "openai/gpt-5.5"}).plan("--base", "HEAD")["cells"]
+    assert (cell["eval"], cell["change"]) == ("hello", "regraded")
+    assert cell["changed_files"] == ["ci-evals.toml"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model_server import Reply, running, shell
-from tests.support.project import CHECK, ROOT, SOLVE
+from tests.support.project import CHECK, ROOT, SOLVE, Repo
 from tests.support.tools import need
 
 
@@ -118,19 +119,64 @@ def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_pa
     assert [each["status"] for each in repo.cells()["a/hello"]["trials"]] == ["passed", "error"]
 
 
-def test_a_full_disk_names_itself_and_keeps_the_earlier_trials(repo, tmp_path):
+@contextmanager
+def small_disk(folder, size):
+    """Yields a function that makes it large."""
     need("root")
-    repo.eval().experiment(command=f"head -c 150000 /dev/urandom > noise; {SOLVE}", runs=4)
-    results = repo.root / "results"
-    results.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400k", "none", results], check=True)
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "none", folder], check=True)
     try:
-        assert "No space left on device" in repo.cli("run", "--jobs", 1, code=3).stderr
-        assert repo.cells()["a/hello"]["passed"] == 2
-        subprocess.run(["mount", "-o", "remount,size=4m", results], check=True)
-        assert repo.actions() == {"a/hello": ("run", 2)}
+        yield lambda: subprocess.run(["mount", "-o", "remount,size=1g", folder], check=True)
     finally:
-        subprocess.run(["umount", results], check=True)
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_store_names_itself_and_loses_no_trial(repo, model):
+    model.script = running(f"head -c 150000 /dev/urandom > noise; {SOLVE}")
+    repo.eval().experiment(agent="shell", models=["openai/gpt-5.5"], runs=4)
+    with small_disk(repo.root / "results", "400k") as enlarge:
+        assert "No space left on device" in repo.cli("run", "--jobs", 1, code=3).stderr
+        assert (repo.cells()["a/hello"]["passed"], len(model.calls)) == (2, 6)
+        enlarge()
+        repo.cli("run")
+        assert (repo.cells()["a/hello"]["passed"], len(model.calls)) == (4, 8)
+
+
+@pytest.mark.parametrize("during", ["attempt", "grading"])
+def test_a_disk_that_fills_fails_no_agent_and_keeps_what_was_paid_for(
+    repo, model, tmp_path, during
+):
+    disk = tmp_path / "disk"
+    # Stands for another program, whose files outlast the trial.
+    fill = f"[ -e {disk}/junk ] || cat /dev/zero > {disk}/junk"
+    model.script = running(f"{fill}; {SOLVE}" if during == "attempt" else SOLVE)
+    with small_disk(disk, "160m") as enlarge:
+        own = Repo(disk / "repo", repo.env | {"CI_EVALS_CACHE": str(disk / "cache")})
+        own.eval(config=f'[[checks]]\nrun = "{fill}; seq 9999 > x"\n{CHECK}').settings(
+            sandbox="host"
+        )
+        own.experiment(agent="shell", models=["openai/gpt-5.5"], runs=2)
+        assert "No space left" in own.cli("run", "--jobs", 1, code=3).stderr
+        (trial,) = own.cells()["a/hello"]["trials"]
+        assert (trial["status"], trial["usage"]) == ("error", model.served)
+        enlarge()
+        own.cli("run")
+        assert own.cells()["a/hello"]["passed"] == 2
+    assert len(model.calls) == (6 if during == "attempt" else 4)
+
+
+def test_sigkill_at_any_moment_leaves_a_store_that_opens_and_resumes(repo):
+    repo.eval().experiment(runs=12)
+    generator = random.Random(1)
+    for _ in range(5):
+        with repo.start("run", "--jobs", 3) as process:
+            process.stderr.readline()
+            time.sleep(generator.uniform(0.1, 0.6))
+            process.kill()
+        repo.cli("show")
+    repo.cli("run")
+    assert sorted(each["slot"] for each in repo.attempts()) == list(range(1, 13))
+    assert repo.cells()["a/hello"]["passed"] == 12
 
 
 def test_a_damaged_or_newer_record_stops_the_run_instead_of_being_paid_for_again(repo):

@@ -72,9 +72,17 @@ class GitHub(Server):
         return self._event("pull_request", f"refs/pull/{number}/merge", payload, pull["head"])
 
     def squash(self, number):
+        return self.land(number, "squash")
+
+    def land(self, number, method):
         """Returns the push event."""
-        tree = self.git("merge-tree", "--write-tree", "main", self.pulls[number]["head"]["sha"])
-        commit = self.git("commit-tree", tree, "-p", "main", "-m", f"Squashed (#{number})")
+        head = self.pulls[number]["head"]["sha"]
+        tree = self.git("merge-tree", "--write-tree", "main", head)
+        parents = ["-p", "main", *["-p", head] * (method == "merge")]
+        if method == "rebase":
+            first = self.git("commit-tree", f"{head}^^{{tree}}", *parents, "-m", "Rebased")
+            parents, self.landed[first] = ["-p", first], number
+        commit = self.git("commit-tree", tree, *parents, "-m", f"Landed (#{number})")
         self.git("update-ref", "refs/heads/main", commit)
         self.pulls[number]["merged_at"], self.landed[commit] = _now(), number
         return self.on_main()

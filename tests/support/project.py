@@ -134,7 +134,10 @@ class Repo:
         return trial
 
     def attempts(self):
-        found = (json.loads(path.read_text()) for path in self.root.glob("results/**/attempt.json"))
+        found = (
+            json.loads(path.read_text())
+            for path in self.root.glob("results/**/[0-9]*/attempt.json")
+        )
         return sorted(found, key=lambda each: each["started_at"])
 
     def stored(self, name):

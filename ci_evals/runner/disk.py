@@ -1,0 +1,68 @@
+"""A full disk costs no trial that was paid for, and fails no agent."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ci_evals.errors import StoreError
+from ci_evals.model.digest import digest
+from ci_evals.sandbox.folders import remove_tree
+from ci_evals.sandbox.protocol import Context
+from ci_evals.store.bundle import Intake, add_bundle
+from ci_evals.store.store import Store
+
+_RESERVE_FILE = "reserve"
+_RESERVE_BYTES = 32 << 20
+_FULL_BYTES = 4 << 20
+
+
+def shortage(context: Context) -> str | None:
+    """A complaint, if the disk is so full that nothing in a sandbox can be relied on."""
+    if shutil.disk_usage(context.folder).free >= _FULL_BYTES:
+        return None
+    return (
+        f"No space left on the disk of {context.cache}. Free some, as with `ci-evals prune`, and "
+        "run the command again."
+    )
+
+
+def keep_reserve(context: Context) -> None:
+    """Holds room for the trials that are under way when the disk fills."""
+    if (
+        hasattr(os, "posix_fallocate")
+        and shutil.disk_usage(context.folder).free > 4 * _RESERVE_BYTES
+    ):
+        with suppress(OSError), (context.folder / _RESERVE_FILE).open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+
+
+def save(context: Context, store: Store, write: Callable[[Store], None]) -> None:
+    """Raises `StoreError` after any trouble, so that no further trial starts."""
+    try:
+        write(store)
+    except StoreError as problem:
+        (context.folder / _RESERVE_FILE).unlink(missing_ok=True)
+        rescue = store.writing_to(_rescued(context.cache, store))
+        for target, where in ((store, "the store"), (rescue, f"{rescue.root}, for the next run")):
+            try:
+                write(target)
+            except StoreError:
+                continue
+            raise StoreError(f"{problem}\nThis trial is safe too, in {where}.") from None
+        raise
+
+
+def take_rescued(cache: Path, store: Store) -> int:
+    """Moves in the trials that an earlier run couldn't write there, and says how many."""
+    folder, intake = _rescued(cache, store), Intake()
+    if folder.is_dir():
+        add_bundle(store, folder, intake)
+        if not intake.refused:
+            remove_tree(folder)
+    return intake.added
+
+
+def _rescued(cache: Path, store: Store) -> Path:
+    return cache / "rescued" / digest(str(store.root.resolve()))
