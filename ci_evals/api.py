@@ -12,10 +12,10 @@ from pathlib import Path
 
 from ci_evals.analysis import comparison
 from ci_evals.analysis.export import EXPORT_FILE, export_text
-from ci_evals.analysis.outcome import assess
+from ci_evals.analysis.outcome import assess, below_minimum
 from ci_evals.analysis.results import CellResult
 from ci_evals.config.cache import cache_folder
-from ci_evals.config.keys import secret_scrubber
+from ci_evals.config.scrubbing import secret_scrubber
 from ci_evals.errors import CiEvalsError, UsageError, suggest
 from ci_evals.git.remote import Remote
 from ci_evals.github.base import require_commit
@@ -28,7 +28,7 @@ from ci_evals.planning.files import locate
 from ci_evals.planning.intake import take_bundles
 from ci_evals.planning.plan import make_plan
 from ci_evals.planning.results import export_columns, results_by_variant
-from ci_evals.planning.survey import below_minimum, outcome_with_no_plan, survey
+from ci_evals.planning.survey import outcome_with_no_plan, survey
 from ci_evals.report.summary import Summary
 from ci_evals.report.terminal import plan_in_brief
 from ci_evals.runner.progress import Progress, Silence

@@ -1,13 +1,14 @@
 """A plan, held against the trials that are stored now."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ci_evals.analysis import gate
 from ci_evals.analysis.gate import Pair, Verdict
 from ci_evals.analysis.standing import Histories, standing
 from ci_evals.analysis.tally import Tally, tally
+from ci_evals.config.settings import Gate
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.model.trial import Trial, TrialSet
@@ -149,3 +150,11 @@ def _accounts(plan: Plan, cells: Iterable[CellOutcome]) -> tuple[Money, Money]:
 def money(costs: Iterable[float | None]) -> Money:
     listed = list(costs)
     return Money(sum(each or 0.0 for each in listed), listed.count(None))
+
+
+def below_minimum(gate: Gate, plan: Plan, rates: Mapping[str, float]) -> dict[str, float]:
+    """`rates` are over whole suites, since a change may touch only the hardest evals."""
+    if gate.min_pass_rate is None or not gate.enabled or plan.hold:
+        return {}
+    planned, least = {cell.variant for cell in plan.cells}, gate.min_pass_rate - 1e-9
+    return {name: rate for name, rate in rates.items() if name in planned and rate < least}

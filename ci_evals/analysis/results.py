@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from ci_evals.analysis.outcome import Money, money
 from ci_evals.analysis.standing import Standing, standing, within_limits
@@ -142,3 +143,7 @@ def _retries(state: Standing) -> int:
 def _mean_of_all(values: Sequence[float | None]) -> float | None:
     known = [each for each in values if each is not None]
     return mean(known) if len(known) == len(values) else None
+
+
+def by_variant(cells: Sequence[CellResult]) -> list[tuple[str, list[CellResult]]]:
+    return [(name, list(own)) for name, own in groupby(cells, lambda cell: cell.variant)]

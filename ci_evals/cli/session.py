@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ci_evals.config.keys import secret_scrubber
+from ci_evals.config.scrubbing import secret_scrubber
 from ci_evals.errors import UsageError
 from ci_evals.model.plan import Selection
 from ci_evals.report.console import Console

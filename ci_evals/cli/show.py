@@ -25,7 +25,8 @@ def command(
     from ci_evals.cli.session import console, notes, open_project
     from ci_evals.github.published import open_store
     from ci_evals.report.detail import find_detail, print_detail
-    from ci_evals.report.show import print_results, results_json
+    from ci_evals.report.results_json import results_json
+    from ci_evals.report.show import print_results
 
     project = open_project(**selectors)
     cells = api.results(project, progress=notes)

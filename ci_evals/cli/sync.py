@@ -21,7 +21,7 @@ def command(ref: str | None) -> None:
     from ci_evals.config.lock import LOCK_FILE, lock_text
     from ci_evals.config.settings import load_settings
     from ci_evals.git.repository import find_repository
-    from ci_evals.git.tree import WorkingTree
+    from ci_evals.git.working_tree import WorkingTree
     from ci_evals.store.writing import replace_file
     from ci_evals.suite.project import find_root
     from ci_evals.suite.synced import sync

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ci_evals.config.keys import Scrubber
+from ci_evals.config.scrubbing import Scrubber
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.faults import Backoff
 from ci_evals.gateway.ticket import Verdict

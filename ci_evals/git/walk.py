@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ci_evals.model.cell import parents
+from ci_evals.model.listings import parents
 
 Rules = list[tuple[str, GitIgnoreSpec]]
 """Each .gitignore's folder, as a path prefix, with its patterns. Outermost first."""

@@ -12,7 +12,7 @@ from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.errors import UsageError
 from ci_evals.git.repository import default_branch, find_repository
-from ci_evals.git.tree import WorkingTree
+from ci_evals.git.working_tree import WorkingTree
 from ci_evals.github.source import install_source
 from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
 from ci_evals.store.writing import replace_file

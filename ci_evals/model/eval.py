@@ -9,6 +9,9 @@ from ci_evals.model.files import Listing
 from ci_evals.model.machine import Machine
 from ci_evals.model.variant import McpServer
 
+PROMPT_FILE, TASK_FILE, QUESTIONS_FILE = "PROMPT.md", "task.toml", "questions.jsonl"
+DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
+"""Each makes its folder an eval."""
 VITEST_FILES = ("EVAL.ts", "EVAL.tsx")
 PYTEST_FILE = "EVAL.py"
 TEST_FILES = (*VITEST_FILES, PYTEST_FILE)

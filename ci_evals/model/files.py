@@ -45,9 +45,3 @@ def blob_id(content: bytes) -> str:
 def file_of(source: str, content: bytes) -> File:
     """A file that exists only in memory."""
     return File(source, "file", blob_id(content), lambda _: content)
-
-
-def below(listing: Listing, folder: str) -> dict[str, File]:
-    """The files under `folder`, keyed from there."""
-    start = f"{folder}/"
-    return {path[len(start) :]: file for path, file in listing.items() if path.startswith(start)}

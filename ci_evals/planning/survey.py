@@ -1,6 +1,6 @@
 """Summing the store up after a merge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -8,7 +8,6 @@ from ci_evals.analysis.export import Column
 from ci_evals.analysis.outcome import CellOutcome, Outcome, outcome_of
 from ci_evals.analysis.statistics import mean
 from ci_evals.analysis.tally import tally
-from ci_evals.config.settings import Gate
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan
 from ci_evals.model.trial import now
@@ -47,11 +46,3 @@ def outcome_with_no_plan(cells: Sequence[CellOutcome], intake: Intake) -> Outcom
     newest = intake.earliest - timedelta(microseconds=1) if intake.earliest else now()
     plan = Plan(cells=tuple(each.planned for each in cells), shards=(), newest_known=newest)
     return outcome_of(plan, cells)
-
-
-def below_minimum(gate: Gate, plan: Plan, rates: Mapping[str, float]) -> dict[str, float]:
-    """`rates` are over whole suites, since a change may touch only the hardest evals."""
-    if gate.min_pass_rate is None or not gate.enabled or plan.hold:
-        return {}
-    planned, least = {cell.variant for cell in plan.cells}, gate.min_pass_rate - 1e-9
-    return {name: rate for name, rate in rates.items() if name in planned and rate < least}

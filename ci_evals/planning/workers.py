@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ci_evals.config.cores import core_count
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -14,11 +16,6 @@ _CHUNK = 500
 _MOST_WORKERS = 8
 
 _inherited: dict[str, Any] = {}
-
-
-def core_count() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(2, count or 2)
 
 
 def map_on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from ci_evals.config.keys import Scrubber, secret_scrubber
+from ci_evals.config.scrubbing import Scrubber, secret_scrubber
 from ci_evals.report.safety import for_log, json_for_log
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}

@@ -10,9 +10,9 @@ from ci_evals.errors import UsageError
 from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
-from ci_evals.report.show import Json, trial_json
+from ci_evals.report.results_json import Json, trial_json
 from ci_evals.report.words import dollars, duration
-from ci_evals.runner.patch import decompress
+from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DIFF_FILE, TRAJECTORY_FILE
 from ci_evals.store.store import Store
 

@@ -1,82 +1,18 @@
-"""Stored results in the terminal and as JSON: a row for each variant, cell or trial."""
+"""Stored results in the terminal: a row for each variant, cell or trial."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from itertools import groupby
-from typing import Any
 
-from ci_evals.analysis.results import CellResult, Metrics, metrics
+from ci_evals.analysis.results import CellResult, by_variant, metrics
 from ci_evals.analysis.standing import Standing
-from ci_evals.model.plan import SCHEMA
 from ci_evals.model.trial import Trial
-from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
 from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
-
-Json = dict[str, Any]
-
-
-def _by_variant(cells: Sequence[CellResult]) -> list[tuple[str, list[CellResult]]]:
-    return [(name, list(own)) for name, own in groupby(cells, lambda cell: cell.variant)]
-
-
-def results_json(all_cells: Sequence[CellResult], k: int | None) -> Json:
-    results = _by_variant(all_cells)
-    return {
-        "schema": SCHEMA,
-        "cells": [_cell_json(cell, k) for _, cells in results for cell in cells],
-        "variants": [
-            {"variant": name, **metrics_json(metrics([cell.current for cell in cells], k))}
-            for name, cells in results
-        ],
-    }
-
-
-def _cell_json(cell: CellResult, k: int | None) -> Json:
-    current, outdated = cell.current, cell.outdated
-    return {
-        "variant": cell.variant,
-        "eval": cell.eval,
-        **metrics_json(metrics([current], k)),
-        "set": current.set.model_dump(),
-        "trials": [trial_json(each, current.target.pricing) for each in current.trials],
-        "outdated": asdict(outdated.count) if outdated else None,
-        "imported": cell.imported.model_dump(mode="json") if cell.imported else None,
-    }
-
-
-def metrics_json(figures: Metrics) -> Json:
-    found, spend = asdict(figures), figures.spend
-    del found["spend"]
-    count: Json = found.pop("count")
-    return count | found | {"spend_usd": None if spend.unpriced else spend.known}
-
-
-def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
-    attempt, usage = trial.attempt, trial.attempt.usage
-    checks = trial.grade.checks if trial.grade else ()
-    return {
-        "id": attempt.id,
-        "slot": attempt.slot,
-        "status": trial.status,
-        "reason": trial.reason,
-        "ending": attempt.ending,
-        "cost_usd": attempt.cost(pricing),
-        "usage": usage.model_dump() if usage else None,
-        "score": trial.score,
-        "metrics": {k: v for check in checks for k, v in check.metrics.items()},
-        "judge_cost_usd": trial.grade.judge_cost_usd if trial.grade else 0.0,
-        "steps": attempt.turns,
-        "duration_s": attempt.duration_s,
-        "sandbox": attempt.sandbox,
-        "agent_version": attempt.agent_version,
-    }
 
 
 def print_results(
     console: Console, all_cells: Sequence[CellResult], k: int | None, *, trials: bool
 ) -> None:
-    results = _by_variant(all_cells)
+    results = by_variant(all_cells)
     cells = [cell for _, own in results for cell in own if cell.shown.trials]
     if imported := sum(cell.imported is not None for cell in all_cells):
         console.say(f"Cells with imported results only, which `export` shows: {imported}.\n")

@@ -16,7 +16,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
 from ci_evals.planning.results import all_histories, harness_of, results_by_variant
 from ci_evals.report.detail import trial_detail
-from ci_evals.report.show import Json, metrics_json
+from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.sandbox.folders import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project

@@ -22,18 +22,20 @@ from ci_evals.graders.sequence import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Spend, spend_cost
 from ci_evals.model.variant import Variant
+from ci_evals.runner.diff import unified_diff
 from ci_evals.runner.disk import shortage
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
 from ci_evals.runner.machine import furnish, home_of, lend_skills
 from ci_evals.runner.outcome import Exit, ending_of
-from ci_evals.runner.patch import compress, encode_patch, take_patch, unified_diff
+from ci_evals.runner.patch import encode_patch, take_patch
 from ci_evals.runner.prepare import Prepared, prepare
 from ci_evals.runner.solution import with_solution
 from ci_evals.runner.spare import Spare
 from ci_evals.sandbox.commands import Capture, last_words, run
 from ci_evals.sandbox.protocol import Sandbox, Tool
 from ci_evals.sandbox.scan import TooLarge
+from ci_evals.store.compression import compress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE
 
 LARGEST_TRANSCRIPT = 20 << 20

@@ -1,6 +1,5 @@
 """Running the graders on a fresh copy of the prepared workspace, and saying who is to blame."""
 
-import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,10 +16,10 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner import manifests
 from ci_evals.runner.disk import shortage
+from ci_evals.runner.install_faults import is_passing_trouble, names_new_host
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import build_layer, run_setup, workshop
 from ci_evals.runner.machine import expanded, furnish
-from ci_evals.runner.outcome import is_passing_trouble
 from ci_evals.runner.patch import Patch, apply_patch
 from ci_evals.runner.prepare import Prepared
 from ci_evals.runner.solution import apply_solution
@@ -29,8 +28,6 @@ from ci_evals.sandbox.locks import mark_used
 from ci_evals.sandbox.protocol import Sandbox, Spec
 
 Change = Callable[[Sandbox], None]
-
-_HOST = re.compile(rb"://([\w.-]+\.[a-z]+)")
 
 
 @dataclass(frozen=True)
@@ -68,25 +65,13 @@ def check_patch(case: Case, prepared: Prepared, patch: Patch) -> Marks:
         try:
             build_layer(lab, spec, layer, reinstall)
         except SetupError as error:
-            if is_passing_trouble(str(error)) and not _names_new_host(str(error), patch, prepared):
+            if is_passing_trouble(str(error)) and not names_new_host(str(error), patch, prepared):
                 raise
             with workshop(lab, spec) as unpatched:
                 run_setup(lab, unpatched, manifests.reinstall_commands(case.cell, before))
             return Marks([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
         findings = _examine(case, replace(spec, layer=layer), _unchanged)
     return _settle(case, spec, findings)
-
-
-def _names_new_host(output: str, patch: Patch, prepared: Prepared) -> bool:
-    """Whether the install failed on a host that the agent wrote into a manifest."""
-    assert prepared.baseline
-    written = b"".join(
-        e.content for path, e in patch.files.items() if manifests.is_written_by_hand(path)
-    )
-    paths = filter(manifests.is_written_by_hand, prepared.baseline.items)
-    earlier = b"".join(prepared.baseline.entry(path).content for path in paths)
-    hosts = set(_HOST.findall(written)) - set(_HOST.findall(earlier))
-    return any(host.decode() in output for host in hosts)
 
 
 def check_in_place(case: Case, spec: Spec, sandbox: Sandbox) -> Marks:

@@ -16,10 +16,11 @@ from ci_evals.runner.clean_room import Case, Marks, check_in_place, check_patch
 from ci_evals.runner.dependencies import parse_dependencies, with_dependencies
 from ci_evals.runner.lab import Lab
 from ci_evals.runner.layers import provide_tools
-from ci_evals.runner.patch import decode_patch, decompress
+from ci_evals.runner.patch import decode_patch
 from ci_evals.runner.prepare import Prepared, prepare
 from ci_evals.runner.spare import Spare
 from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, TRANSCRIPT_FILE
 
 _LONGEST_DETAIL = 3000

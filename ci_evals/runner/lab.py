@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 from ci_evals.config.cache import cache_folder
-from ci_evals.config.keys import Scrubber, key_scrubber, secret_scrubber
+from ci_evals.config.cores import core_count
+from ci_evals.config.scrubbing import Scrubber, key_scrubber, secret_scrubber
 from ci_evals.errors import SandboxError, UsageError
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.model.cell import Cell
-from ci_evals.planning.workers import core_count
 from ci_evals.runner.disk import keep_reserve
 from ci_evals.runner.machine import check_variables
 from ci_evals.runner.progress import Progress

@@ -1,15 +1,10 @@
 """How an attempt ended, from what the gateway and the sandbox saw. `WHOSE_FAULT` takes it on."""
 
-import re
 from dataclasses import dataclass
 
 from ci_evals.gateway.ticket import Ticket, Verdict
 
 _PROVIDER_SILENCE = 120
-_NETWORK_TROUBLE = re.compile(
-    r"ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|ENOSPC|\bE(429|5\d\d)\b|FETCH_(429|5\d\d)|socket hang up"
-    r"|Temporary failure|Could not (fetch|pull)|Max retries exceeded|Retrying \(Retry|No space left"
-)
 
 
 @dataclass(frozen=True)
@@ -42,8 +37,3 @@ def ending_of(exit: Exit, ticket: Ticket | None) -> Verdict:
         reason = f"The agent's CLI exited with {exit.code} before it called its model."
         return "sandbox_fault", f"{reason}\n{exit.last_words}".strip()
     return "exit_code", f"The agent exited with {exit.code}.\n{exit.last_words}".strip()
-
-
-def is_passing_trouble(output: str) -> bool:
-    """Whether an install failed for the network or the disk, and not for what it was to install."""
-    return bool(_NETWORK_TROUBLE.search(output))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ci_evals.analysis.outcome import assess
+from ci_evals.config.cores import core_count
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.planning.files import Located
-from ci_evals.planning.workers import core_count
 from ci_evals.runner.execute import execute, require_keys
 from ci_evals.runner.lab import open_lab, require_fit
 from ci_evals.runner.progress import Progress

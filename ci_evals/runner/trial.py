@@ -15,10 +15,10 @@ from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, TrialSet, n
 from ci_evals.runner.attempt import Traces, attempting
 from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_in_place, grade_stored
+from ci_evals.runner.install_faults import is_passing_trouble
 from ci_evals.runner.lab import Lab
-from ci_evals.runner.outcome import is_passing_trouble
-from ci_evals.runner.patch import compress
 from ci_evals.runner.spare import Spare
+from ci_evals.store.compression import compress
 from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
 
 _LONGEST_ANSWER = 100_000

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from ci_evals.config.cores import core_count
 from ci_evals.config.keys import absent_key
 from ci_evals.graders.sequence import check_gradable
 from ci_evals.model.cell import Cell
@@ -16,7 +17,6 @@ from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
 from ci_evals.planning.checks import check_project
 from ci_evals.planning.fingerprints import Fingerprinter
-from ci_evals.planning.workers import core_count
 from ci_evals.runner.lab import Lab, require_fit, scratch_lab
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.scheduler import run_jobs

@@ -10,8 +10,8 @@ from os import fsdecode
 from shlex import quote
 from typing import Literal
 
-from ci_evals.model.cell import parents
 from ci_evals.model.files import Listing
+from ci_evals.model.listings import parents
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox
 

@@ -6,29 +6,28 @@ from collections import defaultdict
 from functools import cache
 
 from ci_evals.errors import UsageError
-from ci_evals.model.cell import parents
-from ci_evals.model.eval import TEST_FILES, Eval
+from ci_evals.model.eval import DEFINING_FILES, PROMPT_FILE, TASK_FILE, TEST_FILES, Eval
 from ci_evals.model.files import File, Listing, Tree
+from ci_evals.model.listings import parents
 from ci_evals.suite.files import refuse_submodules
-from ci_evals.suite.folder import PROMPT_FILE, RESERVED_NAMES, load_folder
-from ci_evals.suite.harbor.task import TASK_FILE, load_task
-from ci_evals.suite.questions import QUESTIONS_FILE, load_questions
+from ci_evals.suite.folder import RESERVED_NAMES, load_folder
+from ci_evals.suite.harbor.task import load_task
+from ci_evals.suite.questions import load_questions
 
 EVALS_FOLDER = "evals"
-_DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
 _NESTED = tuple(f"/{name}" for name in (PROMPT_FILE, *TEST_FILES))
-_SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *_DEFINING_FILES, "instruction.md")}
+_SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *DEFINING_FILES, "instruction.md")}
 
 
 def is_eval_file(path: str) -> bool:
     """Whether the file makes the folder that it is in an eval."""
     folder, _, name = path.rpartition("/")
-    return bool(folder) and name in _DEFINING_FILES
+    return bool(folder) and name in DEFINING_FILES
 
 
 def load_evals(name: str, listing: Listing, tree: Tree, ref: str | None) -> list[Eval]:
     folder = tree.source(f"{EVALS_FOLDER}/{name}")
-    kinds = [each for each in _DEFINING_FILES if each in listing]
+    kinds = [each for each in DEFINING_FILES if each in listing]
     # Beside a prompt, a task.toml or a questions.jsonl is just a file of the workspace.
     if PROMPT_FILE in kinds:
         return [load_folder(name, folder, listing, tree)]
@@ -73,7 +72,7 @@ def _check_stray(path: str, file: File) -> None:
         return
     if not folder:
         raise UsageError(f"{file.source}: each eval needs its own folder, evals/<name>/.")
-    for proper in _DEFINING_FILES:
+    for proper in DEFINING_FILES:
         if name.lower() == proper.lower():
             raise UsageError(f"{file.source}: rename it to {proper}; the case matters.")
     if name.lower() == "instruction.md":
@@ -87,7 +86,7 @@ def _check_stray(path: str, file: File) -> None:
 
 
 def _check_member(name: str, inner: str, file: File) -> None:
-    if inner in _DEFINING_FILES and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
+    if inner in DEFINING_FILES and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
         raise UsageError(f"{file.source!r}: rename the folder without control characters.")
     if inner.endswith(_NESTED):
         raise UsageError(

@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Mapping
 
 from ci_evals.errors import UsageError
-from ci_evals.model.cell import overlay
 from ci_evals.model.files import File, Listing, Tree
+from ci_evals.model.listings import overlay
 
 # They hold graders, solutions, earlier patches or keys.
 _WITHHELD = {"evals", "experiments", "results", "agent-results.json", "ci-evals.toml"}

@@ -9,13 +9,12 @@ from pydantic import AfterValidator
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.cell import without
 from ci_evals.model.checks import Check, JudgeCheck, Seconds, Strict, Text
-from ci_evals.model.eval import TEST_FILES, Eval
-from ci_evals.model.files import File, Listing, Tree, below
+from ci_evals.model.eval import PROMPT_FILE, TEST_FILES, Eval
+from ci_evals.model.files import File, Listing, Tree
+from ci_evals.model.listings import below, without
 from ci_evals.suite.files import refuse_submodules, resolve_files
 
-PROMPT_FILE = "PROMPT.md"
 CONFIG_FILE = "eval.toml"
 SOLUTION_FOLDER = "solution/"
 RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)

@@ -14,7 +14,8 @@ from ci_evals.config.providers import load_providers
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import FetchError, UsageError
 from ci_evals.git.repository import Repository, find_repository
-from ci_evals.git.tree import CommitTree, WorkingTree
+from ci_evals.git.tree import CommitTree
+from ci_evals.git.working_tree import WorkingTree
 from ci_evals.model.eval import Eval
 from ci_evals.model.files import Listing, Tree
 from ci_evals.model.plan import Selection

@@ -10,11 +10,10 @@ from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
 from ci_evals.model.checks import Strict, Text
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import TEST_FILES, Checkout, Eval, Evidence
+from ci_evals.model.eval import QUESTIONS_FILE, TEST_FILES, Checkout, Eval, Evidence
 from ci_evals.model.files import File, Listing, Tree, file_of
 from ci_evals.suite.folder import CONFIG_FILE, EvalFile, build_eval, read_config
 
-QUESTIONS_FILE = "questions.jsonl"
 SYSTEM_PROMPT = (
     "You answer questions about the codebase in the current folder. Explore it with the shell "
     "before you answer. Then answer briefly, citing the files and symbols that you rely on, as "

@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from ci_evals.config.keys import Scrubber
+from ci_evals.config.scrubbing import Scrubber
 from ci_evals.gateway.budget import Budget
 from ci_evals.gateway.faults import classify, stated_wait
 from ci_evals.gateway.gateway import Gateway

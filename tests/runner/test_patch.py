@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ci_evals.config.settings import Settings
 from ci_evals.errors import GraderError
-from ci_evals.model.cell import parents
+from ci_evals.model.listings import parents
 from ci_evals.runner.patch import Patch, apply_patch, decode_patch, encode_patch, take_patch
 from ci_evals.sandbox.host import HostBackend
 from ci_evals.sandbox.protocol import Context, Spec

@@ -1,6 +1,5 @@
 """Layers are committed images, and tools are read-only volumes."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 import docker.errors
 
+from ci_evals.config.cores import core_count
 from ci_evals.errors import Interrupted
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
@@ -68,7 +68,7 @@ class DockerBackend:
         self._network = stated or context.settings.docker.setup_network or "default"
         self._images = Images(self._api, context, self._network)
         # Asked for many at once, the engine ends them all late. In turn, the first can get to work.
-        self._starter = ThreadPoolExecutor(max(2, os.cpu_count() or 2))
+        self._starter = ThreadPoolExecutor(core_count())
 
     def identity(self, spec: Spec) -> str:
         return digest([self._images.pulled(spec.image)["Id"], spec.root, _BASE_SCRIPT])

@@ -11,7 +11,8 @@ from pathspec import GitIgnoreSpec
 
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
-from ci_evals.model.files import File, Listing, below
+from ci_evals.model.files import File, Listing
+from ci_evals.model.listings import below
 from ci_evals.model.machine import Healthcheck, Image, Sidecar
 from ci_evals.suite.harbor.config import Unsupported
 

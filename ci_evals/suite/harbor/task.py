@@ -6,9 +6,9 @@ from dataclasses import replace
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.cell import without
-from ci_evals.model.eval import Eval, Verifier
-from ci_evals.model.files import Listing, below
+from ci_evals.model.eval import TASK_FILE, Eval, Verifier
+from ci_evals.model.files import Listing
+from ci_evals.model.listings import below, without
 from ci_evals.model.machine import Healthcheck, Image, Machine
 from ci_evals.model.variant import McpServer
 from ci_evals.suite.files import refuse_submodules
@@ -21,7 +21,6 @@ from ci_evals.suite.harbor.config import (
     refuse_unsupported,
 )
 
-TASK_FILE = "task.toml"
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml")
 _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+\s*", re.IGNORECASE)
 

@@ -1,0 +1,131 @@
+"""A project's files as they are on disk, uncommitted edits included."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from ci_evals.errors import UsageError
+from ci_evals.git.content import on_disk
+from ci_evals.git.repository import CommandError, Repository, split_z
+from ci_evals.git.tree import MODES, GitTree, keyed
+from ci_evals.git.walk import walk
+from ci_evals.model.eval import DEFINING_FILES
+from ci_evals.model.files import File, Listing, Mode, blob_id
+from ci_evals.model.listings import parents
+
+_QUESTIONS = (
+    ("ls-files", "--stage", "-v"),
+    # `ls-files --modified` would look at every file of a committed store.
+    ("-c", "diff.autoRefreshIndex=true", "diff", "--name-only", "--no-renames", "--no-ext-diff"),
+    ("ls-files", "--others", "--exclude-standard"),
+)
+_PATHS_PER_COMMAND = 500
+_NOT_EVALS = {"node_modules", "__pycache__"}
+
+
+class WorkingTree(GitTree):
+    def _list(self, folder: str) -> Listing:
+        if self._repository is None:
+            return keyed(folder, self._walked(folder, despite_ignore=False))
+        return keyed(folder, self._known_to_git(self._repository, [folder]))
+
+    def list_together(self, *names: str) -> None:
+        """Each git command reads the whole index, which a committed store makes large."""
+        if self._repository:
+            folders = list(map(self.source, names))
+            known = self._known_to_git(self._repository, folders)
+            for folder in folders:
+                start = f"{folder}/"
+                own = [e for e in known if e.source.startswith(start) or e.source == folder]
+                self._listed[folder] = keyed(folder, own)
+
+    def files_even_if_ignored(self, path: str) -> Listing:
+        folder = self.source(path)
+        listed = dict(self.files(path))
+        # A submodule, or a clone inside this repository, is a folder that git doesn't list.
+        unlisted = [listed.pop(key).source for key, f in list(listed.items()) if self._is_clone(f)]
+        if not (self._root / folder).is_dir():
+            return listed
+        unlisted += self._unlisted_folders(folder, listed) if listed else [folder]
+        for each in unlisted:
+            listed |= keyed(folder, self._walked(each, despite_ignore=True))
+        return listed
+
+    def _is_clone(self, file: File) -> bool:
+        return file.mode == "submodule" and (self._root / file.source / ".git").exists()
+
+    def _unlisted_folders(self, folder: str, listed: Listing) -> Iterator[str]:
+        """Folders beside the listed evals, in which git lists nothing."""
+        places = [key.rpartition("/") for key in listed]
+        evals = {place for place, _, name in places if name in DEFINING_FILES}
+        holders = {place for place, _, _ in places} - {""}
+        known = holders | {parent for place in holders for parent in parents(place)}
+        groups = {each for each in known if evals.isdisjoint([each, *parents(each)])}
+        for group in ["", *groups]:
+            with os.scandir(self._root / folder / group) as entries:
+                names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+            for name in names:
+                key = posixpath.join(group, name)
+                if key not in known and name not in _NOT_EVALS and not name.startswith("."):
+                    yield posixpath.join(folder, key)
+
+    def _walked(self, folder: str, *, despite_ignore: bool) -> list[File]:
+        return [
+            self._file(source, self._mode_on_disk(source), blob_id(on_disk(self._root / source)))
+            for source in walk(self._root, folder, despite_ignore=despite_ignore)
+        ]
+
+    def _known_to_git(self, repository: Repository, folders: list[str]) -> list[File]:
+        scope = ("-z", "--", *(each or "." for each in folders))
+        with ThreadPoolExecutor() as pool:
+            indexed, edited, new = pool.map(lambda own: repository.run(*own, *scope), _QUESTIONS)
+        found: dict[str, File] = {}
+        unwatched = []
+        for line in split_z(indexed):
+            details, _, source = line.partition("\t")
+            tag, mode, digest, stage = details.split()
+            if stage != "0":
+                raise UsageError(f"{source} has a merge conflict. Resolve it first.")
+            found[source] = self._file(source, MODES.get(mode, "file"), digest)
+            # Git takes `assume-unchanged` and `skip-worktree` files on trust.
+            if tag != "H" and os.path.lexists(self._root / source):
+                unwatched.append(source)
+        self._refresh(repository, found, {*split_z(edited + new), *unwatched})
+        return list(found.values())
+
+    def _refresh(self, repository: Repository, found: dict[str, File], edited: set[str]) -> None:
+        """Replaces the index's entries with what `git add` would make of the `edited` paths."""
+        regular: dict[str, Mode] = {}
+        for source in edited:
+            path = self._root / source
+            indexed = found.pop(source, None)
+            if path.is_symlink():
+                found[source] = self._file(source, "link", blob_id(on_disk(path)))
+            elif path.is_file():
+                keep = indexed and not self._trusts_modes
+                regular[source] = indexed.mode if indexed and keep else self._mode_on_disk(source)
+            elif (path / ".git").exists():
+                found[source.rstrip("/")] = self._file(source.rstrip("/"), "submodule", "")
+        sources = list(regular)
+        for start in range(0, len(sources), _PATHS_PER_COMMAND):
+            batch = sources[start : start + _PATHS_PER_COMMAND]
+            digests = repository.text("hash-object", "--", *batch).split()
+            for source, digest in zip(batch, digests, strict=True):
+                found[source] = self._file(source, regular[source], digest)
+
+    @cached_property
+    def _trusts_modes(self) -> bool:
+        assert self._repository
+        try:
+            return self._repository.text("config", "--type=bool", "core.fileMode") == "true"
+        except CommandError:
+            return True
+
+    def _mode_on_disk(self, source: str) -> Mode:
+        mode = (self._root / source).lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return "link"
+        return "executable" if mode & stat.S_IXUSR else "file"

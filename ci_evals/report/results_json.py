@@ -1,0 +1,66 @@
+"""Stored results as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ci_evals.analysis.results import CellResult, Metrics, by_variant, metrics
+from ci_evals.model.plan import SCHEMA
+from ci_evals.model.trial import Trial
+from ci_evals.model.variant import Pricing
+
+Json = dict[str, Any]
+
+
+def results_json(all_cells: Sequence[CellResult], k: int | None) -> Json:
+    results = by_variant(all_cells)
+    return {
+        "schema": SCHEMA,
+        "cells": [_cell_json(cell, k) for _, cells in results for cell in cells],
+        "variants": [
+            {"variant": name, **metrics_json(metrics([cell.current for cell in cells], k))}
+            for name, cells in results
+        ],
+    }
+
+
+def _cell_json(cell: CellResult, k: int | None) -> Json:
+    current, outdated = cell.current, cell.outdated
+    return {
+        "variant": cell.variant,
+        "eval": cell.eval,
+        **metrics_json(metrics([current], k)),
+        "set": current.set.model_dump(),
+        "trials": [trial_json(each, current.target.pricing) for each in current.trials],
+        "outdated": asdict(outdated.count) if outdated else None,
+        "imported": cell.imported.model_dump(mode="json") if cell.imported else None,
+    }
+
+
+def metrics_json(figures: Metrics) -> Json:
+    found, spend = asdict(figures), figures.spend
+    del found["spend"]
+    count: Json = found.pop("count")
+    return count | found | {"spend_usd": None if spend.unpriced else spend.known}
+
+
+def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
+    attempt, usage = trial.attempt, trial.attempt.usage
+    checks = trial.grade.checks if trial.grade else ()
+    return {
+        "id": attempt.id,
+        "slot": attempt.slot,
+        "status": trial.status,
+        "reason": trial.reason,
+        "ending": attempt.ending,
+        "cost_usd": attempt.cost(pricing),
+        "usage": usage.model_dump() if usage else None,
+        "score": trial.score,
+        "metrics": {k: v for check in checks for k, v in check.metrics.items()},
+        "judge_cost_usd": trial.grade.judge_cost_usd if trial.grade else 0.0,
+        "steps": attempt.turns,
+        "duration_s": attempt.duration_s,
+        "retried_requests": attempt.retried_requests,
+        "sandbox": attempt.sandbox,
+        "agent_version": attempt.agent_version,
+    }
