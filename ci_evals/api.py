@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ci_evals.analysis import comparison
 from ci_evals.analysis.export import EXPORT_FILE, export_text
-from ci_evals.analysis.outcome import assess, below_minimum
+from ci_evals.analysis.outcome import assess, below_minimum, without_verdicts
 from ci_evals.analysis.results import CellResult
 from ci_evals.config.cache import cache_folder
 from ci_evals.config.scrubbing import secret_scrubber
@@ -24,7 +24,7 @@ from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
 from ci_evals.github.planning import approval_advice, plan_for_event, resolve_base
 from ci_evals.github.published import open_store
 from ci_evals.model.plan import Plan, Selection
-from ci_evals.planning.files import locate
+from ci_evals.planning.files import adopted_folder, locate, read_plan
 from ci_evals.planning.intake import take_bundles
 from ci_evals.planning.plan import make_plan
 from ci_evals.planning.results import export_columns, results_by_variant
@@ -50,11 +50,11 @@ def load(
     models: Sequence[str] = (),
 ) -> Project:
     """The project at or above `path`. The selectors apply to whatever is then done with it."""
-    selection = Selection(
-        experiments=tuple(experiments),
-        evals=tuple(evals),
-        suites=tuple(suites),
-        models=tuple(models),
+    if not Path(path).exists():
+        raise UsageError(f"{path} doesn't exist. Name the project's folder.")
+    given = {"experiments": experiments, "evals": evals, "suites": suites, "models": models}
+    selection = Selection.model_validate(
+        {name: (each,) if isinstance(each, str) else tuple(each) for name, each in given.items()}
     )
     return load_project(Path(path), selection)
 
@@ -75,7 +75,7 @@ def plan(
 
 def run(
     project: Project,
-    plan: Plan | None = None,
+    plan: Plan | StrPath | None = None,
     *,
     base: str | None = None,
     force: bool = False,
@@ -90,6 +90,7 @@ def run(
     from ci_evals.runner.disk import take_rescued
     from ci_evals.runner.shard import run_shard, shard_of
 
+    plan, adopted = _opened(plan, adopted)
     store = open_store(project, progress.note)
     store = store.reading_also(Path(adopted)) if adopted else store
     store = store.writing_to(Path(output)) if output else store
@@ -111,11 +112,19 @@ def run(
         progress.note(notice)
     progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
     run_shard(project, store, plan, locate(project, plan, cells), budget, sandbox, jobs, progress)
-    if shard is not None:
-        # A verdict takes all shards, so it is left to the merge.
-        own = (each.model_copy(update={"change": None, "base": None}) for each in cells)
-        plan = plan.model_copy(update={"cells": tuple(own), "base": None, "removed": ()})
-    return Summary(assess(plan, store.histories))
+    if shard is None:
+        return Summary(assess(plan, store.histories))
+    return Summary(
+        without_verdicts(assess(plan.model_copy(update={"cells": tuple(cells)}), store.histories))
+    )
+
+
+def _opened(
+    plan: Plan | StrPath | None, adopted: StrPath | None
+) -> tuple[Plan | None, StrPath | None]:
+    if plan is None or isinstance(plan, Plan):
+        return plan, adopted
+    return read_plan(Path(plan)), adopted or adopted_folder(Path(plan))
 
 
 @dataclass
@@ -128,9 +137,9 @@ class Merged:
 
 def merge(
     project: Project,
-    bundles: Sequence[StrPath] = (),
+    bundles: Sequence[StrPath] | StrPath = (),
     *,
-    plan: Plan | None = None,
+    plan: Plan | StrPath | None = None,
     adopted: StrPath | None = None,
     comment: bool = False,
     publish: bool = False,
@@ -141,6 +150,8 @@ def merge(
     from ci_evals.github.publish import source_branch
     from ci_evals.report.markdown import summary_markdown
 
+    plan, adopted = _opened(plan, adopted)
+    bundles = [bundles] if isinstance(bundles, str | PathLike) else bundles
     if comment:
         github.check_can_comment(project)
     if publish:

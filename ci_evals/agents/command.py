@@ -25,6 +25,7 @@ def run(task: Task) -> int | None:
             "CI_EVALS_API_URL": task.api_url,
             "CI_EVALS_API_KEY": task.api_key,
         }
+    task.transcript(line({"type": "command", "command": task.variant.command}))
     return run_script(task, task.variant.command, env)
 
 
@@ -41,5 +42,7 @@ def read(transcript: bytes) -> Reading:
 
 
 def _take(reading: Reading, event: Event) -> None:
-    if event["type"] == "stdout" and event["text"]:
+    if event["type"] == "command":
+        reading.add_call(reading.current(), "command", "sh", {"command": event["command"]}, "sh")
+    elif event["type"] == "stdout" and event["text"]:
         reading.steps.append(Step(message=event["text"]))

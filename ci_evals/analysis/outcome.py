@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ci_evals.analysis import gate
 from ci_evals.analysis.gate import Pair, Verdict
@@ -93,6 +93,14 @@ def outcome_of(plan: Plan, cells: Sequence[CellOutcome]) -> Outcome:
         if (pairs := [cell.pair for cell in group if cell.pair])
     }
     return Outcome(plan, tuple(cells), verdicts, *_accounts(plan, cells))
+
+
+def without_verdicts(outcome: Outcome) -> Outcome:
+    """For one shard, since a verdict takes them all. The money still covers all that it ran."""
+    bare = {"change": None, "base": None}
+    cells = tuple(CellOutcome(e.planned.model_copy(update=bare), e.head) for e in outcome.cells)
+    own = {"cells": tuple(each.planned for each in cells), "base": None, "removed": ()}
+    return replace(outcome, plan=outcome.plan.model_copy(update=own), cells=cells, verdicts={})
 
 
 def cell_outcome(planned: PlannedCell, histories: Histories) -> CellOutcome:

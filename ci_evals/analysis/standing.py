@@ -83,8 +83,9 @@ def standing(
 def _current_set(histories: Sequence[History]) -> TrialSet:
     """A forced set takes over only once it holds something other than errors."""
     attempts = [each.attempt for each in histories if not each.attempt.confirmation]
-    usable = [each.set for each in attempts if WHOSE_FAULT[each.ending].status != "error"]
-    return max(usable, key=lambda each: each.generation, default=FIRST_SET)
+    usable = {e.set.id: e.set for e in attempts if WHOSE_FAULT[e.ending].status != "error"}
+    # Of two that were forced from the same state, the one that began later counts.
+    return max(reversed(usable.values()), key=lambda e: e.generation, default=FIRST_SET)
 
 
 def graded(history: History, target: Target) -> Trial:

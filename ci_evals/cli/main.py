@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ _COMMANDS = (
     *("init", "validate", "preflight", "smoke", "plan", "run", "merge", "export", "revalidate"),
     *("show", "compare", "report", "sync", "import", "prune", "schema"),
 )
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MODULES = {"import": "import_results"}
 
 
@@ -55,7 +57,9 @@ class _Commands(click.Group):
 def _fail(message: str, code: int) -> None:
     from ci_evals.cli.session import console
 
-    console.note(message)
+    # The terminal may be gone.
+    with suppress(OSError):
+        console.note(message)
     if code == EXIT_INTERRUPTED:
         # Threads may still be blocked on an engine, and a cancelled job has seconds left.
         os._exit(code)
@@ -77,7 +81,7 @@ def commands() -> None:
 
 def _interrupt(number: int, frame: object) -> None:
     # Actions follows SIGINT with SIGTERM, which mustn't cut the clearing up short.
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in _STOPPING:
         signal.signal(each, signal.SIG_IGN)
     raise KeyboardInterrupt
 
@@ -85,8 +89,10 @@ def _interrupt(number: int, frame: object) -> None:
 def main() -> None:
     # A large suite is a great many small objects, nearly all of which stay in use.
     gc.set_threshold(200_000, 20, 100)
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, _interrupt)
+    for each in _STOPPING:
+        # Under nohup, a closed terminal is no reason to stop.
+        if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
+            signal.signal(each, _interrupt)
     try:
         commands(prog_name="ci-evals")
     finally:

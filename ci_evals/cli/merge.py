@@ -29,15 +29,13 @@ def command(
     """
     from ci_evals import api
     from ci_evals.cli.session import console, notes, open_project
-    from ci_evals.planning.files import adopted_folder, read_plan
     from ci_evals.report.terminal import print_summary
     from ci_evals.store.writing import replace_file
 
     merged = api.merge(
         open_project(),
         bundles,
-        plan=read_plan(plan_file) if plan_file else None,
-        adopted=adopted_folder(plan_file) if plan_file else None,
+        plan=plan_file,
         comment=comment,
         publish=publish,
         progress=notes,

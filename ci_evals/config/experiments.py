@@ -101,7 +101,10 @@ def _with_inherited(
         circle = " → ".join((*children, name, parent))
         raise UsageError(f"{source}: `extends` goes in a circle ({circle}). Remove one of them.")
     inherited, sources = _with_inherited(parent, files, (*children, name))
-    merged = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED} | data
+    # Prices that were written for some models say nothing about another.
+    other_models = "models" in inherited and set(data.get("models", ())) - set(inherited["models"])
+    dropped = (*_NOT_INHERITED, *["pricing"] * bool(other_models))
+    merged = {key: value for key, value in inherited.items() if key not in dropped} | data
     for table in _MERGED_TABLES:
         merged[table] = inherited.get(table, {}) | data.get(table, {})
     return merged, (source, *sources)

@@ -9,8 +9,9 @@ from urllib.parse import quote
 from ci_evals.model.variant import Provider
 
 _SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|_SECRET|PASSWORD|PRIVATE_KEY)$")
-# Replacing a shorter value, such as the "dummy" that local servers take, would mangle plain text.
-_SHORTEST_SECRET = 8
+# Replacing a short value or a plain word, such as a local server's "placeholder" or a database's
+# "postgres", would mangle the agent's work and change its grade.
+_NO_SECRET = re.compile(r".{,7}|[A-Za-z][a-z]{,14}", re.DOTALL)
 _REDACTED = b"[redacted]"
 
 
@@ -21,7 +22,7 @@ class Scrubber:
         forms = {
             form
             for secret in map(str.strip, secrets)
-            if len(secret) >= _SHORTEST_SECRET
+            if not _NO_SECRET.fullmatch(secret)
             for form in (secret, json.dumps(secret)[1:-1], quote(os.fsencode(secret), safe=""))
         }
         self._secrets = sorted(map(os.fsencode, forms), key=len, reverse=True)

@@ -39,9 +39,14 @@ def classify(status: int, text: str) -> Fault:
         return "overflow"
     if status in (408, 409, 429) or status >= 500:
         return "passing"
-    if status in (403, 404) or 300 <= status < 400 or _MODEL.search(text):
+    if status in (403, 404) or 300 <= status < 400 or names_no_model(text):
         return "model"
     return "passing" if status == 200 else "request"
+
+
+def names_no_model(text: str) -> bool:
+    """Whether the provider says that it has no such model."""
+    return bool(_MODEL.search(text))
 
 
 def gist(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from ci_evals.config.keys import find_key
-from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, stated_wait
+from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, names_no_model, stated_wait
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Flight, Ticket
 from ci_evals.gateway.wires import Request, error_body, key_headers
@@ -183,9 +183,9 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
         return
     provider, fault = ticket.provider, failure.fault
     reason = failure.told(provider.name)
-    # After a success, a 404 is about something else in the request.
+    # After a success, a bare 404 is about something else in the request.
     own_model = request.model == ticket.variant.model and (
-        failure.status == 403 or not ticket.turns
+        failure.status == 403 or not ticket.turns or names_no_model(failure.text)
     )
     if fault == "key" or (fault == "model" and own_model):
         keys = " or ".join(provider.key_variables) or f"providers.{provider.name}.api_key_env"

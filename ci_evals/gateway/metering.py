@@ -39,6 +39,8 @@ class Meter:
                 self.size += len(body)
                 self._event(event)
                 self.finished = True
+                if self.wire == "chat" and not event.get("choices"):
+                    self.error = self.error or "The response has no choices."
 
     def _event(self, event: Json) -> Json:
         self.size += 4

@@ -1,7 +1,8 @@
 """A shallow copy of another repository, kept in the cache."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,9 +25,16 @@ class Clone:
     def files(self, path: str) -> Listing:
         return CommitTree(self.repository.root, self.repository, self.commit).files(path)
 
-    def archive(self) -> bytes:
-        """Every file, as a tar stream with no history."""
-        return self.repository.run("archive", "--format=tar", self.commit)
+    def archive(self, without: Collection[str]) -> bytes:
+        """Every other file, as a tar stream with no history."""
+        with TemporaryDirectory() as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index"}
+            self.repository.run("read-tree", self.commit, env=env)
+            names = os.fsencode("".join(f"{each}\0" for each in without))
+            remove = ("update-index", "--force-remove", "-z", "--stdin")
+            self.repository.run(*remove, env=env, stdin=names)
+            tree = self.repository.text("write-tree", env=env)
+        return self.repository.run("archive", "--format=tar", tree)
 
 
 def clone(

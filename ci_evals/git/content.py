@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ci_evals.errors import UsageError
-from ci_evals.git.repository import CommandError, Repository
+from ci_evals.git.repository import CommandError, Repository, split_z
 from ci_evals.model.files import File, blob_id
 
 LARGEST_FILE = 512 << 20
@@ -34,7 +34,7 @@ def read_content(root: Path, repository: Repository | None, file: File) -> bytes
         found = b""
     content = _matching(found, file.digest)
     if content is None:
-        content = _from_git(repository, file)
+        content = _from_git(repository, file, found)
     pointer = _LFS_POINTER.match(content)
     if pointer is None:
         return content
@@ -54,10 +54,18 @@ def _matching(found: bytes, digest: str) -> bytes | None:
     return normalised if blob_id(normalised) == digest else None
 
 
-def _from_git(repository: Repository | None, file: File) -> bytes:
+def _from_git(repository: Repository | None, file: File, found: bytes) -> bytes:
     try:
         if repository:
-            return repository.run("cat-file", "blob", file.digest)
+            driver = split_z(repository.run("check-attr", "-z", "filter", "--", file.source))[2]
+            if driver in ("unspecified", "unset", "lfs") or file.mode == "link":
+                return repository.run("cat-file", "blob", file.digest)
+            # With a filter such as git-crypt, the blob is not what anyone works on.
+            path = f"--path={file.source}"
+            stored_as = repository.run("hash-object", "--stdin", path, stdin=found)
+            if stored_as.decode().strip() == file.digest:
+                return found
+            return repository.run("cat-file", "--filters", path, file.digest)
     except CommandError:
         pass
     raise UsageError(f"{file.source} changed after it was fingerprinted. Run the command again.")

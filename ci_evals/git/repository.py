@@ -17,7 +17,7 @@ class CommandError(Exception):
 class Repository:
     root: Path
 
-    def run(self, *arguments: str, env: dict[str, str] | None = None) -> bytes:
+    def run(self, *arguments: str, env: dict[str, str] | None = None, stdin: bytes = b"") -> bytes:
         """The output of a git command. Paths in `arguments` are names, never patterns."""
         command = ["git", "--literal-pathspecs", *arguments]
         env = {**os.environ, "LC_ALL": "C", **(env or {})}
@@ -26,7 +26,7 @@ class Repository:
                 command,
                 cwd=self.root,
                 env=env,
-                stdin=subprocess.DEVNULL,
+                input=stdin,
                 capture_output=True,
                 check=False,
             )

@@ -43,7 +43,10 @@ def open_store(project: Project, note: Callable[[str], None]) -> Store:
                 f"{problem}\nGive this step GITHUB_TOKEN, or run it again."
             ) from None
         note(f"{problem}\nGoing by what was last fetched.")
-    for ref in (f"refs/remotes/origin/{branch}", f"refs/heads/{branch}"):
+    fetched = repository.text("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{branch}")
+    # In a clone of a fork, the results are another remote's.
+    ours = f"refs/remotes/origin/{branch}"
+    for ref in (*([ours] if ours in fetched.split() else fetched.split()), f"refs/heads/{branch}"):
         if folder := results_at(project, ref):
             store = store.reading_also(folder)
     return store

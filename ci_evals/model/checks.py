@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any
 
+from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
 
 
@@ -22,8 +23,19 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
+def _is_glob(pattern: str) -> str:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error):
+        raise ValueError(
+            f"is not a pattern as in .gitignore: {pattern!r}. Write folders with /, not \\"
+        ) from None
+    return pattern
+
+
 Text = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
+Glob = Annotated[Text, AfterValidator(_is_glob)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -37,7 +49,7 @@ class RunCheck(Strict):
 
 
 class FileCheck(Strict):
-    file: Text
+    file: Glob
     matches: Pattern | list[Pattern] | None = None
     not_matches: Pattern | list[Pattern] | None = None
 

@@ -1,7 +1,7 @@
 """The file listing that serves both fingerprints and copies."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -25,7 +25,7 @@ class File:
 Listing = Mapping[str, File]
 
 
-class Tree(Protocol):
+class Tree(Hashable, Protocol):
     """A project's files, on disk or in a commit. Paths are relative to the project's root."""
 
     def files(self, path: str) -> Listing:

@@ -87,5 +87,6 @@ def _require_same(
             return
     raise UsageError(
         f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has changed since it "
-        "was made. Run `ci-evals plan` again, or check out the commit that it was made from."
+        "was made. Run `ci-evals plan` again, or check out the commit that it was made from. If "
+        "`files` names the folder that the plan is in, keep the plan elsewhere or git-ignore it."
     )

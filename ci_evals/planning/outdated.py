@@ -9,7 +9,7 @@ from pathlib import Path
 from ci_evals.model.trial import now
 from ci_evals.planning.results import results_by_variant
 from ci_evals.store.index import index_of, subfolders
-from ci_evals.store.records import read_history
+from ci_evals.store.records import read_histories
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
@@ -32,7 +32,11 @@ def prune_results(project: Project, store: Store, age: timedelta, *, dry_run: bo
         for folder in folders
         for name in subfolders(folder)
     )
-    outdated = [each for each in trials if read_history(each).attempt.started_at < now() - age]
+    outdated = [
+        trial
+        for trial in trials
+        if any(each.attempt.started_at < now() - age for each in read_histories([str(trial)]))
+    ]
     for trial in () if dry_run else outdated:
         # Hidden first, since half a trial would read as a damaged one.
         shutil.rmtree(trial.rename(trial.with_name(f".partial-{trial.name}")))

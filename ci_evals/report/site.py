@@ -21,8 +21,9 @@ from ci_evals.sandbox.folders import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
+from ci_evals.suite.withheld import REPORT_MARK
 
-_DATA, _CELLS = "ci-evals-data.js", "cells"
+_CELLS = "cells"
 _ONE_SITTING = timedelta(minutes=30)
 _MOST_POINTS = 200
 
@@ -39,18 +40,20 @@ def write_site(project: Project, store: Store, folder: Path) -> Path:
         for variant, results in results_by_variant(project, store)
         if any(cell.shown.trials for cell in results)
     ]
-    _script(folder / _DATA, "window.RESULTS = ", {"name": project.root.name, "variants": variants})
+    _script(
+        folder / REPORT_MARK, "window.RESULTS = ", {"name": project.root.name, "variants": variants}
+    )
     for asset in (files("ci_evals.report") / "static").iterdir():
         (folder / asset.name).write_bytes(asset.read_bytes())
     return (folder / "index.html").resolve()
 
 
 def _clear(folder: Path) -> None:
-    if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / _DATA).exists():
+    if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / REPORT_MARK).exists():
         raise UsageError(f"{folder} holds files that aren't a report. Choose another --output.")
     remove_tree(folder / _CELLS)
     (folder / _CELLS).mkdir(parents=True)
-    (folder / _DATA).touch()
+    (folder / REPORT_MARK).touch()
 
 
 def _variant(

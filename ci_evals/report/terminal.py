@@ -1,5 +1,6 @@
 """A plan, and what came of it, in the terminal."""
 
+from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.report import summary as lines
 from ci_evals.report.console import Console
@@ -40,6 +41,8 @@ def print_plan(console: Console, plan: Plan) -> None:
         console.table(["Action", "Variant", "Eval", "Trials", "Estimate", "Why", "Changed"], rows)
         console.say()
     console.say(plan_in_brief(plan))
+    if plan.gate and any(cell.change == "compared" and cell.shard for cell in plan.cells):
+        console.say(f"Confirming a fall would add {2 * CONFIRMATION_TRIALS} trials of that cell.")
 
 
 def _row(cell: PlannedCell, side: str) -> list[str]:

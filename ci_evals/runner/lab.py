@@ -127,9 +127,11 @@ def scratch_lab(
 def require_fit(lab: Lab, cells: Iterable[Cell]) -> None:
     for cell in cells:
         if cell.eval.machine and lab.backend.kind in ("bubblewrap", "host"):
+            named = lab.project.settings.sandbox != "auto"
+            fix = 'Set sandbox = "docker" in ci-evals.toml' if named else "Use Docker"
             raise UsageError(
                 f"{cell.eval.folder}: defines its own container, so it needs Docker, but the "
-                f"sandbox is {lab.backend.kind}. Start Docker, or select other evals."
+                f"sandbox is {lab.backend.kind}. {fix}, or select other evals."
             )
         check_variables(lab.project, cell.eval)
 

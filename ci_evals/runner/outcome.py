@@ -27,8 +27,7 @@ def ending_of(exit: Exit, ticket: Ticket | None) -> Verdict:
     if ticket and ticket.trouble:
         return ticket.trouble
     if exit.code is None:
-        unanswered = ticket and not ticket.turns and exit.silence > exit.timeout / 2
-        if unanswered or exit.silence >= _PROVIDER_SILENCE:
+        if exit.silence >= min(exit.timeout / 2, _PROVIDER_SILENCE):
             return "provider_fault", f"The provider was silent for {exit.silence:.0f} s."
         return "timeout", f"The agent took over {exit.timeout:g} s."
     if exit.code == 0:

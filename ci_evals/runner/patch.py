@@ -33,14 +33,20 @@ def take_patch(
     sandbox: Sandbox, baseline: Scan, spool: Path, scrub: Callable[[bytes], bytes]
 ) -> Patch:
     """Raises `TooLarge`."""
-    limit = baseline.archive.stat().st_size + 2 * LARGEST_PATCH
-    with scanned(sandbox, spool, limit) as after:
+    limit = baseline.archive.stat().st_size + 1024 * len(baseline.items) + 3 * LARGEST_PATCH
+    with scanned(sandbox, spool, limit, timed=True) as after:
         changed = [path for path, item in after.items.items() if baseline.items.get(path) != item]
         if sum(after.items[path].size for path in changed) > LARGEST_PATCH:
             raise TooLarge(f"more than {LARGEST_PATCH >> 20} MB")
         if len(changed) > _MOST_PATHS:
             raise TooLarge(f"more than {_MOST_PATHS:,} files")
-        files = {path: after.entry(path) for path in changed}
+        # `make` goes by which file is newer, so that is kept.
+        times = sorted({after.items[path].modified for path in changed})
+        order = {time: number for number, time in enumerate(times)}
+        files = {
+            path: replace(after.entry(path), order=order[after.items[path].modified])
+            for path in changed
+        }
         return Patch(
             {path: replace(entry, content=scrub(entry.content)) for path, entry in files.items()},
             tuple(sorted(baseline.items.keys() - after.items.keys())),
@@ -61,17 +67,24 @@ def decode_patch(content: bytes) -> Patch:
     try:
         with tarfile.open(fileobj=io.BytesIO(decompress(content)), mode="r:") as tar:
             for member in tar:
-                mode = member.mode & 0o777
+                mode, order = member.mode & 0o777, min(max(0, int(member.mtime)), _MOST_PATHS)
                 if member.issym():
                     files[member.name] = Entry(fsencode(member.linkname), "link", mode)
                 elif member.isdir():
                     files[member.name] = Entry(b"", "folder", mode)
                 elif member.isreg() and not member.issparse() and (file := tar.extractfile(member)):
-                    files[member.name] = Entry(file.read(), "file", mode)
+                    files[member.name] = Entry(file.read(), "file", mode, order)
         deleted = tuple(json.loads(files.pop(_DELETED).content))
         patch = Patch({name.removeprefix(_FILES): each for name, each in files.items()}, deleted)
         if any(inside(path) != path for path in patch.paths):
             raise ValueError("a path leads out of the workspace")
-    except (tarfile.TarError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (
+        tarfile.TarError,
+        ValueError,
+        KeyError,
+        TypeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise GraderError(f"The stored patch is damaged ({error}). Restore it from git.") from None
     return patch

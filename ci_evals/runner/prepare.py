@@ -1,7 +1,7 @@
 """The prepared workspace: set up once, and copied fresh for every attempt and every grading."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from shlex import quote
 
 from ci_evals.errors import SetupError, UsageError
@@ -20,6 +20,7 @@ from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
 from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
 from ci_evals.suite.synced import located
+from ci_evals.suite.withheld import withheld_in_checkout
 
 LARGEST_WORKSPACE = 4 << 30
 
@@ -62,15 +63,18 @@ def _layer(lab: Lab, cell: Cell) -> Spec:
         run_setup(lab, sandbox, commands)
         require(sandbox, _COMMIT, "Making the workspace a git repository")
 
-    return provide_layer(lab, spec, [dict(workspace), repr(checkout), commands, _COMMIT], fill)
+    return provide_layer(
+        lab, spec, [dict(workspace), checkout and astuple(checkout), commands, _COMMIT], fill
+    )
 
 
 def _unpack_checkout(lab: Lab, sandbox: Sandbox, checkout: Checkout) -> None:
     url, context = located(checkout.repo, lab.project.root), lab.context
     try:
-        content = clone(url, checkout.ref, ".", context.cache, context.environment).archive()
+        found = clone(url, checkout.ref, ".", context.cache, context.environment)
     except UsageError as problem:
         raise SetupError(str(problem)) from None
+    content = found.archive(without=withheld_in_checkout(found.files(".")))
     require(
         sandbox, unpack_script(sandbox, sandbox.workspace), "Copying the repository", stdin=content
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ci_evals.analysis.outcome import assess
+from ci_evals.analysis.standing import standing
 from ci_evals.config.cores import core_count
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.plan import Plan, PlannedCell
@@ -52,6 +53,7 @@ def run_shard(
     if not cells:
         return
     require_keys(project, cells, store)
+    _refuse_superseded(cells, store)
     everyone = [cell for each in cells for cell in (each.cell, each.base) if cell]
     uses_model = any(cell.variant.model for cell in everyone)
     kind = named if named != "auto" else sandbox
@@ -61,3 +63,13 @@ def run_shard(
         own = plan.model_copy(update={"cells": tuple(each.planned for each in cells)})
         lab.gateway.budget.charge(assess(own, store.histories).spent.known)
         execute(lab, plan, cells, jobs or default_jobs(uses_model=uses_model), progress)
+
+
+def _refuse_superseded(cells: Sequence[Located], store: Store) -> None:
+    for planned in (each.planned for each in cells if each.planned.set.generation):
+        current = standing(store.histories(planned.target.attempt_fingerprint), planned.target).set
+        if current.generation > planned.set.generation:
+            raise UsageError(
+                f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has been forced "
+                "since, so these trials would be paid for and ignored. Run `ci-evals plan` again."
+            )

@@ -40,6 +40,7 @@ class Item:
     """A file's hash, or a link's target."""
     offset: int = field(default=0, compare=False)
     size: int = field(default=0, compare=False)
+    modified: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -61,23 +62,30 @@ class Scan:
 
 @contextmanager
 def scanned(
-    sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = ()
+    sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = (), *, timed: bool = False
 ) -> Iterator[Scan]:
     """A scan that lasts for the block."""
-    found = scan(sandbox, folder, limit, keeping)
+    found = scan(sandbox, folder, limit, keeping, timed=timed)
     try:
         yield found
     finally:
         found.archive.unlink(missing_ok=True)
 
 
-def scan(sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = ()) -> Scan:
-    """Raises `TooLarge` past `limit` bytes. `keeping` names folders of `LEFT_OUT` to read too."""
+def scan(
+    sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = (), *, timed: bool = False
+) -> Scan:
+    """Raises `TooLarge` past `limit` bytes. `keeping` names folders of `LEFT_OUT` to read too.
+
+    `timed` gets times to less than a second, for a kilobyte more a file.
+    """
+    exact = "--format=posix" * timed
     excluded = " ".join(f"--exclude={quote(name)}" for name in LEFT_OUT if name not in keeping)
     tagged = "" if keeping else "--exclude-tag-all=CACHEDIR.TAG --exclude-tag-all=pyvenv.cfg"
-    script = f"""case $(tar --version 2>&1) in *GNU*) tagged='{tagged}' ;; *) tagged= ;; esac
+    script = f"""tagged='{tagged}' exact='{exact}'
+case $(tar --version 2>&1) in *GNU*) ;; *) tagged= exact= ;; esac
 [ ! -e CACHEDIR.TAG ] && [ ! -e pyvenv.cfg ] || tagged=
-exec tar -cf - $tagged {excluded} ."""
+exec tar -cf - $exact $tagged {excluded} ."""
     with NamedTemporaryFile(dir=folder, suffix=".tar", delete=False) as file:
         archive = Path(file.name)
     try:
@@ -144,7 +152,8 @@ def _index(archive: Path) -> dict[str, Item]:
                 hashed = hashlib.sha256()
                 while chunk := content.read(1 << 20):
                     hashed.update(chunk)
-                items[path] = Item("file", mode, hashed.digest(), member.offset_data, member.size)
+                place = member.offset_data, member.size
+                items[path] = Item("file", mode, hashed.digest(), *place, member.mtime)
     return items
 
 

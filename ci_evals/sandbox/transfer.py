@@ -5,7 +5,7 @@ import tarfile
 import time
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import fsdecode
 from shlex import quote
 from typing import Literal
@@ -15,6 +15,8 @@ from ci_evals.model.listings import parents
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox
 
+_LONGEST_STEP_NS, _LONGEST_SPAN_NS = 10**6, 20 * 10**6
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -22,6 +24,8 @@ class Entry:
     """For a link, its target."""
     kind: Literal["file", "link", "folder"] = "file"
     mode: int = 0o644
+    order: int = field(default=0, compare=False)
+    """Files of a higher order get a later modification time."""
 
 
 def entries(listing: Listing) -> dict[str, Entry]:
@@ -45,12 +49,17 @@ def with_runnable_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
     }
 
 
-def archive(files: Mapping[str, Entry], modified: int = 0) -> bytes:
-    buffer = io.BytesIO()
+def archive(files: Mapping[str, Entry], now_ns: int | None = None) -> bytes:
+    """Times end at `now_ns`. Without it, each file's time is its `order`, in seconds."""
+    buffer, last = io.BytesIO(), max((each.order for each in files.values()), default=0)
+    step = min(_LONGEST_STEP_NS, _LONGEST_SPAN_NS // (last or 1))
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as tar:
         for path, entry in sorted(files.items()):
             info = tarfile.TarInfo(path)
-            info.mode, info.mtime = entry.mode, modified
+            info.mode, info.mtime = entry.mode, entry.order
+            if now_ns:
+                info.mtime = -(-now_ns // 10**9)
+                _add_exact_time(tar, now_ns - (last - entry.order) * step)
             if entry.kind == "file":
                 info.size = len(entry.content)
             elif entry.kind == "link":
@@ -59,6 +68,14 @@ def archive(files: Mapping[str, Entry], modified: int = 0) -> bytes:
                 info.type = tarfile.DIRTYPE
             tar.addfile(info, io.BytesIO(entry.content))
     return buffer.getvalue()
+
+
+def _add_exact_time(tar: tarfile.TarFile, time_ns: int) -> None:
+    """For the next member. A whole pax archive would subject names to the sandbox's locale."""
+    record = b"30 mtime=%010d.%09d\n" % divmod(time_ns, 10**9)
+    header = tarfile.TarInfo("time")
+    header.type, header.size = tarfile.XHDTYPE, len(record)
+    tar.addfile(header, io.BytesIO(record))
 
 
 def unpack_script(sandbox: Sandbox, folder: str) -> str:
@@ -70,7 +87,7 @@ def unpack_script(sandbox: Sandbox, folder: str) -> str:
 def put(sandbox: Sandbox, folder: str, files: Mapping[str, Entry], user: str | None = None) -> None:
     if files:
         # A fresh time, or a build tool would take its earlier output to be newer than these.
-        content = archive(files, int(time.time()) + 1)
+        content = archive(files, time.time_ns())
         script = unpack_script(sandbox, folder)
         require(sandbox, script, f"Copying files to {folder}", stdin=content, user=user)
 

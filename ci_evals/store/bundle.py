@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ci_evals.errors import UsageError
 from ci_evals.model.trial import Attempt, Grade
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file
+from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file, is_of_a_trial
 from ci_evals.store.records import parse_record, read_file
 from ci_evals.store.store import Store
 
@@ -53,6 +53,7 @@ def add_bundle(
 
 def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]:
     pending = [bundle] if os.path.isdir(bundle) else []
+    stray, has_trials = None, False
     while pending:
         folder = pending.pop()
         try:
@@ -66,20 +67,27 @@ def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]
                 intake.refused.append(f"{entry.path} is a link.")
             elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".partial-"):
                 pending.append(entry.path)
+            elif not entry.name.startswith("."):
+                stray = entry.path
         if any(entry.name == ATTEMPT_FILE for entry in entries):
+            has_trials = True
             yield folder, entries
+    if stray and not has_trials:
+        intake.refused.append(
+            f"{bundle} holds no trial, but other files, such as {stray}. Name the --output of a "
+            "`ci-evals run`, unpacked if it is an archive."
+        )
 
 
 def _checked_files(entries: Entries) -> dict[str, bytes]:
     """The files that belong to a trial. Any other is left behind."""
     files = {}
     for entry in entries:
-        is_record = entry.name == ATTEMPT_FILE or GRADE_FILE.fullmatch(entry.name)
-        if not is_record and entry.name not in ATTACHMENTS:
+        if not is_of_a_trial(entry.name):
             continue
         if not entry.is_file(follow_symlinks=False):
             raise UsageError(f"{entry.path} is not a regular file.")
-        limit = LARGEST_RECORD if is_record else LARGEST_ATTACHMENT
+        limit = LARGEST_ATTACHMENT if entry.name in ATTACHMENTS else LARGEST_RECORD
         if entry.stat().st_size > limit:
             raise UsageError(f"{entry.path} is larger than {limit >> 20} MB.")
         files[entry.name] = read_file(entry.path)

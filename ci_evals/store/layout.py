@@ -45,6 +45,10 @@ def trial_folder(attempt: Attempt) -> str:
     return f"{cell_folder_of(attempt)}/{attempt.fingerprint}/{attempt.id}"
 
 
+def is_of_a_trial(name: str) -> bool:
+    return name in (ATTEMPT_FILE, *ATTACHMENTS) or bool(GRADE_FILE.fullmatch(name))
+
+
 def imports_folder(variant: str) -> str:
     return _legal(variant)
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ci_evals.errors import UsageError
 from ci_evals.model.trial import FORMAT, Attempt, Grade, History, Versioned
-from ci_evals.store.layout import ATTEMPT_FILE, GRADE_FILE
+from ci_evals.store.layout import ATTEMPT_FILE, GRADE_FILE, is_of_a_trial
 
 Stored = TypeVar("Stored", bound=Versioned)
 
@@ -24,7 +24,11 @@ def read_histories(folders: Iterable[str]) -> list[History]:
     """Earliest first. Copies of one attempt count once, with the grades of them all."""
     found: dict[str, History] = {}
     for folder in folders:
-        history = read_history(folder)
+        names = os.listdir(folder)
+        # Git leaves a trial's folder behind if a file of the desktop's is in it.
+        if ATTEMPT_FILE not in names and not any(map(is_of_a_trial, names)):
+            continue
+        history = _read_history(folder, names)
         if seen := found.get(history.attempt.id):
             grades = {grade.id: grade for grade in (*seen.grades, *history.grades)}
             history = History(seen.attempt, tuple(grades.values()))
@@ -32,10 +36,10 @@ def read_histories(folders: Iterable[str]) -> list[History]:
     return sorted(found.values(), key=lambda each: (each.attempt.started_at, each.attempt.id))
 
 
-def read_history(folder: Path | str) -> History:
+def _read_history(folder: str, names: list[str]) -> History:
     # Paths are strings here, since `Path` would double the time that a large store takes.
-    names = sorted(filter(GRADE_FILE.fullmatch, os.listdir(folder)))
-    grades = tuple(read_record(Grade, f"{folder}/{name}") for name in names)
+    paths = (f"{folder}/{name}" for name in sorted(filter(GRADE_FILE.fullmatch, names)))
+    grades = tuple(read_record(Grade, path) for path in paths)
     return History(read_record(Attempt, f"{folder}/{ATTEMPT_FILE}"), grades)
 
 

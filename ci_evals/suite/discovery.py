@@ -6,11 +6,18 @@ from collections import defaultdict
 from functools import cache
 
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import DEFINING_FILES, PROMPT_FILE, TASK_FILE, TEST_FILES, Eval
+from ci_evals.model.eval import (
+    DEFINING_FILES,
+    PROMPT_FILE,
+    RESERVED_NAMES,
+    TASK_FILE,
+    TEST_FILES,
+    Eval,
+)
 from ci_evals.model.files import File, Listing, Tree
 from ci_evals.model.listings import parents
 from ci_evals.suite.files import refuse_submodules
-from ci_evals.suite.folder import RESERVED_NAMES, load_folder
+from ci_evals.suite.folder import load_folder
 from ci_evals.suite.harbor.task import load_task
 from ci_evals.suite.questions import load_questions
 

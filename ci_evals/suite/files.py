@@ -1,14 +1,17 @@
 """The `[files]` table: how the product under test enters a workspace."""
 
+import os
 import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 
 from ci_evals.errors import UsageError
 from ci_evals.model.files import File, Listing, Tree
-from ci_evals.model.listings import overlay
+from ci_evals.model.listings import overlay, parents
+from ci_evals.suite.withheld import withheld
 
-# They hold graders, solutions, earlier patches or keys.
-_WITHHELD = {"evals", "experiments", "results", "agent-results.json", "ci-evals.toml"}
+_LONGEST_CHAIN = 8
 
 
 def resolve_files(table: Mapping[str, str], tree: Tree, owner: str) -> Listing:
@@ -16,47 +19,73 @@ def resolve_files(table: Mapping[str, str], tree: Tree, owner: str) -> Listing:
     listing: Listing = {}
     # Shorter paths first, so that the more specific entry wins whatever the order in the file.
     for target in sorted(table, key=lambda each: len(posixpath.normpath(each))):
-        where = f'{owner}: `files."{target}"`'
-        listing = overlay(listing, _entry(target, table[target], tree, where))
+        try:
+            listing = overlay(listing, _entry(target, table[target], tree))
+        except _Mistake as problem:
+            raise UsageError(f'{owner}: `files."{target}"` {problem}') from None
+    listing = _with_links_followed(listing, tree)
     refuse_submodules(listing)
     return listing
 
 
-def _entry(target: str, path: str, tree: Tree, where: str) -> Listing:
+class _Mistake(Exception):
+    pass
+
+
+# Most evals of a suite name the same docs.
+@lru_cache(maxsize=64)
+def _entry(target: str, path: str, tree: Tree) -> Listing:
     target = posixpath.normpath(target)
     if _escapes(target) or ".git" in target.split("/"):
-        raise UsageError(f"{where} must be a relative path inside the workspace, outside .git.")
+        raise _Mistake("must be a relative path inside the workspace, outside .git.")
     if posixpath.isabs(path) or _escapes(tree.source(path)):
-        raise UsageError(f"{where} names `{path}`, which is outside the repository. Move it in.")
+        raise _Mistake(f"names `{path}`, which is outside the repository. Move it in.")
     listed = tree.files(path)
     if not listed:
-        raise UsageError(
-            f"{where} names `{path}`, where git lists no file. Check the path, which starts at "
-            "the project's root. If it is build output, list its sources and build it in `setup`."
+        raise _Mistake(
+            f"names `{path}`, where git lists no file. Check the path, which starts at the "
+            "project's root. If it is build output, list its sources and build it in `setup`."
         )
-    project = tree.source(".")
-    allowed = {key: file for key, file in listed.items() if not _withheld(file, project)}
+    kept_out = withheld([file.source for file in listed.values()], tree.source("."))
+    allowed = {key: file for key, file in listed.items() if file.source not in kept_out}
     if not allowed:
-        raise UsageError(
-            f"{where} names `{path}`, which never enters a sandbox, since it may hold answers or "
-            "keys. Move the files that the agent should see to another folder."
+        raise _Mistake(
+            f"names `{path}`, which never enters a sandbox, since it may hold answers or keys. "
+            "Move the files that the agent should see to another folder."
         )
     if target == "." and "" in allowed:
-        raise UsageError(f"{where} names a file, so its key must be a file name, not `.`.")
+        raise _Mistake("names a file, so its key must be a file name, not `.`.")
     return {posixpath.normpath(posixpath.join(target, key)): file for key, file in allowed.items()}
+
+
+def _with_links_followed(listing: Listing, tree: Tree) -> Listing:
+    """A link that would dangle in the workspace gives way to what it names in the repository."""
+    for _ in range(_LONGEST_CHAIN):
+        links = {path: file for path, file in listing.items() if file.mode == "link"}
+        if not links:
+            break
+        present = {".", *listing, *(up for path in listing for up in parents(path))}
+        found: dict[str, File] = {}
+        for path, link in links.items():
+            target = os.fsdecode(link.read())
+            if _beside(path, target) not in present and not posixpath.isabs(target):
+                source = posixpath.relpath(_beside(link.source, target), tree.source(".") or ".")
+                # A link to a folder above itself would never end.
+                if tree.source(source) not in ("", *parents(link.source)):
+                    with suppress(_Mistake):
+                        found |= _entry(path, source, tree)
+        if not found:
+            break
+        listing = overlay(listing, found)
+    return listing
+
+
+def _beside(path: str, target: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
 
 
 def _escapes(path: str) -> bool:
     return posixpath.isabs(path) or path.split("/")[0] == ".."
-
-
-def _withheld(file: File, project: str) -> bool:
-    if file.source.startswith(".env"):
-        return True
-    if project and not file.source.startswith(project + "/"):
-        return False
-    top = file.source.removeprefix(project + "/").split("/")[0]
-    return top in _WITHHELD or top.startswith(".env")
 
 
 def refuse_submodules(listing: Listing) -> None:

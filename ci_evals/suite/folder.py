@@ -1,6 +1,7 @@
 """An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import Annotated, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
@@ -9,19 +10,17 @@ from pydantic import AfterValidator
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.checks import Check, JudgeCheck, Seconds, Strict, Text
-from ci_evals.model.eval import PROMPT_FILE, TEST_FILES, Eval
+from ci_evals.model.checks import Check, Glob, JudgeCheck, Seconds, Strict, Text
+from ci_evals.model.eval import CONFIG_FILE, PROMPT_FILE, TEST_FILES, VITEST_FILES, Eval
 from ci_evals.model.files import File, Listing, Tree
 from ci_evals.model.listings import below, without
 from ci_evals.suite.files import refuse_submodules, resolve_files
+from ci_evals.suite.near_misses import is_by_product, refuse_misnamed, refuse_shown_solutions
 
-CONFIG_FILE = "eval.toml"
 SOLUTION_FOLDER = "solution/"
-RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
-_TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
+_OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
 _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
-_TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL\.\w+")
 
 
 def _host(host: str) -> str:
@@ -37,8 +36,8 @@ class EvalFile(Strict):
     suites: list[Text] = []
     image: Text | None = None
     setup: list[Text] | None = None
-    hidden: list[Text] = []
-    exclude: list[Text] = []
+    hidden: list[Glob] = []
+    exclude: list[Glob] = []
     allow_hosts: list[Annotated[str, AfterValidator(_host)]] = []
     grade: Literal["clean", "in-place"] = "clean"
     user: Literal["agent", "root"] = "agent"
@@ -58,7 +57,7 @@ def load_folder(name: str, folder: str, listing: Listing, tree: Tree) -> Eval:
 
 def read_config(model: type[Config], folder: str, listing: Listing) -> Config:
     refuse_submodules(listing)
-    _refuse_misnamed(listing)
+    refuse_misnamed(listing)
     data = read_toml(listing[CONFIG_FILE]) if CONFIG_FILE in listing else {}
     return validate(model, data, f"{folder}/{CONFIG_FILE}")
 
@@ -70,9 +69,12 @@ def build_eval(
     own = {
         path: file
         for path, file in listing.items()
-        if path not in (PROMPT_FILE, CONFIG_FILE) and not path.startswith(SOLUTION_FOLDER)
+        if path not in (PROMPT_FILE, CONFIG_FILE)
+        and not path.startswith(SOLUTION_FOLDER)
+        and not is_by_product(path)
     }
     hidden = _hidden(own, config.hidden, config_name)
+    refuse_shown_solutions(folder, own.keys() - hidden.keys(), bool(below(listing, "solution")))
     return Eval(
         name=name,
         folder=folder,
@@ -96,8 +98,16 @@ def build_eval(
 
 
 def _asks_judge(hidden: Listing) -> bool:
-    scripts = (file for path, file in hidden.items() if _SCRIPT.search(path))
-    return any(_JUDGE_MATCHER.search(file.read()) for file in scripts)
+    scripts = (file for path, file in hidden.items() if _SCRIPT.search(path) or path in TEST_FILES)
+    code = {file.source: _source_code(file) for file in scripts}
+    return any(_JUDGE_MATCHER.search(code[name]) for name in code if _SCRIPT.search(name))
+
+
+def _source_code(file: File) -> bytes:
+    content = file.read()
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise UsageError(f"{file.source}: is UTF-16, which no test runner reads. Save it as UTF-8.")
+    return content
 
 
 def _prompt(file: File) -> str:
@@ -118,23 +128,4 @@ def _hidden(own: Listing, patterns: list[str], config_name: str) -> Listing:
                 "this eval. Correct or remove it."
             )
     matched = set(GitIgnoreSpec.from_lines(patterns).match_files(own)) if patterns else set()
-    return {path: file for path, file in own.items() if path in matched or path in TEST_FILES}
-
-
-def _refuse_misnamed(listing: Listing) -> None:
-    """Under a wrong name, a grader or a solution would be ignored, and shown to the agent."""
-    for path, file in listing.items():
-        top, slash, _ = path.partition("/")
-        if path in RESERVED_NAMES and file.mode == "link":
-            raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
-        if slash and (top != top.lower() == "solution" or path.lower() == "solutions/solve.sh"):
-            raise UsageError(f"{file.source}: rename the folder `{top}` to `solution`.")
-        if slash or path in RESERVED_NAMES:
-            continue
-        for reserved in (each for each in RESERVED_NAMES if each.lower() == path.lower()):
-            # eval.py and eval.ts are plausible source files, unless they hold tests.
-            is_meant = reserved not in TEST_FILES or _TESTS.search(file.read())
-            if is_meant and reserved not in listing:
-                raise UsageError(f"{file.source}: rename it to {reserved}; the case matters.")
-        if _TEST_IN_OTHER_LANGUAGE.fullmatch(path):
-            raise UsageError(f"{file.source}: rename it to one of {', '.join(TEST_FILES)}.")
+    return {path: file for path, file in own.items() if path in matched or path in _OF_TESTS}

@@ -10,9 +10,9 @@ from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
 from ci_evals.model.checks import Strict, Text
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import QUESTIONS_FILE, TEST_FILES, Checkout, Eval, Evidence
+from ci_evals.model.eval import CONFIG_FILE, QUESTIONS_FILE, TEST_FILES, Checkout, Eval, Evidence
 from ci_evals.model.files import File, Listing, Tree, file_of
-from ci_evals.suite.folder import CONFIG_FILE, EvalFile, build_eval, read_config
+from ci_evals.suite.folder import EvalFile, build_eval, read_config
 
 SYSTEM_PROMPT = (
     "You answer questions about the codebase in the current folder. Explore it with the shell "

@@ -33,6 +33,19 @@ def test_a_confirmed_regression_exits_1_and_repeating_it_is_free(project):
     )
 
 
+def test_a_shard_counts_its_confirmation_trials_as_spent(project, model, tmp_path):
+    project.experiment(agent="shell", models=["openai/gpt-5.5"], runs=3)
+    model.script = running("sh docs/steps.sh")
+    project.commit()
+    plan, bundle = tmp_path / "plan.json", tmp_path / "bundle"
+    said = project.write(BROKEN).cli("plan", "--base", "main", "--output", plan).stdout
+    assert "would add 16 trials" in said
+    shard = project.cli("run", "--plan", plan, "--shard", "a-1", "--output", bundle).stdout
+    merged = project.cli("merge", bundle, "--plan", plan, code=1).stdout
+    assert shard.split(" · ")[1] == merged.split(" · ")[1] != "spent $0.00"
+    assert ("Regression" in shard, len(model.calls)) == (False, 2 * 22)
+
+
 def test_bad_luck_that_fresh_trials_do_not_bear_out_is_no_regression(project, model):
     project.experiment(agent="shell", models=["openai/gpt-5.5"], runs=4)
     model.script = running(SOLVE)

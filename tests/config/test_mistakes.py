@@ -44,6 +44,10 @@ CLAUDE = 'agent = "claude-code"\nmodels = ["anthropic/claude-sonnet-4-6"]\n'
         ("evals/hello/PROMPT.md", "\n", "is empty"),
         ("evals/hello/EVAL.js", "", "rename it"),
         ("evals/hello/eval.py", "def test_it(): ...", "rename it to EVAL.py"),
+        ("evals/hello/EVAL.test.ts", "", "rename it"),
+        ("evals/hello/EVAL.py", "def test_it(): ...".encode("utf-16"), "Save it as UTF-8"),
+        (EVAL, "exclude = ['docs\\']\n" + CHECK, "`exclude[1]` is not a pattern"),
+        (EVAL, '[[checks]]\nfile = "[z-a]"', "`checks[1].file` is not a pattern"),
         ("evals/two/prompt.md", "Do it.", "rename it to PROMPT.md"),
         ("evals/set/questions.jsonl", '{"question": "Why?"', "line 1: is not JSON"),
     ],
@@ -76,6 +80,20 @@ def test_a_suite_past_the_limit_is_refused_until_it_is_narrowed(repo):
     repo.experiment(command="true", models=[f"openai/m{number}" for number in range(1000)])
     assert "201,000 cells" in repo.cli("plan", code=2).stderr
     assert len(repo.actions("--model", "m7")) == 201
+
+
+def test_a_folder_or_file_with_an_s_too_many_is_refused(repo):
+    repo.eval(files={"solutions/out.txt": "hello"}).experiment()
+    assert "Rename it to solution/" in repo.cli("plan", code=2).stderr
+    repo.eval(files={"solution/out.txt": "hello"}).cli("plan")
+    (repo.root / EVAL).rename(repo.root / "evals/hello/evals.toml")
+    assert "rename it to eval.toml" in repo.cli("plan", code=2).stderr
+
+
+def test_a_plan_does_not_overwrite_the_settings(repo):
+    settings = repo.eval().experiment().read("ci-evals.toml")
+    repo.cli("plan", "--output", "ci-evals.toml", code=2)
+    assert repo.read("ci-evals.toml") == settings
 
 
 def test_an_eval_with_no_grader_is_refused(repo):

@@ -211,6 +211,29 @@ def test_whose_fault(project, model, reply, status, ending, attempts):
     assert project.cells()["a/hello"]["retries"] == attempts - 1
 
 
+@pytest.mark.parametrize(
+    ("reply", "ending"),
+    [
+        (Reply("Late", gate=threading.Event()), "provider_fault"),
+        (Failure(404, "model_not_found"), "provider_refusal"),
+        (Failure(200, body={"choices": []}), "provider_fault"),
+    ],
+    ids=["silence", "retired", "no-choices"],
+)
+def test_a_fault_on_a_later_turn_is_no_failure_either(project, model, reply, ending):
+    model.script = lambda call: reply if call.turn else loop(call)
+    use(project, timeout=4).settings(retries={"requests": 0, "trials": 0})
+    trial = project.trial(code=3)
+    assert (trial["status"], trial["ending"]) == ("error", ending)
+
+
+def test_prices_are_not_inherited_by_another_model(project):
+    use(project, pricing={"input": 1, "output": 2})
+    project.experiment("same", extends="a").experiment("other", extends="a", models=["openai/m"])
+    priced = {cell["variant"]: bool(cell["target"]["pricing"]) for cell in project.plan()["cells"]}
+    assert priced == {"a": True, "same": True, "other": False}
+
+
 def test_an_agent_that_swallows_a_providers_fault_is_not_scored(repo, model):
     model.script = lambda call: Failure(500)
     call = """import os, urllib.request as r

@@ -76,3 +76,25 @@ def test_a_huge_file_is_refused(project):
     with (project.root / "evals/hello/huge").open("wb") as file:
         file.truncate(513 << 20)
     assert "evals/hello/huge is over 512 MB" in project.cli("run", code=2).stderr
+
+
+def test_a_filtered_file_reaches_the_agent_as_it_is_on_disk(repo):
+    for way in ("clean", "smudge"):
+        repo.git("config", f"filter.rot.{way}", "tr a-z n-za-m")
+    repo.write({".gitattributes": "*.txt filter=rot\n", "docs/out.txt": "hello\n"})
+    repo.eval(config=CHECK + '[files]\n"." = "docs"\n').experiment(command="cat out.txt").commit()
+    repo.write({"docs/out.txt": "edited\n"}).cli("run", "--base", "main")
+    assert sorted(each["answer"] for each in repo.attempts()) == ["edited\n", "hello\n"]
+
+
+def test_a_link_in_files_that_would_dangle_brings_what_it_names(repo):
+    repo.write({"AGENTS.md": "Rules.\n", "README.md": "Read.\n", "docs/a.md": "A.\n"})
+    links = {"CLAUDE.md": "AGENTS.md", "docs/index.md": "../README.md", "docs/b.md": "a.md"}
+    for name, target in (links | {"docs/up": "..", "docs/key": "../ci-evals.toml"}).items():
+        (repo.root / name).symlink_to(target)
+    repo.eval(config=CHECK + '[files]\n"CLAUDE.md" = "CLAUDE.md"\n"help" = "docs"\n')
+    repo.experiment(command="cat CLAUDE.md help/index.md help/key; readlink help/b.md").cli("run")
+    assert repo.attempts()[0]["answer"].split() == ["Rules.", "Read.", "a.md"]
+    repo.commit()
+    (cell,) = repo.write({"AGENTS.md": "Others.\n"}).plan("--base", "main")["cells"]
+    assert cell["changed_files"] == ["AGENTS.md"]

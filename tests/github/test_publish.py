@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.http import Recorder
+from tests.support.project import Repo
 
 
 def published(github, branch="main"):
@@ -94,3 +95,14 @@ def test_a_failed_revalidate_is_retried_and_can_be_repeated_alone(project, site,
 def test_an_unmerged_branch_cannot_replace_the_board(project):
     project.settings(publish={"branch": "eval-results"}).git("checkout", "-q", "-b", "idea")
     assert "Check out `main`" in project.cli("merge", "--publish", code=2).stderr
+
+
+def test_published_results_are_found_under_another_remotes_name(project, github, tmp_path):
+    project.settings(publish={"branch": "eval-results"}).write({".gitignore": "/results/"}).commit()
+    project.git("push", "-q", "origin", "main")
+    project.cli("run")
+    project.cli("merge", "--publish")
+    project.git(
+        "clone", "-q", "-o", "upstream", "-b", "main", str(github.remote), tmp_path / "fork"
+    )
+    assert Repo(tmp_path / "fork", project.env).actions() == {"a/hello": ("reuse", 0)}

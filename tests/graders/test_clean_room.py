@@ -253,3 +253,25 @@ def test_downloads_are_kept_for_another_machine(installing, tmp_path):
         }
         installing.settings(timeouts={"setup": 60}).cli("run", "--force", env=cut_off)
     assert installing.cells()["a/hello"]["set"]["generation"] == 1
+
+
+@pytest.mark.parametrize(("last", "status"), [("z-source", "passed"), ("a-output", "failed")])
+def test_the_clean_room_keeps_which_file_is_newer(repo, kind, last, status):
+    newest = "ls -t | head -n 1; sleep 0.02; touch now; find . -maxdepth 1 -type f -newer now"
+    config = f'[[checks]]\nrun = "{newest}"\nstdout = "z-source\\n"\n'
+    repo.settings(sandbox=kind).eval(config=config, files={"m": ""})
+    command = f"echo > a-output; echo > z-source; sleep 0.02; echo >> {last}"
+    assert repo.experiment(command=command).trial()["status"] == status
+
+
+def test_a_command_agents_command_is_what_it_ran(repo):
+    repo.eval(config='[[checks]]\nran = "echo"\n[[checks]]\nnot_ran = "rm -rf"\n')
+    repo.experiment("good").experiment("bad", command="echo; rm -rf docs")
+    assert statuses(repo) == {"good": "passed", "bad": "failed"}
+
+
+def test_a_plain_word_in_a_secrets_place_changes_no_grade(repo):
+    checks = '[[checks]]\nanswer = "postgres"\n[[checks]]\nfile = "a"\nmatches = "placeholder"\n'
+    repo.eval(config=checks).experiment(command="echo postgres; echo placeholder > a")
+    env = {"POSTGRES_PASSWORD": "postgres", "OPENAI_API_KEY": "placeholder"}
+    assert repo.trial(env=env)["status"] == "passed"

@@ -183,6 +183,14 @@ def test_questions_are_scored_by_the_judge_alone(questions, model):
     assert [action for action, _ in questions.actions().values()] == ["reuse", "run", "reuse"]
 
 
+def test_a_question_about_its_own_repository_does_not_show_its_answer(questions):
+    questions.write({"evals/set/eval.toml": 'repo = "."\nref = "v1"\n', "lib/a.py": ""})
+    questions.experiment(command="git ls-files").commit()
+    questions.git("tag", "v1")
+    questions.cli("run", "--limit", 1, code=None)
+    assert questions.attempts()[0]["answer"] == "lib/a.py\n"
+
+
 def test_the_ref_can_be_overridden_and_the_rows_limited(questions):
     questions.cli("run", "--limit", 1, "--ref", "v2")
     (attempt,) = questions.attempts()

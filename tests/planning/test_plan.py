@@ -95,6 +95,17 @@ def test_force_starts_a_set_that_supersedes_the_old_one(stored):
     assert old.isdisjoint(each["id"] for each in cell["trials"])
 
 
+def test_an_older_forced_plan_is_not_paid_for_and_ignored(repo, tmp_path):
+    repo.eval().experiment().cli("run")
+    first, second = (repo.plan("--force", "--output", tmp_path / name) for name in "ab")
+    repo.cli("run", "--force")
+    repo.cli("run", "--plan", tmp_path / "a")
+    assert repo.cells()["a/hello"]["set"] == first["cells"][0]["set"] != second["cells"][0]["set"]
+    repo.cli("run", "--force")
+    assert "has been forced since" in repo.cli("run", "--plan", tmp_path / "b", code=2).stderr
+    assert len(repo.attempts()) == 4
+
+
 def test_experiments_with_one_fingerprint_share_their_trials(repo):
     repo.eval().experiment("a", runs=2).experiment("b", runs=3, label="The same")
     plan = repo.plan()

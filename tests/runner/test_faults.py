@@ -55,7 +55,7 @@ def marker():
     return f"600.{time.time_ns()}"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_what_was_paid_for_and_ends_the_sandboxes(isolated, model, marker, number):
     with half_done(isolated, model, marker) as process:
         process.send_signal(number)
@@ -189,6 +189,15 @@ def test_a_damaged_or_newer_record_stops_the_run_instead_of_being_paid_for_again
     assert "Upgrade ci-evals" in repo.cli("show", code=2).stderr
     path.write_text(whole)
     repo.cli("plan", "--check")
+
+
+def test_a_trials_folder_that_git_could_not_remove_is_no_damage(repo):
+    repo.eval().experiment().cli("run")
+    folder = repo.stored("attempt.json").parent
+    for path in list(folder.iterdir()):
+        path.unlink()
+    (folder / ".DS_Store").touch()
+    assert repo.actions() == {"a/hello": ("run", 1)}
 
 
 def test_an_attempt_whose_grading_was_cut_off_is_graded_and_not_run_again(repo):

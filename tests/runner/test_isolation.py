@@ -66,6 +66,23 @@ def test_an_agent_finds_no_key_grader_solution_or_history_and_no_host(isolated, 
     assert listener.requests == []
 
 
+def test_reports_and_bundles_in_the_repository_are_neither_shown_nor_paid_for(repo):
+    repo.write({"README.md": "x"}).eval(config=CHECK + '[files]\n"." = "."\n')
+    repo.experiment(command=f"ls; {SOLVE}").cli("run", "--output", "bundles")
+    repo.cli("merge", "bundles")
+    repo.cli("report", "--output", "site")
+    repo.cli("plan", "--check")
+    repo.cli("run", "--force")
+    assert [each["answer"] for each in repo.attempts()] == ["README.md\n"] * 2
+
+
+def test_copies_of_hidden_files_are_not_shown(repo):
+    copies = ("EVAL.py~", ".EVAL.py.swp", "eval.toml.orig", "__pycache__/EVAL.cpython-311.pyc")
+    repo.eval(files=dict.fromkeys((*copies, "__snapshots__/EVAL.ts.snap", "a.orig"), "x"))
+    repo.experiment(command="ls -A").cli("run")
+    assert repo.attempts()[0]["answer"].split() == [".git", "a.orig"]
+
+
 def test_an_agent_is_not_root_unless_the_eval_says_so(isolated):
     isolated.eval().eval("root", 'user = "root"\n' + CHECK)
     isolated.experiment(command="id -u; grep CapEff /proc/self/status").cli("run")

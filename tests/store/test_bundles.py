@@ -110,6 +110,13 @@ def test_one_unsound_trial_is_refused_and_the_other_is_kept(repo, tmp_path, dama
     assert len(repo.attempts()) == 1
 
 
+def test_a_folder_with_no_trial_in_it_is_named_unless_it_is_empty(repo):
+    repo.eval().experiment().write({"zips/bundle.zip": "PK"})
+    assert "zips/bundle.zip" in repo.cli("merge", "zips", code=3).stdout
+    (repo.root / "zips/bundle.zip").unlink()
+    repo.cli("merge", "zips")
+
+
 def test_format_1_opens_whole_with_the_same_fingerprints(repo):
     released = Path(__file__).parents[1] / "data/format-1"
     shutil.copytree(released / "project", repo.root, dirs_exist_ok=True)

@@ -58,6 +58,7 @@ class Failure:
     status: int
     message: str = "scripted failure"
     headers: dict = field(default_factory=lambda: {"retry-after": "0"})
+    body: dict | None = None
 
 
 def shell(call, command):
@@ -120,7 +121,7 @@ class ModelServer(Server):
         reply = self.script(call) if authorised else Failure(401, "invalid key")
         if isinstance(reply, Failure):
             error = {"type": "error", "error": {"type": "api_error", "message": reply.message}}
-            return exchange.reply(reply.status, error, reply.headers)
+            return exchange.reply(reply.status, reply.body or error, reply.headers)
         return self._succeed(exchange, call, reply)
 
     def _succeed(self, exchange, call, reply):

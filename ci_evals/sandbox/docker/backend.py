@@ -117,6 +117,9 @@ class DockerBackend:
                     self._api.remove_volume(volume)
 
     def remove_run(self, run: str) -> None:
+        if run == self._context.folder.name:
+            # A container that is still being created would be missed.
+            self._starter.shutdown()
         filters = {"label": f"{RUN_LABEL}={run}"}
         with speaking("remove containers"):
             removals = [
