@@ -15,7 +15,6 @@ from ci_evals.model.trial import Ending
 if TYPE_CHECKING:
     from requests import Response
 
-_TIMEOUTS = (20, 900)
 # Until a response has been paid for, a whole new trial costs no more than a retry.
 _EARLY_RETRIES = 3
 _LARGEST_RESPONSE = 64 << 20
@@ -99,14 +98,7 @@ def _exchange(
     flight = ticket.depart(request)
     billed = False
     try:
-        with gateway.session.post(
-            request.url,
-            data=request.body,
-            headers=headers,
-            stream=True,
-            timeout=_TIMEOUTS,
-            allow_redirects=False,
-        ) as response:
+        with gateway.post(request.url, request.body, headers) as response:
             billed = response.status_code == 200
             kind = response.headers.get("content-type", "")
             if billed and ("event-stream" in kind or (request.streamed and not kind)):

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from ci_evals.config.scrubbing import Scrubber
 from ci_evals.gateway.budget import Budget
@@ -16,6 +17,8 @@ from ci_evals.model.variant import Variant
 if TYPE_CHECKING:
     import requests
 
+_TIMEOUTS = (20, 900)
+
 
 @dataclass(eq=False)
 class Gateway:
@@ -25,10 +28,24 @@ class Gateway:
     retries: int
     _stopped: dict[tuple[str, str | None], Verdict] = field(default_factory=dict)
     _backoffs: dict[tuple[str, str], Backoff] = field(default_factory=lambda: defaultdict(Backoff))
+    _settings: dict[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> "requests.Response":
+        """Returns as soon as the response's head has come."""
+        import requests
+
+        session, origin = self._session, urlsplit(url)[:2]
+        # `session.post` would search the environment for proxies and certificates every time.
+        if origin not in self._settings:
+            self._settings[origin] = session.merge_environment_settings(url, {}, True, None, None)
+        request = session.prepare_request(requests.Request("POST", url, dict(headers), data=body))
+        return session.send(
+            request, timeout=_TIMEOUTS, allow_redirects=False, **self._settings[origin]
+        )
+
     @cached_property
-    def session(self) -> "requests.Session":
+    def _session(self) -> "requests.Session":
         from http.cookiejar import DefaultCookiePolicy
 
         import requests  # Slow to load, and a run with no model never needs it.

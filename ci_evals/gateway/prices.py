@@ -1,5 +1,7 @@
 """List prices, from genai-prices' bundled table."""
 
+from functools import lru_cache
+
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Variant
 
@@ -37,4 +39,9 @@ def is_priced(variant: Variant, model: str | None = None) -> bool:
     model = model or variant.model
     if variant.pricing or not variant.provider or not model:
         return True
-    return list_cost(variant.provider.name, model, Usage(input=1, output=1)) is not None
+    return _is_listed(variant.provider.name, model)
+
+
+@lru_cache
+def _is_listed(provider: str, model: str) -> bool:
+    return list_cost(provider, model, Usage(input=1, output=1)) is not None

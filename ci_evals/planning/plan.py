@@ -1,6 +1,7 @@
 """Making a plan."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
@@ -36,7 +37,7 @@ def make_plan(
 ) -> Plan:
     """`base` is a commit. `holds` are the grounds on which the plan may be kept from starting."""
     cells, notices = runnable_cells(project)
-    scope, removed = _scope(project, cells, base, notices)
+    scope, removed = _scope(project, store, cells, base, notices)
     gate = base is not None and project.settings.gate.enabled
     draft = Draft(store, Estimator(project, store))
     settled: Sequence[datetime | None] = [None] * len(scope)
@@ -81,7 +82,7 @@ def make_plan(
 
 
 def _scope(
-    project: Project, cells: list[Cell], base: str | None, notices: list[str]
+    project: Project, store: Store, cells: list[Cell], base: str | None, notices: list[str]
 ) -> tuple[list[Scoped], list[RemovedCell]]:
     printer = Fingerprinter(project.settings)
     if base is None:
@@ -89,7 +90,11 @@ def _scope(
     before = load_base(project, base)
     notices += before.notices
     scope, removed = changed_scope(cells, project, before, printer)
-    return explained(scope, project, base), removed
+    with ThreadPoolExecutor() as pool:
+        if scope:
+            # The store is listed while git is asked what changed.
+            pool.submit(store.index)
+        return explained(scope, project, base), removed
 
 
 def _add_trials(

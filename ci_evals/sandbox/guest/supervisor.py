@@ -4,13 +4,14 @@ Each request is one byte on the control socket, with a reply socket and any othe
 attached. When the control socket closes, however the host ended, everything is stopped.
 """
 
+# `signal` and `socket` would take longer to load than all the rest of a sandbox's start.
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import contextlib
 import ctypes
 import marshal
 import os
 import select
-import signal
-import socket
 import sys
 import time
 
@@ -18,12 +19,15 @@ PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 ISOLATED = os.getpid() == 1 and sys.argv[2:3] == ["isolated"]
 LINUX = sys.platform == "linux"
 WATCH_SECONDS = 0.2
+# The reply socket and three streams.
+DESCRIPTOR_BYTES = 4 * ctypes.sizeof(ctypes.c_int)
 
-waiting: dict[int, socket.socket] = {}
+waiting: dict[int, int] = {}
+"""The reply socket of each command that is under way."""
 
 
-def spawn(reply: socket.socket, streams: list[int]) -> None:
-    with reply.makefile("rb") as request:
+def spawn(reply: int, streams: list[int]) -> None:
+    with open(reply, "rb", closefd=False) as request:
         script, env = marshal.load(request)
     try:
         pid = os.posix_spawn(
@@ -40,9 +44,10 @@ def spawn(reply: socket.socket, streams: list[int]) -> None:
         answer(reply, 126)
 
 
-def answer(reply: socket.socket, code: int) -> None:
-    with reply, contextlib.suppress(OSError):
-        reply.sendall(b"%d" % code)
+def answer(reply: int, code: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(reply, b"%d" % code)
+    os.close(reply)
 
 
 def reap() -> bool:
@@ -94,20 +99,29 @@ def enforce(memory: int, most: int) -> None:
             os.kill(max(pages, key=pages.__getitem__), signal.SIGKILL)
 
 
-def handle(kind: bytes, reply: socket.socket, streams: list[int]) -> None:
+def lend_listener(reply: int) -> None:
+    import socket
+
+    with (
+        socket.socket(fileno=reply) as host,
+        socket.create_server(("127.0.0.1", 0), backlog=128) as listener,
+    ):
+        socket.send_fds(host, [b"l"], [listener.fileno()])
+
+
+def handle(kind: bytes, reply: int, streams: list[int]) -> None:
     if kind == b"x":
         spawn(reply, streams)
     elif kind == b"l":
-        with reply, socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
-            socket.send_fds(reply, [b"l"], [listener.fileno()])
+        lend_listener(reply)
     else:
         stop_all()
         answer(reply, 0)
 
 
 def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
-    control.set_inheritable(False)
+    control = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(control.fileno(), False)
     if LINUX:
         prctl = ctypes.CDLL(None).prctl
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -129,12 +143,13 @@ def main() -> None:
             enforce(int(sys.argv[3]), int(sys.argv[4]))
             next_look = time.monotonic() + WATCH_SECONDS
         if control.fileno() in ready:
-            kind, descriptors, _, _ = socket.recv_fds(control, 1, 4)
+            kind, attached, _, _ = control.recvmsg(1, _socket.CMSG_LEN(DESCRIPTOR_BYTES))
             if not kind:
                 return
+            descriptors = memoryview(attached[0][2]).cast("i").tolist()
             for each in descriptors:
                 os.set_inheritable(each, False)
-            handle(kind, socket.socket(fileno=descriptors[0]), descriptors[1:])
+            handle(kind, descriptors[0], descriptors[1:])
             for each in descriptors[1:]:
                 os.close(each)
 
