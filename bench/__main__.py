@@ -5,12 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import large_suite, small_trials, waiting
-from bench.measure import CI_EVALS, show, timed
+from bench.measure import CI_EVALS, Work, in_turn, show
 
 
 def start_up(folder: Path) -> None:
-    bare = timed([sys.executable, "-c", "import click"], folder, times=21).seconds
-    ours = timed([CI_EVALS, "--help"], folder, "Commands", times=21).seconds
+    works = (
+        Work([sys.executable, "-c", "import click"], folder),
+        Work([CI_EVALS, "--help"], folder, "Commands"),
+    )
+    bare, ours = (each.seconds for each in in_turn(*works, rounds=21))
     show("ci-evals --help", f"{ours * 1000:.0f} ms, {ours / bare:.1f}× `import click`")
 
 

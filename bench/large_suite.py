@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from bench import peers
-from bench.measure import CI_EVALS, Sample, once, show, timed, write
+from bench.measure import CI_EVALS, Sample, Work, in_turn, once, show, write
 
 VARIANTS, RUNS = 20, 4
 # In a process of its own: memory that this one held would count as its children's.
@@ -96,45 +96,57 @@ def their_project(folder: Path) -> Path:
     return write(folder, {"package.json": '{"type":"module"}'})
 
 
-def merge_and_export(project: Path) -> tuple[Sample, Sample]:
+def merging(project: Path) -> Work:
     def forget() -> None:
         shutil.rmtree(project / "results", ignore_errors=True)
         os.sync()
+        # A job has just downloaded its bundles, so they are in memory.
+        once(["tar", "-cf", "/dev/zero", "."], project.with_suffix(".bundle"))
 
-    merge = [CI_EVALS, "merge", project.with_suffix(".bundle")]
-    merged = timed(merge, project, "trials passed", forget, times=0)
-    return merged, timed([CI_EVALS, "export"], project, "up to date", times=1)
+    return Work(
+        [CI_EVALS, "merge", project.with_suffix(".bundle")], project, "trials passed", forget
+    )
+
+
+def show_growth(name: str, small: Sample, large: Sample) -> None:
+    growth = (
+        f"{large.seconds / small.seconds:.1f}× the time, "
+        f"{large.busy_seconds / small.busy_seconds:.1f}× the CPU time, "
+        f"{large.megabytes / small.megabytes:.1f}× the memory"
+    )
+    show(f"{name}: 8,000 trials, then 80,000", f"{small}; {large}; {growth}")
+
+
+def compare_plans(folder: Path, project: Path) -> None:
+    def plan(text: str, says: str, cache: str, *flags: str) -> Work:
+        def before() -> None:
+            write(project, {"evals/e0500/PROMPT.md": text})
+            shutil.rmtree(folder / "empty", ignore_errors=True)
+
+        env = {"CI_EVALS_CACHE": str(folder / cache)}
+        return Work([CI_EVALS, "plan", *flags], project, says, before, env)
+
+    commit(project)
+    status = [peers.agent_eval(), "status", "--json"]
+    peer = Work(status, their_project(folder / "theirs"), '"totalRun": 0')
+    os.sync()
+    unedited = eval_files(500)["PROMPT.md"], "20,000 cells are stored"
+    ours = {
+        "plan: the same, with an empty cache": plan(*unedited, "empty"),
+        "plan: the same, with its cache": plan(*unedited, "cache"),
+        "plan --base: one eval edited, empty cache": plan(
+            "Edited.\n", "80 trials to run", "empty", "--base", "HEAD"
+        ),
+    }
+    theirs, *samples = in_turn(peer, *ours.values())
+    show("agent-eval status: 1,000 evals × 20, all stored", theirs)
+    for name, sample in zip(ours, samples, strict=True):
+        show(name, f"{sample}, {theirs.seconds / sample.seconds:.2f}× as fast")
 
 
 def run(folder: Path) -> None:
-    small = merge_and_export(our_project(folder / "small", 100))
-    project = our_project(folder / "large", 1000)
-    for name, before, after in zip(
-        ("merge", "export"), small, merge_and_export(project), strict=True
-    ):
-        growth = (
-            f"{after.seconds / before.seconds:.1f}× and {after.megabytes / before.megabytes:.1f}×"
-        )
-        show(f"{name}: 8,000 trials, then 80,000", f"{before}; {after}; {growth}")
-    commit(project)
-    os.sync()
-    theirs = timed(
-        [peers.agent_eval(), "status", "--json"], their_project(folder / "theirs"), '"totalRun": 0'
-    )
-    show("agent-eval status: 1,000 evals × 20, all stored", theirs)
-    cache = folder / "cache"
-
-    def forget() -> None:
-        shutil.rmtree(cache, ignore_errors=True)
-
-    def plan(work: str, *flags: str, says: str, cold: bool = False) -> None:
-        before = forget if cold else lambda: None
-        ours = timed(
-            [CI_EVALS, "plan", *flags], project, says, before, 5, CI_EVALS_CACHE=str(cache)
-        )
-        show(work, f"{ours}, {theirs.seconds / ours.seconds:.2f}× as fast")
-
-    plan("plan: the same, with 80,000 trials", says="20,000 cells are stored")
-    plan("plan: the same, with an empty cache", says="20,000 cells are stored", cold=True)
-    write(project, {"evals/e0500/PROMPT.md": "Edited.\n"})
-    plan("plan --base: one eval edited", "--base", "HEAD", says="80 trials to run", cold=True)
+    projects = [our_project(folder / "small", 100), our_project(folder / "large", 1000)]
+    show_growth("merge", *in_turn(*map(merging, projects), rounds=3, warm_up=False))
+    exports = (Work([CI_EVALS, "export"], each, "up to date") for each in projects)
+    show_growth("export", *in_turn(*exports, rounds=3))
+    compare_plans(folder, projects[1])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryFile
@@ -16,6 +16,7 @@ CI_EVALS = str(Path(sys.executable).with_name("ci-evals"))
 @dataclass(frozen=True)
 class Sample:
     seconds: float
+    busy_seconds: float
     megabytes: float
     output: str
 
@@ -35,26 +36,39 @@ def once(command: Sequence[object], folder: Path, **env: str) -> Sample:
         output = log.read()
     if status:
         sys.exit(f"{command} failed:\n{output[-3000:]}")
-    return Sample(seconds, usage.ru_maxrss / 1024, output)
+    return Sample(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
-def timed(
-    command: Sequence[object],
-    folder: Path,
-    says: str = "",
-    before: Callable[[], object] = lambda: None,
-    times: int = 5,
-    **env: str,
-) -> Sample:
-    """The median after one warm-up, or with `times=0` a single run. The output must hold `says`."""
-    samples = []
-    for _ in range(times + 1):
-        before()
-        samples.append(once(command, folder, **env))
-        if says not in samples[-1].output:
-            sys.exit(f"{command} didn't say {says!r}:\n{samples[-1].output[-3000:]}")
-    kept = samples[1:] or samples
-    return Sample(median(e.seconds for e in kept), max(e.megabytes for e in kept), kept[-1].output)
+@dataclass(frozen=True)
+class Work:
+    command: Sequence[object]
+    folder: Path
+    says: str = ""
+    """What the output must hold."""
+    before: Callable[[], object] = lambda: None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def in_turn(*works: Work, rounds: int = 5, warm_up: bool = True) -> list[Sample]:
+    """Each one's medians. They take turns, since a shared machine's speed drifts."""
+    taken = [[_checked(work) for work in works] for _ in range(rounds + warm_up)]
+    return [
+        Sample(
+            median(each.seconds for each in own),
+            median(each.busy_seconds for each in own),
+            max(each.megabytes for each in own),
+            own[-1].output,
+        )
+        for own in zip(*taken[warm_up:], strict=True)
+    ]
+
+
+def _checked(work: Work) -> Sample:
+    work.before()
+    sample = once(work.command, work.folder, **work.env)
+    if work.says not in sample.output:
+        sys.exit(f"{work.command} didn't say {work.says!r}:\n{sample.output[-3000:]}")
+    return sample
 
 
 def show(work: str, figure: object) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bench import peers
-from bench.measure import CI_EVALS, show, timed, write
+from bench.measure import CI_EVALS, Work, in_turn, show, write
 
 IMAGE = "python:3.12-slim"
 TASK = {
@@ -39,12 +39,12 @@ def eight(folder: Path, files: dict[str, str], prompt: str) -> Path:
     return write(folder, {"experiments/reference.toml": 'agent = "reference"\n'})
 
 
-def ours(folder: Path, sandbox: str) -> float:
+def ours(folder: Path, sandbox: str) -> Work:
     def forget() -> None:
         shutil.rmtree(folder / "results", ignore_errors=True)
 
     command = [CI_EVALS, "run", "--jobs", 2, "--sandbox", sandbox]
-    return timed(command, folder, "8 of 8 trials passed", forget).seconds
+    return Work(command, folder, "8 of 8 trials passed", forget)
 
 
 def run(folder: Path) -> None:
@@ -53,10 +53,13 @@ def run(folder: Path) -> None:
     )
     program, env = peers.harbor()
     command = [program, "run", "-p", "evals", "-a", "oracle", "-n", 2, "-q"]
-    harbor = timed(command, tasks, "1.000", times=3, **env).seconds
-    bare = timed([sys.executable, "-c", BARE_LOOP], folder, "8 passed").seconds
-    docker = ours(eight(folder / "ours", TASK, "instruction.md"), "docker")
-    bubblewrap = ours(eight(folder / "checks", EVAL, "PROMPT.md"), "bubblewrap")
+    samples = in_turn(
+        Work(command, tasks, "1.000", env=env),
+        Work([sys.executable, "-c", BARE_LOOP], folder, "8 passed"),
+        ours(eight(folder / "ours", TASK, "instruction.md"), "docker"),
+        ours(eight(folder / "checks", EVAL, "PROMPT.md"), "bubblewrap"),
+    )
+    harbor, bare, docker, bubblewrap = (each.seconds for each in samples)
     show("8 Harbor tasks: Harbor, with no stop grace", f"{harbor:.2f} s")
     show("8 Harbor tasks: the bare Docker SDK", f"{bare:.2f} s")
     ratios = f"{docker / bare:.2f}× the SDK, {harbor / docker:.1f}× faster than Harbor"

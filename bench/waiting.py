@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from bench.measure import CI_EVALS, Sample, once, show, timed, write
+from bench.measure import CI_EVALS, Sample, Work, in_turn, once, show, write
 from tests.support.model_server import ModelServer, Reply, running
 
 # The containers and commands of a trial, and nothing else.
@@ -89,11 +89,11 @@ def many_at_once(folder: Path, server: ModelServer, sandbox: str, wait: int) -> 
     command = [CI_EVALS, "run", "--sandbox", sandbox, "--jobs", 32, "--runs"]
     # This builds the layers.
     once([*command, 1, "--fixture"], folder)
-    one, many = (
-        timed([*command, runs], folder, f"{runs} of {runs}", forget, 0, **server.environment)
+    works = (
+        Work([*command, runs], folder, f"{runs} of {runs}", forget, server.environment)
         for runs in (1, 32)
     )
-    show_growth(f"each waiting {wait} s: {sandbox}", one, many)
+    show_growth(f"each waiting {wait} s: {sandbox}", *in_turn(*works, rounds=1, warm_up=False))
 
 
 def show_growth(what: str, one: Sample, many: Sample) -> None:
@@ -119,13 +119,14 @@ def cancelling(folder: Path, server: ModelServer) -> None:
 
 
 def first_byte(folder: Path, server: ModelServer, sandbox: str) -> None:
-    experiment = f'agent = "command"\ncommand = "python3 call.py"\n{MODELS}'
+    experiment = f'agent = "command"\ncommand = "python3 call.py"\n{MODELS}runs = 5'
     write(folder, TRIVIAL | {"evals/e/call.py": CALLER, "experiments/a.toml": experiment})
     server.script = lambda call: Reply("Done.")
     key = server.environment["ANTHROPIC_API_KEY"]
-    direct = float(once(["python3", "evals/e/call.py", server.url, key], folder).output)
-    once([CI_EVALS, "run", "--sandbox", sandbox], folder, **server.environment)
-    added = float(attempts(folder)[0]["answer"]) - direct
+    call = ["python3", "evals/e/call.py", server.url, key]
+    direct = median(float(once(call, folder).output) for _ in range(5))
+    once([CI_EVALS, "run", "--sandbox", sandbox, "--jobs", 1], folder, **server.environment)
+    added = median(float(each["answer"]) for each in attempts(folder)) - direct
     show(f"The gateway adds to the first byte: {sandbox}", f"{added:.1f} ms")
 
 
