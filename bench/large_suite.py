@@ -118,14 +118,20 @@ def show_growth(name: str, small: Sample, large: Sample) -> None:
 
 
 def compare_plans(folder: Path, project: Path) -> None:
+    prompt = project / "evals/e0500/PROMPT.md"
+
     def plan(text: str, says: str, cache: str, *flags: str) -> Work:
         def before() -> None:
-            write(project, {"evals/e0500/PROMPT.md": text})
+            # Saved again unchanged, it would have git rewrite its index.
+            if prompt.read_text() != text:
+                prompt.write_text(text)
             shutil.rmtree(folder / "empty", ignore_errors=True)
 
         env = {"CI_EVALS_CACHE": str(folder / cache)}
         return Work([CI_EVALS, "plan", *flags], project, says, before, env)
 
+    # The harder case: with no file ahead of the evals, some forms of `git diff` take a minute.
+    (project / "agent-results.json").unlink()
     commit(project)
     status = [peers.agent_eval(), "status", "--json"]
     peer = Work(status, their_project(folder / "theirs"), '"totalRun": 0')

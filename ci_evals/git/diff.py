@@ -40,7 +40,7 @@ def merge_base(repository: Repository | None, ref: str) -> str:
 
 
 def changed_files(repository: Repository, base: str, within: Collection[str]) -> list[str]:
-    """What differs between `base` and the working tree, uncommitted edits included.
+    """What differs between `base` and the index, or between that and the working tree.
 
     It holds at least all that is at or under the paths `within`.
     """
@@ -54,8 +54,16 @@ def changed_apart_from(repository: Repository, base: str, folder: str) -> list[s
 
 
 def _differing(repository: Repository, base: str, pathspecs: list[str]) -> list[str]:
-    flags = ("--name-only", "--no-renames", "--no-ext-diff", base)
-    scope, raw = ("-z", "--", *pathspecs), {"stdout_as_string": False}
+    diff = ("--name-only", "--no-renames", "--no-ext-diff")
     with _opened(repository) as opened, ThreadPoolExecutor() as pool:
-        new = pool.submit(opened.git.ls_files, "--others", "--exclude-standard", *scope, **raw)
-        return sorted(set(split_z(opened.git.diff(*flags, *scope, **raw) + new.result())))
+        # In two steps, since `git diff BASE -- PATH` can take a time that grows with the square
+        # of the rest of the index: over a minute beside a store of 80,000 trials.
+        answers = [
+            pool.submit(ask, *flags, "-z", "--", *pathspecs, stdout_as_string=False)
+            for ask, *flags in (
+                (opened.git.diff, *diff, "--cached", base),
+                (opened.git.diff, *diff),
+                (opened.git.ls_files, "--others", "--exclude-standard"),
+            )
+        ]
+        return sorted({path for each in answers for path in split_z(each.result())})

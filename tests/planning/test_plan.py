@@ -251,6 +251,16 @@ def test_a_base_tells_apart_evals_that_each_name_a_page_of_the_docs(repo):
         repo.commit()
 
 
+def test_committed_staged_unstaged_and_untracked_changes_are_all_named(repo):
+    repo.eval(files={"unstaged": "Old.", "untouched": "Old."}).experiment().commit()
+    repo.write({"evals/hello/committed": "New."}).commit()
+    repo.write({"evals/hello/staged": "New."}).git("add", "--all")
+    repo.write({"evals/hello/unstaged": "New.", "evals/hello/untracked": "New."})
+    (cell,) = repo.plan("--base", "HEAD~")["cells"]
+    names = ("committed", "staged", "unstaged", "untracked")
+    assert cell["changed_files"] == [f"evals/hello/{name}" for name in names]
+
+
 def test_another_judge_regrades_an_eval_whose_files_are_as_at_the_base(repo):
     repo.eval(config='[[checks]]\njudge = "It is polite."\n').eval("plain").experiment().commit()
     (cell,) = repo.settings(judge={"model": "openai/gpt-5.5"}).plan("--base", "HEAD")["cells"]
