@@ -28,6 +28,11 @@ class FetchError(UsageError):
 class SandboxError(CiEvalsError):
     """A sandbox or its setup failed, which is never the agent's doing."""
 
+    def __init__(self, *message: object, lasting: bool = False) -> None:
+        super().__init__(*message)
+        self.lasting = lasting
+        """Whether it has had all of its retries, so that another would be of no use."""
+
 
 class SetupError(SandboxError):
     """A command that prepares a workspace exited non-zero."""

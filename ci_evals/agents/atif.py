@@ -9,6 +9,7 @@ VERSION = "ATIF-v1.8"
 
 
 def trajectory(attempt: Attempt, prompt: str, reading: Reading) -> dict[str, Any]:
+    """An attempt's steps as an ATIF document."""
     steps = [{"source": "user", "message": prompt}, *map(_step, reading.steps)]
     totals: dict[str, Any] = {"total_steps": len(steps)}
     if usage := attempt.usage:

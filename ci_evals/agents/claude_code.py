@@ -25,6 +25,7 @@ def tool(variant: Variant) -> Tool:
 
 
 def run(task: Task) -> int | None:
+    """Runs Claude Code headless, with the gateway as its API."""
     variant = task.variant
     assert variant.model and variant.provider
     flags = ["-p", "--output-format", "stream-json", "--verbose", "--model", variant.model]
@@ -44,7 +45,7 @@ def run(task: Task) -> int | None:
         # The gateway may hold a request while it waits out a rate limit.
         "API_TIMEOUT_MS": "3600000",
     }
-    if variant.provider.name != "anthropic":
+    if variant.provider.vendor != "anthropic":
         # Another provider doesn't know Anthropic's names for the models of side calls.
         sizes = ("HAIKU", "SONNET", "OPUS")
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": variant.model for size in sizes}
@@ -56,6 +57,7 @@ def _remote(server: McpServer) -> dict[str, object]:
 
 
 def read(transcript: bytes) -> Reading:
+    """Reads Claude Code's stream-json output."""
     # Each content block of a response is an event of its own, under the response's id.
     responses: dict[str, Step] = {}
 

@@ -1,7 +1,8 @@
 """OpenAI's Codex CLI."""
 
-import json
 import shlex
+
+import tomli_w
 
 from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
@@ -19,6 +20,7 @@ def tool(variant: Variant) -> Tool:
 
 
 def run(task: Task) -> int | None:
+    """Runs `codex exec`, with the gateway as its only model provider."""
     variant = task.variant
     assert variant.model
     gateway = {
@@ -43,20 +45,11 @@ def run(task: Task) -> int | None:
         "feedback": {"enabled": False},
         "features": {"plugins": False, "unbounded_connection_retries": False},
     }
-    text = "".join(
-        f"{key} = {_toml(value)}\n" for key, value in settings.items() if value is not None
-    )
+    text = tomli_w.dumps({key: value for key, value in settings.items() if value is not None})
     write_settings(task, f"{task.home}/.codex", {"config.toml": text})
     flags = ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
     command = [f"{task.tool}/run", "exec", *flags, "--model", variant.model]
     return task.execute(shlex.join(command), {"CI_EVALS_API_KEY": task.api_key})
-
-
-def _toml(value: object) -> str:
-    """JSON's strings, numbers, booleans and lists of those are TOML too."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _remote(server: McpServer) -> dict[str, object]:
@@ -83,7 +76,7 @@ def _add_item(reading: Reading, item: Event, completed: bool) -> None:
     kind = item["type"]
     if kind == "agent_message" and completed:
         step = reading.current()
-        step.message += "\n" * bool(step.message) + item["text"]
+        step.message = f"{step.message}\n{item['text']}" if step.message else item["text"]
     elif kind == "reasoning" and completed:
         reading.current().reasoning += item["text"]
     elif kind in ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call"):

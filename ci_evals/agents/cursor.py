@@ -29,7 +29,7 @@ const get = async (url) => {
   return response;
 };
 const installer = await (await get("https://cursor.com/install")).text();
-const found = installer.match(/https:\/\/downloads\.cursor\.com\/lab\/([\w.-]+)\//);
+const found = installer.match(/https:\/\/downloads\.cursor\.com\/session\/([\w.-]+)\//);
 if (!found) throw new Error("The installer at cursor.com names no archive.");
 const archive = await get(`${found[0]}linux/${process.arch}/agent-cli-package.tar.gz`);
 writeFileSync("cli.tar.gz", Buffer.from(await archive.arrayBuffer()));

@@ -34,6 +34,7 @@ def thinking(model: str, effort: str) -> dict[str, object]:
 
 
 def run(task: Task) -> int | None:
+    """Runs Gemini CLI headless, with the gateway as its API."""
     variant = task.variant
     assert variant.model
     settings: dict[str, Any] = {

@@ -25,7 +25,10 @@ def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
 def mcp_table(
     variant: Variant, remote: Callable[[McpServer], dict[str, object]]
 ) -> dict[str, dict[str, object]]:
-    """The CLIs agree on how to name a command, but each has its own way to name a URL."""
+    """A variant's MCP servers as a table for a CLI's settings.
+
+    The CLIs agree on how to name a command, but each has its own way to name a URL.
+    """
     return {
         name: remote(each) if each.url else each.model_dump(include={"command", "args", "env"})
         for name, each in variant.mcp_servers.items()

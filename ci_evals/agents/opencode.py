@@ -23,6 +23,7 @@ def tool(variant: Variant) -> Tool:
 
 
 def run(task: Task) -> int | None:
+    """Runs OpenCode headless, with its whole configuration in one variable."""
     variant = task.variant
     name, provider = _provider(task)
     model = f"{name}/{variant.model}"
@@ -53,6 +54,7 @@ def _server(server: McpServer) -> dict[str, object]:
 
 
 def _provider(task: Task) -> tuple[str, dict[str, Any]]:
+    """The name and the settings of the OpenCode provider that stands for the gateway."""
     variant = task.variant
     assert variant.provider and variant.model
     wire, effort = next(iter(variant.provider.base_urls)), variant.effort or ""
@@ -66,7 +68,7 @@ def _provider(task: Task) -> tuple[str, dict[str, Any]]:
             for k, v in thinking(variant.model, effort).items()
         }
         name, path, package, reasoning = "google", "/v1beta", {}, {"thinkingConfig": config}
-    elif variant.provider.name == "openai":
+    elif variant.provider.vendor == "openai":
         name, package = "openai", {}
     # Listed, so that a model or an effort that its catalogue lacks is neither refused nor ignored.
     model = {"variants": {effort: reasoning}} if effort else {}

@@ -1,4 +1,4 @@
-"""What an agent is. A module with these four names is one; see docs/extending.md."""
+"""What an agent is. A module with the four names of `Agent` is one; see docs/python-api.md."""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from ci_evals.agents.transcript import Reading
-from ci_evals.model.files import Listing
+from ci_evals.model.listing import Listing
 from ci_evals.model.variant import Variant, Wire
 from ci_evals.sandbox.protocol import Sandbox, Sink, Tool
 
@@ -16,6 +16,8 @@ CLI_OPTIONS = ("agent_version", "effort", "system_prompt", "mcp_servers", "max_t
 
 @dataclass(frozen=True)
 class Traits:
+    """What an agent can do, against which an experiment is checked before anything runs."""
+
     title: str
     model: Literal["required", "optional", "none"] = "required"
     wires: tuple[Wire, ...] = ()
@@ -34,6 +36,8 @@ class Traits:
 
 @dataclass(frozen=True)
 class Task:
+    """All that an agent is given for one attempt."""
+
     variant: Variant
     prompt: str
     number: int
@@ -77,6 +81,8 @@ class Task:
 
 
 class Agent(Protocol):
+    """A program that attempts evals, as a module with these four names."""
+
     @property
     def TRAITS(self) -> Traits: ...
 
@@ -86,4 +92,5 @@ class Agent(Protocol):
     def run(self, task: Task) -> int | None:
         """The exit code, or None if `task.until` stopped it."""
 
-    def read(self, transcript: bytes) -> Reading: ...
+    def read(self, transcript: bytes) -> Reading:
+        """The steps and the answer in a transcript, which may be cut short or corrupt."""

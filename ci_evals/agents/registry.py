@@ -8,6 +8,7 @@ from typing import cast
 from ci_evals.agents.protocol import Agent, Traits
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Variant
 
 ENTRY_POINTS = "ci_evals.agents"
@@ -57,13 +58,14 @@ def check_variant(variant: Variant) -> None:
 
 
 def check_cell(cell: Cell) -> None:
-    """An agent that reasons, but can't get the tools that an eval offers, would fail unfairly."""
+    """Refuses a cell whose agent can't get the tools that its eval offers, and so would fail."""
     traits = agent_of(cell.variant).TRAITS
-    lacking = {
-        "MCP servers": cell.eval.mcp_servers and "mcp_servers" not in traits.options,
-        "skills": cell.eval.skills and not traits.skills,
-    }
-    for what in (name for name, lacks in lacking.items() if lacks and traits.model == "required"):
+    what = None
+    if cell.eval.mcp_servers and "mcp_servers" not in traits.options:
+        what = "MCP servers"
+    elif isinstance(cell.eval, HarborTask) and cell.eval.skills_dir and not traits.skills:
+        what = "skills"
+    if what and traits.model == "required":
         raise UsageError(
             f"{cell.variant.sources[0]}: the agent `{cell.variant.agent}` can't use the {what} of "
             f"{cell.eval.folder}. Leave that eval out with `evals`, or choose another agent."
@@ -71,6 +73,7 @@ def check_cell(cell: Cell) -> None:
 
 
 def _model_problem(variant: Variant, traits: Traits) -> str | None:
+    """Why the agent can't use the variant's model, or None if it can."""
     agent, provider = variant.agent, variant.provider
     if provider is None:
         if traits.model == "required":

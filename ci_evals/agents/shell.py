@@ -40,6 +40,7 @@ def tool(variant: Variant) -> None:
 
 
 def run(task: Task) -> int | None:
+    """Asks the model and runs its commands in turn, until it gives its final answer."""
     messages: list[Event] = []
 
     def say(message: Event) -> None:
@@ -72,6 +73,7 @@ def run(task: Task) -> int | None:
 
 
 def _complete(task: Task, messages: list[Event]) -> Event | None:
+    """The model's next message, or None if there is none or the agent must stop."""
     connection = HTTPConnection("gateway")
     connection.sock = task.connect()
     try:
@@ -97,7 +99,10 @@ def _complete(task: Task, messages: list[Event]) -> Event | None:
 
 
 def _sendable(message: Event, position: int) -> Event:
-    """Unknown keys stay: Gemini, for one, wants its thought signatures back."""
+    """A message of the model's, in a form that can be sent back to it.
+
+    Unknown keys stay: Gemini, for one, wants its thought signatures back.
+    """
     kept = {key: value for key, value in message.items() if value not in (None, [])}
     for index, call in enumerate(kept.get("tool_calls", [])):
         call["id"] = call.get("id") or f"call_{position}_{index}"
@@ -146,6 +151,7 @@ def _correction(name: str) -> str:
 
 
 def _bash(task: Task, command: str) -> str:
+    """Runs one of the model's commands, and returns what the model is to be shown."""
     output = Capture(_OUTPUT_BYTES)
     deadline = time.monotonic() + _COMMAND_SECONDS
     # Through a file, since one argument can't hold a long script.

@@ -5,19 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ci_evals.model.tool_call import Call as Call
 from ci_evals.model.usage import Usage
 
 Event = dict[str, Any]
-
-
-@dataclass
-class Call:
-    id: str
-    name: str
-    arguments: dict[str, Any]
-    command: str | None = None
-    """Set if the tool is a shell."""
-    result: str | None = None
 
 
 @dataclass
@@ -33,6 +24,8 @@ class Step:
 
 @dataclass
 class Reading:
+    """What a transcript says: the agent's steps, its answer and its own count of tokens."""
+
     steps: list[Step] = field(default_factory=list)
     final: str | None = None
     """The answer, if the transcript marks one."""
@@ -57,7 +50,7 @@ class Reading:
         return self.steps[-1]
 
     def add_call(self, step: Step, id: object, name: object, arguments: object, shell: str) -> Call:
-        """`shell` is the name of this agent's shell tool."""
+        """Adds a tool call to a step. `shell` is the name of this agent's shell tool."""
         table = arguments if isinstance(arguments, dict) else {"input": arguments}
         command = table.get("command") if name == shell else None
         call = Call(str(id), str(name), table, command if isinstance(command, str) else None)

@@ -17,6 +17,8 @@ Kind = Literal["regression", "improvement", "no_change", "too_few", "unconfirmed
 
 @dataclass(frozen=True)
 class Pair:
+    """One eval's passes at the base and with the change."""
+
     eval: str
     base: Count
     head: Count
@@ -34,6 +36,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The gate's decision on one variant, with the figures behind it."""
+
     kind: Kind
     p: float
     """Of the suite test, in the direction of `kind`, or else that of a fall."""
@@ -57,10 +61,14 @@ def suspects(pairs: Sequence[Pair], compared: int) -> list[Pair]:
     return falls[: max(_FEWEST_CONFIRMED, compared // 10)]
 
 
-def judge(
+def decide(
     pairs: Sequence[Pair], *, variants: int = 1, confirming: bool = True, compared: int = 0
 ) -> Verdict:
-    """`variants` is how many share the 5% of false alarms."""
+    """Decides whether a variant got better or worse. docs/statistics.md has the method.
+
+    `variants` is how many share the 5% of false alarms, and `compared` how many evals the variant
+    has in the comparison.
+    """
     threshold = ALPHA / variants / 2
     chosen = suspects(pairs, max(compared, len(pairs))) if confirming else []
     fresh = {each.eval: each.fresh for each in chosen if each.fresh}

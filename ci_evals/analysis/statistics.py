@@ -13,6 +13,8 @@ _NEGLIGIBLE = 1e-30
 
 @dataclass(frozen=True)
 class Count:
+    """How many trials passed, of how many that were scored."""
+
     passed: int = 0
     scored: int = 0
 
@@ -33,7 +35,7 @@ def mean(values: Iterable[float]) -> float | None:
 
 
 def wilson(count: Count) -> Interval:
-    """At 95%."""
+    """Wilson's 95% interval for a pass rate."""
     n, rate = count.scored, count.rate
     centre = rate + _Z**2 / (2 * n)
     spread = _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2))
@@ -54,7 +56,7 @@ def pass_all_k(count: Count, k: int) -> float | None:
 
 
 def t_interval(values: Sequence[float]) -> Interval | None:
-    """At 95%, around their mean. None where they have no spread to go by."""
+    """Student's 95% interval for the mean of some values, or None if they have no spread."""
     centre, n = mean(values), len(values)
     if centre is None or max(values) - min(values) < 1e-12:
         return None
@@ -64,7 +66,10 @@ def t_interval(values: Sequence[float]) -> Interval | None:
 
 
 def suite_interval(counts: Sequence[Count]) -> Interval:
-    """For the mean of the evals' rates. It is never narrower than the pooled trials allow."""
+    """A 95% interval for the mean of the evals' pass rates.
+
+    It is never narrower than the pooled trials allow.
+    """
     pooled = wilson(sum(counts, Count()))
     low, high = t_interval([each.rate for each in counts]) or pooled
     return max(0.0, min(low, pooled[0])), min(1.0, max(high, pooled[1]))

@@ -19,7 +19,7 @@ def command(a: str, b: str, as_json: bool, **selectors: Any) -> None:
       ci-evals compare claude claude-agents-md
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.cli.startup import console, notes, open_project
     from ci_evals.report.comparison import comparison_json, print_comparison
 
     comparison = api.compare(open_project(**selectors), a, b, progress=notes)

@@ -13,7 +13,7 @@ def command(check: bool) -> None:
       ci-evals export --check
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.cli.startup import console, notes, open_project
 
     current = api.export(open_project(), write=not check, progress=notes)
     if check and not current:

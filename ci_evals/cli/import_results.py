@@ -16,8 +16,8 @@ def command(folder: Path) -> None:
     Example:
       ci-evals import . && ci-evals export
     """
-    from ci_evals.cli.session import console, open_project
-    from ci_evals.planning.importing import import_results
+    from ci_evals.cli.startup import console, open_project
+    from ci_evals.commands.import_results import import_results
 
     project = open_project()
     done = import_results(project, folder)

@@ -32,12 +32,13 @@ def command(
     Example:
       ci-evals init --install-from git+https://github.com/OWNER/ci-evals@COMMIT
     """
-    from ci_evals.cli.session import console
-    from ci_evals.github.init import initialise
-    from ci_evals.github.source import is_reachable
+    from ci_evals.cli.startup import console
+    from ci_evals.commands.init import initialise
+    from ci_evals.github.install_source import is_reachable
 
-    overwrite = ["all"] * force + ["workflow"] * update_workflow
-    done = initialise(Path.cwd(), install_from, branch, overwrite)
+    done = initialise(
+        Path.cwd(), install_from, branch, force=force, update_workflow=update_workflow
+    )
     for path in done.written:
         console.say(f"Wrote {os.path.relpath(path)}")
     for path in done.kept:

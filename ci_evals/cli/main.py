@@ -1,6 +1,6 @@
 """The command line: finding a command, and turning a failure into its exit code."""
 
-import gc
+import io
 import os
 import signal
 import sys
@@ -55,7 +55,7 @@ class _Commands(click.Group):
 
 
 def _fail(message: str, code: int) -> None:
-    from ci_evals.cli.session import console
+    from ci_evals.cli.startup import console
 
     # The terminal may be gone.
     with suppress(OSError):
@@ -87,14 +87,13 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    # A large suite is a great many small objects, nearly all of which stay in use.
-    gc.set_threshold(200_000, 20, 100)
+    """The program's entry point."""
     for each in _STOPPING:
         # Under nohup, a closed terminal is no reason to stop.
         if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
             signal.signal(each, _interrupt)
-    try:
-        commands(prog_name="ci-evals")
-    finally:
-        # Or Python would look through them all once more on its way out.
-        gc.freeze()
+    for stream in (sys.stdout, sys.stderr):
+        # A terminal whose encoding lacks a character shows a question mark for it.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    commands(prog_name="ci-evals")

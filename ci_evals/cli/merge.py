@@ -28,7 +28,7 @@ def command(
       ci-evals merge bundles --plan plan.json --summary summary.md
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.cli.startup import console, notes, open_project
     from ci_evals.report.terminal import print_summary
     from ci_evals.store.writing import replace_file
 

@@ -36,9 +36,9 @@ def command(
       ci-evals plan --base main
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, notes, open_project
+    from ci_evals.cli.startup import console, notes, open_project
     from ci_evals.github.outputs import announce_plan
-    from ci_evals.planning.files import adopted_folder, plan_text
+    from ci_evals.planning.plan_file import adopted_folder, plan_text
     from ci_evals.report.terminal import print_plan
     from ci_evals.store.writing import replace_file
 

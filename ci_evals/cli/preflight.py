@@ -17,8 +17,8 @@ def command(sandbox: str | None, live: bool, **selectors: Any) -> None:
     Example:
       ci-evals preflight --experiment claude --live
     """
-    from ci_evals.cli.session import console, notes, open_project
-    from ci_evals.runner.preflight import preflight
+    from ci_evals.cli.startup import console, notes, open_project
+    from ci_evals.commands.preflight import preflight
 
     failures = 0
     for check in preflight(open_project(**selectors), sandbox, notes, live=live):

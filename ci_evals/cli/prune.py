@@ -29,17 +29,14 @@ def command(keep_gb: float, days: int | None, dry_run: bool) -> None:
     """
     from datetime import timedelta
 
-    from ci_evals.cli.session import console, notes, open_project
-    from ci_evals.github.published import open_store
-    from ci_evals.planning.outdated import prune_results
-    from ci_evals.runner.prune import prune_cache
+    from ci_evals.cli.startup import console, notes, open_project
+    from ci_evals.commands.prune import prune_cache, prune_results
 
     project, verb = open_project(), "Would remove" if dry_run else "Removed"
     lines = list(prune_cache(project, int(keep_gb * 2**30), dry_run=dry_run))
     console.say("\n  ".join([f"{verb} from the cache:", *(lines or ["nothing."])]))
     if days is not None:
-        store = open_store(project, notes.note)
-        counts = prune_results(project, store, timedelta(days=days), dry_run=dry_run)
+        counts = prune_results(project, timedelta(days=days), notes.note, dry_run=dry_run)
         console.say(f"{verb} outdated trials: {counts.total()}.")
         for folder, count in sorted(counts.items()):
             console.say(f"  {folder}: {count}")

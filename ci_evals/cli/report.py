@@ -17,10 +17,7 @@ def command(output: Path | None, **selectors: Any) -> None:
     Example:
       ci-evals report --output site
     """
-    from ci_evals.cli.session import console, notes, open_project
-    from ci_evals.github.published import open_store
-    from ci_evals.report.site import write_site
+    from ci_evals.cli.startup import console, notes, open_project
+    from ci_evals.commands.report import report
 
-    project = open_project(**selectors)
-    store = open_store(project, notes.note)
-    console.say(str(write_site(project, store, output or project.root / "report")))
+    console.say(str(report(open_project(**selectors), output, notes.note)))

@@ -1,7 +1,5 @@
 import click
 
-from ci_evals.errors import UsageError
-
 
 @click.command("revalidate")
 def command() -> None:
@@ -11,13 +9,7 @@ def command() -> None:
     Example:
       REVALIDATE_TOKEN=… ci-evals revalidate
     """
-    from ci_evals.cli.session import console, open_project
-    from ci_evals.github.revalidate import check_credentials, revalidate
+    from ci_evals.cli.startup import console, open_project
+    from ci_evals.commands.revalidate import revalidate_site
 
-    project = open_project()
-    url = project.settings.publish.revalidate_url
-    if not url:
-        raise UsageError("ci-evals.toml has no `revalidate_url`. Add it under [publish].")
-    check_credentials(project.environment)
-    revalidate(url, project.environment)
-    console.say(f"Revalidated {url}.")
+    console.say(f"Revalidated {revalidate_site(open_project())}.")

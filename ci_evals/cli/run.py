@@ -36,8 +36,8 @@ def command(
       ci-evals run --base main --eval 'nextjs/*'
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, open_project
-    from ci_evals.planning.files import adopted_folder, read_plan
+    from ci_evals.cli.startup import console, open_project
+    from ci_evals.planning.plan_file import adopted_folder, read_plan
     from ci_evals.report.progress import showing_progress
     from ci_evals.report.terminal import print_summary
 

@@ -21,19 +21,18 @@ def command(
     Example:
       ci-evals show --eval 'nextjs/*' --trials
     """
-    from ci_evals import api
-    from ci_evals.cli.session import console, notes, open_project
-    from ci_evals.github.published import open_store
-    from ci_evals.report.detail import find_detail, print_detail
+    from ci_evals.cli.startup import console, notes, open_project
+    from ci_evals.commands.show import cell_results, find_trial
+    from ci_evals.report.detail import print_detail
     from ci_evals.report.results_json import results_json
     from ci_evals.report.show import print_results
 
     project = open_project(**selectors)
-    cells = api.results(project, progress=notes)
-    if trial:
-        detail = find_detail(open_store(project, lambda _: None), cells, trial)
-        console.json(detail) if as_json else print_detail(console, detail)
+    if trial and as_json:
+        console.json(find_trial(project, trial, notes.note))
+    elif trial:
+        print_detail(console, find_trial(project, trial, notes.note))
     elif as_json:
-        console.json(results_json(cells, k))
+        console.json(results_json(cell_results(project, notes.note), k))
     else:
-        print_results(console, cells, k, trials=trials)
+        print_results(console, cell_results(project, notes.note), k, trials=trials)

@@ -17,10 +17,10 @@ def command(experiment: str, sandbox: str | None, **selectors: tuple[str, ...]) 
     Example:
       ci-evals smoke claude
     """
-    from ci_evals.cli.session import console, open_project
+    from ci_evals.cli.startup import console, open_project
+    from ci_evals.commands.smoke import smoke
     from ci_evals.report.detail import print_detail, trial_detail
     from ci_evals.report.progress import showing_progress
-    from ci_evals.runner.smoke import smoke
 
     project = open_project(None, experiments=(experiment,), **selectors)
     with showing_progress(console) as progress, smoke(project, sandbox, progress) as found:

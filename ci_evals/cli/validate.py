@@ -33,10 +33,10 @@ def command(
       ci-evals validate --repeat 3
     """
     from ci_evals import api
-    from ci_evals.cli.session import console, open_project
-    from ci_evals.planning.files import read_plan
+    from ci_evals.cli.startup import console, open_project
+    from ci_evals.commands.validate import validate
+    from ci_evals.planning.plan_file import read_plan
     from ci_evals.report.progress import showing_progress
-    from ci_evals.runner.validate import validate
 
     plan = read_plan(plan_file) if plan_file else None
     project = open_project(plan.selection if plan else None, **selectors)

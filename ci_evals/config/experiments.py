@@ -8,17 +8,19 @@ from pydantic import Field
 
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError, suggest
-from ci_evals.model.checks import Seconds, Strict, Text
-from ci_evals.model.files import File, Tree
+from ci_evals.model.fields import Seconds, Strict, Text
+from ci_evals.model.listing import File, Tree
 from ci_evals.model.variant import McpServer, Pricing
 
 EXPERIMENTS_FOLDER = "experiments"
 
-Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], Field(min_length=1)]
 
 
 class ExperimentFile(Strict):
+    """The keys of an experiment: an agent, its models and its settings."""
+
     agent: Text | None = None
     agent_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]*$")] | None = None
     command: Text | None = None
@@ -28,12 +30,12 @@ class ExperimentFile(Strict):
     system_prompt: Text | None = None
     mcp_servers: dict[str, McpServer] = {}
     temperature: Annotated[float, Field(ge=0)] | None = None
-    max_tokens: Count | None = None
+    max_tokens: Positive | None = None
     runs: Annotated[int, Field(ge=1, le=1000)] = 1
     evals: Names | None = None
     suites: Names | None = None
     timeout: Seconds = 600
-    max_turns: Count | None = None
+    max_turns: Positive | None = None
     scripts: list[Text] = []
     setup: list[Text] = []
     image: Text | None = None
@@ -42,7 +44,7 @@ class ExperimentFile(Strict):
     extends: Text | None = None
     baseline: Text | None = None
     label: Text | None = None
-    tier: Count | None = None
+    tier: Positive | None = None
     archived: bool = False
     optional: bool = False
     key_in_sandbox: bool = False
@@ -55,6 +57,8 @@ _MERGED_TABLES = ("files", "mcp_servers")
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment, with the keys that it inherits filled in."""
+
     name: str
     sources: tuple[str, ...]
     keys: ExperimentFile
@@ -89,6 +93,7 @@ def load_experiment(name: str, files: dict[str, File]) -> Experiment:
 def _with_inherited(
     name: str, files: dict[str, File], children: tuple[str, ...]
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """An experiment's keys laid over those that it extends, and the files of them all."""
     source = files[name].source
     data = read_toml(files[name])
     # Each file is checked alone, so that a mistake is reported where it was made.
@@ -103,7 +108,7 @@ def _with_inherited(
     inherited, sources = _with_inherited(parent, files, (*children, name))
     # Prices that were written for some models say nothing about another.
     other_models = "models" in inherited and set(data.get("models", ())) - set(inherited["models"])
-    dropped = (*_NOT_INHERITED, *["pricing"] * bool(other_models))
+    dropped = (*_NOT_INHERITED, "pricing") if other_models else _NOT_INHERITED
     merged = {key: value for key, value in inherited.items() if key not in dropped} | data
     for table in _MERGED_TABLES:
         merged[table] = inherited.get(table, {}) | data.get(table, {})

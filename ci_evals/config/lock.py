@@ -1,19 +1,21 @@
 """ci-evals.lock: the commit that each synced folder of evals is at."""
 
-import json
 from collections.abc import Mapping
 from typing import Annotated
 
+import tomli_w
 from pydantic import Field
 
 from ci_evals.config.toml import read_toml, validate
-from ci_evals.model.checks import Strict
-from ci_evals.model.files import Tree
+from ci_evals.model.fields import Strict
+from ci_evals.model.listing import Tree
 
 LOCK_FILE = "ci-evals.lock"
 
 
 class Locked(Strict):
+    """The commit that one synced folder is at, and where it came from."""
+
     repo: str
     ref: str
     """As ci-evals.toml had it, even if `sync` was given another."""
@@ -31,8 +33,5 @@ def load_lock(tree: Tree) -> dict[str, Locked]:
 
 
 def lock_text(entries: Mapping[str, Locked]) -> str:
-    lines = ["# Written by `ci-evals sync`. Commit it."]
-    for name, entry in sorted(entries.items()):
-        lines += ["", f"[sync.{json.dumps(name) if '.' in name else name}]"]
-        lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in entry]
-    return "\n".join(lines) + "\n"
+    tables = {name: entry.model_dump() for name, entry in sorted(entries.items())}
+    return "# Written by `ci-evals sync`. Commit it.\n\n" + tomli_w.dumps({"sync": tables})

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from ci_evals.config.toml import read_toml, validate
-from ci_evals.model.checks import Seconds, Strict, Text
-from ci_evals.model.files import Tree
+from ci_evals.model.fields import Seconds, Strict, Text
+from ci_evals.model.listing import Tree
 from ci_evals.model.variant import Pricing
 
 SETTINGS_FILE = "ci-evals.toml"
@@ -33,12 +33,16 @@ Dollars = Annotated[float, Field(gt=0)]
 
 
 class ProviderSettings(Strict):
+    """A provider of one's own, or changes to a built-in one."""
+
     api: Literal["openai", "anthropic", "google"] | None = None
     base_url: Url | None = None
     api_key_env: Variable | None = None
 
 
 class JudgeSettings(Strict):
+    """The model that decides `judge` checks and questions."""
+
     model: Text = "google/gemini-2.5-flash-lite"
     provider: Text | None = None
     api_key_env: Variable | None = None
@@ -46,47 +50,65 @@ class JudgeSettings(Strict):
 
 
 class Harbor(Strict):
+    """What Harbor tasks may take from the host."""
+
     allow_env: list[Variable] = []
 
 
 class Sync(Strict):
+    """A folder of evals that comes from another repository."""
+
     repo: Text
     ref: Text = "HEAD"
     path: Text = "."
 
 
 class Budget(Strict):
+    """The most that a run, and one trial, may spend."""
+
     run_usd: Dollars | None = None
     trial_usd: Dollars | None = None
 
 
 class Gate(Strict):
+    """When `merge` fails a pull request."""
+
     enabled: bool = True
     min_pass_rate: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
 class Publish(Strict):
+    """Where results go after a merge."""
+
     branch: Text | None = None
     revalidate_url: Url | None = None
 
 
 class Docker(Strict):
+    """The network for setup, and the limits of a sandbox."""
+
     setup_network: Text | None = None
     memory_mb: Annotated[int, Field(ge=64)] = 4096
     processes: Annotated[int, Field(ge=16)] = 2048
 
 
 class Retries(Strict):
+    """How often a request, and a whole trial, is tried again after a fault."""
+
     requests: Annotated[int, Field(ge=0)] = 7
     trials: Annotated[int, Field(ge=0)] = 2
 
 
 class Timeouts(Strict):
+    """The seconds that each setup command, and each grader, may take."""
+
     setup: Seconds = 1800
     grader: Seconds = 600
 
 
 class Settings(Strict):
+    """The keys of ci-evals.toml."""
+
     sandbox: Text = "auto"
     providers: dict[str, ProviderSettings] = {}
     judge: JudgeSettings = JudgeSettings()

@@ -1,18 +1,20 @@
-"""Text files as editors save them."""
+"""Text files as editors save them: UTF-8, or with a byte order mark, UTF-8 or UTF-16."""
 
-import codecs
+import webencodings
 
 from ci_evals.errors import UsageError
 
 
 def decode(content: bytes, name: str) -> str:
-    """The text without its byte order mark, and with Unix line ends."""
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """The text of the file `name`, with Unix line ends, which prompts are fingerprinted with."""
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+        return webencodings.decode(content, "utf-8", errors="strict")[0].replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}: line {line} is not UTF-8. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise UsageError(f"{name}: holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n")
+
+
+def as_utf8(content: bytes) -> bytes:
+    """A script as its interpreter can read it. Bytes that are not UTF-8 stay as they are."""
+    text = webencodings.decode(content, "utf-8", errors="surrogateescape")[0]
+    return text.encode(errors="surrogateescape")

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.checks import CHECK_KINDS
-from ci_evals.model.files import File
+from ci_evals.model.listing import File
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -61,6 +61,7 @@ def _key(error: ErrorDetails) -> str:
 
 
 def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
+    """The rest of a sentence that starts with a key: what is wrong with it, and the fix."""
     kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
         return f"is not a known key. {_fix_for_unknown_key(model, error)}"

@@ -3,7 +3,9 @@
 import threading
 
 
-class Budget:
+class RunBudget:
+    """The dollars that a run may spend, and those that it has spent."""
+
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
         self.spent = 0.0

@@ -5,8 +5,8 @@ import json
 from ci_evals.gateway.faults import gist
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.routing import route
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.gateway.wires import route
 
 _HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
 
@@ -28,13 +28,16 @@ class _Reply:
 
 
 def call_model(gateway: Gateway, ticket: Ticket, path: str, body: object) -> bytes:
-    """The response's body. Raises `ConnectionError`, with the reason, if there is none."""
+    """Sends one request, and returns the response's body.
+
+    It raises `ConnectionError`, with the reason, if there is none.
+    """
     reply = _Reply()
     forward(
         gateway, ticket, route(ticket.provider, path, json.dumps(body).encode()), _HEADERS, reply
     )
-    if problem := ticket.verdict or ticket.trouble:
-        raise ConnectionError(problem[1])
+    if problem := ticket.stop or ticket.trouble:
+        raise ConnectionError(problem.reason)
     if reply.status != 200:
         raise ConnectionError(gist(reply.body.decode(errors="replace")))
     return reply.body

@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Literal
+
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 Fault = Literal["passing", "key", "model", "overflow", "request"]
 """Worth retrying; the account is refused; the model is; the context is full; anything else."""
@@ -32,7 +34,7 @@ _OVERFLOW = re.compile(
 
 
 def classify(status: int, text: str) -> Fault:
-    """A status of 200 stands for an error inside a stream."""
+    """The kind of fault that an error is. A status of 200 stands for one inside a stream."""
     if status in (401, 402) or (status < 500 and _ACCOUNT.search(text)):
         return "key"
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
@@ -62,16 +64,17 @@ def gist(text: str) -> str:
 def stated_wait(headers: Mapping[str, str], text: str) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    with suppress(KeyError, InvalidHeader):
+        return Retry().parse_retry_after(headers["retry-after"])
     found = re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text)
     return float(found[1]) if found else None
 
 
 class Backoff:
-    """One for each model, so that a rate limit which one trial meets holds the others back too."""
+    """The time until which requests to one model are held back.
+
+    All trials share it, so that a rate limit which one meets holds the others back too.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -3,25 +3,25 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from ci_evals.config.keys import find_key
+from requests import Response
+from urllib3.exceptions import HTTPError
+
+from ci_evals.config.secrets import find_key
 from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, names_no_model, stated_wait
 from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.ticket import Flight, Ticket
-from ci_evals.gateway.wires import Request, error_body, key_headers
+from ci_evals.gateway.routing import Request, error_body, key_headers
+from ci_evals.gateway.ticket import PendingRequest, Stop, Ticket
 from ci_evals.model.trial import Ending
-
-if TYPE_CHECKING:
-    from requests import Response
 
 # Until a response has been paid for, a whole new trial costs no more than a retry.
 _EARLY_RETRIES = 3
 _LARGEST_RESPONSE = 64 << 20
 
 
-class Client(Protocol):
-    """The agent's side. Writing to one that has gone is no error."""
+class ReplyWriter(Protocol):
+    """Where a response is written for the agent. Writing to one that has gone is no error."""
 
     def whole(self, status: int, content_type: str, body: bytes) -> None: ...
 
@@ -52,8 +52,18 @@ class _Failure:
 
 
 def forward(
-    gateway: Gateway, ticket: Ticket, request: Request, headers: Mapping[str, str], client: Client
+    gateway: Gateway,
+    ticket: Ticket,
+    request: Request,
+    headers: Mapping[str, str],
+    client: ReplyWriter,
 ) -> None:
+    """Takes one request to the provider with the real key, and its response to the agent.
+
+    The request is refused if the ticket has reached a limit. A passing fault is waited out and the
+    request sent again, with the wait taken off the agent's clock. Any other failure is noted on the
+    ticket, which decides whose fault the attempt's end is, and then passed on.
+    """
     provider = ticket.provider
     backoff = gateway.backoff(provider.name, request.model)
     key = find_key(provider, gateway.environment)
@@ -61,8 +71,8 @@ def forward(
     ticket.requests += 1
     failures = 0
     while True:
-        if verdict := gateway.stopped(ticket.variant):
-            ticket.end(*verdict)
+        if stop := gateway.refusal_of(ticket.caller):
+            ticket.end(*stop)
         if reason := ticket.refusal(request):
             client.whole(400, "application/json", error_body(400, reason))
             return
@@ -93,58 +103,73 @@ def forward(
 
 
 def _exchange(
-    gateway: Gateway, ticket: Ticket, request: Request, headers: Mapping[str, str], client: Client
+    gateway: Gateway,
+    ticket: Ticket,
+    request: Request,
+    headers: Mapping[str, str],
+    client: ReplyWriter,
 ) -> _Failure | None:
-    flight = ticket.depart(request)
+    """Sends a request once and meters its response. Returns a failure that is still unseen."""
+    pending = ticket.begin_request(request)
     billed = False
     try:
         with gateway.post(request.url, request.body, headers) as response:
             billed = response.status_code == 200
             kind = response.headers.get("content-type", "")
             if billed and ("event-stream" in kind or (request.streamed and not kind)):
-                failure = _stream(gateway, ticket, flight, response, client)
+                failure = _stream(gateway, ticket, pending, response, client)
             else:
-                failure = _whole(gateway, ticket, flight, response, client)
+                failure = _whole(gateway, ticket, pending, response, client)
             # An error in place of the first event comes before any token.
-            billed &= failure is None or flight.meter.usage is not None
+            billed &= failure is None or pending.meter.usage is not None
             return failure
     except OSError as error:
         return _Failure(None, gateway.scrubber.text(_cause(error)))
     finally:
-        ticket.land(flight, billed=billed)
+        ticket.end_request(pending, billed=billed)
 
 
 def _whole(
-    gateway: Gateway, ticket: Ticket, flight: Flight, response: "Response", client: Client
+    gateway: Gateway,
+    ticket: Ticket,
+    pending: PendingRequest,
+    response: Response,
+    client: ReplyWriter,
 ) -> _Failure | None:
-    body = gateway.scrubber.bytes(b"".join(_chunks(response, flight)))
+    body = gateway.scrubber.bytes(b"".join(_chunks(response, pending)))
     if response.status_code == 200:
-        flight.meter.body(body)
-    if not flight.meter.finished or flight.meter.error:
+        pending.meter.body(body)
+    if not pending.meter.finished or pending.meter.error:
         return _Failure(response.status_code, body.decode(errors="replace"), response.headers)
     # Counted before the agent has it, or its next request could slip past a cap.
-    ticket.land(flight, billed=True)
+    ticket.end_request(pending, billed=True)
     client.whole(200, response.headers.get("content-type", "application/json"), body)
     return None
 
 
 def _stream(
-    gateway: Gateway, ticket: Ticket, flight: Flight, response: "Response", client: Client
+    gateway: Gateway,
+    ticket: Ticket,
+    pending: PendingRequest,
+    response: Response,
+    client: ReplyWriter,
 ) -> _Failure | None:
-    meter, request = flight.meter, flight.request
+    """Passes a stream on as it comes. Once it has begun, a failure can no longer be retried."""
+    meter, request = pending.meter, pending.request
     begun = False
     held = b""
     cause = "the stream ended early"
     try:
-        for lines in _lines(_chunks(response, flight)):
+        for lines in _lines(_chunks(response, pending)):
             for line in map(gateway.scrubber.bytes, lines):
                 event = meter.line(line)
                 if not (request.usage_added and event.get("usage") and not event.get("choices")):
                     held += line
             if meter.error and not begun:
                 return _Failure(200, meter.error)
-            if meter.finished and not meter.error and _usage_is_final(flight, lines):
-                ticket.land(flight, billed=True)
+            # Clients act on the last event without waiting for the stream to close.
+            if meter.usage_is_final and not meter.error:
+                ticket.end_request(pending, billed=True)
             if meter.size and not begun:
                 begun = True
                 client.begin()
@@ -155,18 +180,11 @@ def _stream(
         cause = gateway.scrubber.text(_cause(error))
     if not begun:
         return _Failure(200, cause)
-    ticket.land(flight, billed=True)
+    ticket.end_request(pending, billed=True)
     if meter.error or not meter.finished:
         _note(gateway, ticket, request, _Failure(200, meter.error or cause))
     client.end(cut=not meter.finished and not meter.error)
     return None
-
-
-def _usage_is_final(flight: Flight, lines: list[bytes]) -> bool:
-    """Clients act on the last event without waiting for the stream to close."""
-    if flight.request.wire == "chat":
-        return any(line.startswith(b"data:") and line[5:].strip() == b"[DONE]" for line in lines)
-    return flight.request.wire != "gemini"
 
 
 def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure) -> None:
@@ -176,7 +194,7 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
     provider, fault = ticket.provider, failure.fault
     reason = failure.told(provider.name)
     # After a success, a bare 404 is about something else in the request.
-    own_model = request.model == ticket.variant.model and (
+    own_model = request.model == ticket.caller.model and (
         failure.status == 403 or not ticket.turns or names_no_model(failure.text)
     )
     if fault == "key" or (fault == "model" and own_model):
@@ -184,28 +202,26 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
         fix = f"{keys} and its account" if fault == "key" else f"`models`, the base URL and {keys}"
         reason = f"{reason.rstrip('.')}. Check {fix}."
         ending: Ending = "account_refusal" if fault == "key" else "provider_refusal"
-        gateway.stop(ticket.variant, (ending, reason))
+        gateway.note_refusal(ticket.caller, Stop(ending, reason))
         ticket.end(ending, reason)
     elif fault == "overflow":
-        ticket.trouble = ("context_overflow", f"The agent overflowed its context. {reason}")
+        ticket.trouble = Stop("context_overflow", f"The agent overflowed its context. {reason}")
     elif fault == "passing":
-        ticket.trouble = ("provider_fault", reason)
+        ticket.trouble = Stop("provider_fault", reason)
         ticket.broken_streams += 1
         if ticket.broken_streams > min(gateway.retries, _EARLY_RETRIES):
             ticket.end("provider_fault", reason)
     elif not ticket.turns:
         # The model never got to work, as when it doesn't take an option that the experiment sets.
-        ticket.trouble = ("provider_refusal", reason)
+        ticket.trouble = Stop("provider_refusal", reason)
 
 
-def _chunks(response: "Response", flight: Flight) -> Iterator[bytes]:
-    from urllib3.exceptions import HTTPError
-
+def _chunks(response: Response, pending: PendingRequest) -> Iterator[bytes]:
     received = 0
     try:
         # Unlike `iter_content`, this doesn't wait for a buffer to fill.
         while chunk := response.raw.read1(1 << 16, decode_content=True):
-            flight.heard_at = time.monotonic()
+            pending.heard_at = time.monotonic()
             received += len(chunk)
             if received > _LARGEST_RESPONSE:
                 raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")

@@ -2,39 +2,39 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from http.cookiejar import DefaultCookiePolicy
+from typing import Any
 from urllib.parse import urlsplit
 
-from ci_evals.config.scrubbing import Scrubber
-from ci_evals.gateway.budget import Budget
-from ci_evals.gateway.faults import Backoff
-from ci_evals.gateway.ticket import Verdict
-from ci_evals.model.variant import Variant
+import requests
 
-if TYPE_CHECKING:
-    import requests
+from ci_evals.config.secrets import Scrubber
+from ci_evals.gateway.budget import RunBudget
+from ci_evals.gateway.faults import Backoff
+from ci_evals.gateway.ticket import Stop
+from ci_evals.model.variant import Caller
 
 _TIMEOUTS = (20, 900)
 
 
 @dataclass(eq=False)
 class Gateway:
+    """What all of a run's requests share: the real keys, the budget, connections and back-off."""
+
     environment: Mapping[str, str]
     scrubber: Scrubber
-    budget: Budget
+    budget: RunBudget
     retries: int
-    _stopped: dict[tuple[str, str | None], Verdict] = field(default_factory=dict)
+    _refusals: dict[Hashable, Stop] = field(default_factory=dict)
     _backoffs: dict[tuple[str, str], Backoff] = field(default_factory=lambda: defaultdict(Backoff))
     _settings: dict[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> "requests.Response":
-        """Returns as soon as the response's head has come."""
-        import requests
-
+    def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> requests.Response:
+        """Sends a request, and returns as soon as the response's head has come."""
         session, origin = self._session, urlsplit(url)[:2]
         # `session.post` would search the environment for proxies and certificates every time.
         if origin not in self._settings:
@@ -45,11 +45,7 @@ class Gateway:
         )
 
     @cached_property
-    def _session(self) -> "requests.Session":
-        from http.cookiejar import DefaultCookiePolicy
-
-        import requests  # Slow to load, and a run with no model never needs it.
-
+    def _session(self) -> requests.Session:
         session = requests.Session()
         session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         # Any auth keeps requests from replacing the key with a password from ~/.netrc.
@@ -58,14 +54,21 @@ class Gateway:
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=256))
         return session
 
-    def stop(self, variant: Variant, verdict: Verdict) -> None:
-        # With the model, since a variant and its base share their name.
-        self._stopped.setdefault((variant.name, variant.listed_model), verdict)
+    def note_refusal(self, caller: Caller, stop: Stop) -> None:
+        """Keeps a caller whose key or model was refused from asking again in this run."""
+        self._refusals.setdefault(_access(caller), stop)
 
-    def stopped(self, variant: Variant) -> Verdict | None:
-        """Why, if its provider has refused it."""
-        return self._stopped.get((variant.name, variant.listed_model))
+    def refusal_of(self, caller: Caller) -> Stop | None:
+        """Why the provider has refused this caller, if it has."""
+        return self._refusals.get(_access(caller))
 
     def backoff(self, provider: str, model: str) -> Backoff:
         with self._lock:
             return self._backoffs[provider, model]
+
+
+def _access(caller: Caller) -> Hashable:
+    """All that a refusal may be about. A variant and its base share a name, but maybe no more."""
+    provider = caller.provider
+    where = provider.name, tuple(provider.base_urls.values()), provider.key_variables
+    return caller.name, caller.model, where

@@ -1,22 +1,44 @@
-"""List prices, from genai-prices' bundled table."""
+"""List prices, from the table that genai-prices bundles."""
 
 from functools import lru_cache
 
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
-
-_LISTED_PROVIDERS = ("anthropic", "openai", "google", "cursor")
+from ci_evals.model.variant import Caller, Provider
 
 
-def list_cost(provider: str, model: str, usage: Usage, hour_long_writes: int = 0) -> float | None:
-    """The cost of one request: a long prompt can move a whole request into a dearer tier."""
-    names = [model]
-    if provider == "vercel":
-        provider, _, name = model.partition("/")
-        names = [name, name.replace(".", "-")]
-    elif provider not in _LISTED_PROVIDERS:
-        # A server of the user's own may call a model anything, and charge anything for it.
-        return None
+def list_cost(
+    provider: Provider, model: str, usage: Usage, hour_long_writes: int = 0
+) -> float | None:
+    """The cost of one request in dollars, or None if the model has no list price.
+
+    Requests are priced one by one, since a long prompt can move a whole one into a dearer tier.
+    """
+    listed = _listed_as(provider, model)
+    return _cost(*listed, usage, hour_long_writes) if listed else None
+
+
+def is_priced(caller: Caller, model: str | None = None) -> bool:
+    """Whether the cost of `model`, or else of the caller's own model, can be worked out."""
+    return bool(caller.pricing or _listed_as(caller.provider, model or caller.model))
+
+
+def _listed_as(provider: Provider, model: str) -> tuple[str, str] | None:
+    """The vendor and the name under which the price list has the model."""
+    names = []
+    if provider.price_list == "own":
+        names = [(provider.name, model)]
+    elif provider.price_list == "vendors":
+        vendor, _, name = model.partition("/")
+        names = [(vendor, name), (vendor, name.replace(".", "-"))]
+    return next((each for each in names if _is_listed(*each)), None)
+
+
+@lru_cache
+def _is_listed(vendor: str, model: str) -> bool:
+    return _cost(vendor, model, Usage(input=1, output=1), 0) is not None
+
+
+def _cost(vendor: str, model: str, usage: Usage, hour_long_writes: int) -> float | None:
     import genai_prices  # Slow to load, and most commands price nothing.
 
     tokens = genai_prices.Usage(
@@ -26,22 +48,7 @@ def list_cost(provider: str, model: str, usage: Usage, hour_long_writes: int = 0
         cache_write_1h_tokens=min(hour_long_writes, usage.cache_write),
         output_tokens=usage.output,
     )
-    for name in names:
-        try:
-            price = genai_prices.calc_price(tokens, name, provider_id=provider)
-        except (LookupError, ValueError):
-            continue
-        return float(price.total_price)
-    return None
-
-
-def is_priced(variant: Variant, model: str | None = None) -> bool:
-    model = model or variant.model
-    if variant.pricing or not variant.provider or not model:
-        return True
-    return _is_listed(variant.provider.name, model)
-
-
-@lru_cache
-def _is_listed(provider: str, model: str) -> bool:
-    return list_cost(provider, model, Usage(input=1, output=1)) is not None
+    try:
+        return float(genai_prices.calc_price(tokens, model, provider_id=vendor).total_price)
+    except (LookupError, ValueError):
+        return None

@@ -1,27 +1,36 @@
-"""One attempt's pass through the gateway: its placeholder, its spending and its caps."""
+"""One caller's use of the gateway: its placeholder key, its spending and its limits."""
 
+import math
 import secrets
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ci_evals.gateway.budget import Budget
+from ci_evals.gateway.budget import RunBudget
 from ci_evals.gateway.metering import Meter
 from ci_evals.gateway.prices import is_priced, list_cost
-from ci_evals.gateway.wires import Request
+from ci_evals.gateway.routing import Request
 from ci_evals.model.trial import Ending, Spend, spend_cost, total
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import Caller, Limits
 
-Verdict = tuple[Ending, str]
+
+class Stop(NamedTuple):
+    """How an attempt ends, and the reason in words."""
+
+    ending: Ending
+    reason: str
+
 
 _DRAIN_SECONDS = 60
 _DRAIN_SILENCE = 10
 _BYTES_PER_TOKEN = 4
+_NO_LIMITS = Limits(timeout=math.inf)
 
 
 @dataclass(eq=False)
-class Flight:
+class PendingRequest:
     """A request that the provider has, and so may bill."""
 
     request: Request
@@ -30,37 +39,45 @@ class Flight:
 
 
 class Ticket:
-    def __init__(self, variant: Variant, budget: Budget, *, one_turn: bool = False) -> None:
-        assert variant.provider
-        self.variant = variant
-        self.provider = variant.provider
+    """The gateway's account of one attempt, or of one grading by the judge."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        budget: RunBudget,
+        limits: Limits = _NO_LIMITS,
+        *,
+        one_turn: bool = False,
+    ) -> None:
+        self.caller = caller
+        self.provider = caller.provider
         self.placeholder = f"ci-evals-placeholder-{secrets.token_hex(16)}"
         self.requests = 0
         self.turns = 0
         self.retries = 0
         self.broken_streams = 0
-        """In a row."""
+        """How many streams in a row have broken off."""
         self.waited = 0.0
         """Seconds lost to the provider's faults, which the agent's timeout doesn't count."""
-        self.verdict: Verdict | None = None
+        self.stop: Stop | None = None
         """Why the agent must be stopped now."""
-        self.trouble: Verdict | None = None
+        self.trouble: Stop | None = None
         """How the attempt ends unless a later response succeeds."""
         self.closed = False
-        self._budget, self._one_turn = budget, one_turn
+        self._budget, self._limits, self._one_turn = budget, limits, one_turn
         self._dollars = 0.0
         self._waited_until = 0.0
         self._spend: dict[str, Spend] = {}
-        self._flights: set[Flight] = set()
+        self._pending: set[PendingRequest] = set()
         self._changed = threading.Condition()
 
     def end(self, ending: Ending, reason: str) -> None:
         with self._changed:
-            self.verdict = self.verdict or (ending, reason)
+            self.stop = self.stop or Stop(ending, reason)
 
     def refusal(self, request: Request) -> str | None:
-        """Why this request may not go out."""
-        limits = self.variant.limits
+        """Why this request may not go out, or None if it may. A limit also ends the attempt."""
+        limits = self._limits
         if self.closed:
             return "This trial is over."
         if not request.free:
@@ -72,14 +89,14 @@ class Ticket:
                 self.end("trial_usd", f"The agent used all of its ${limits.trial_usd:g}.")
             if self._budget.used_up:
                 self.end("run_usd", self._budget.complaint)
-        if self.verdict:
-            return self.verdict[1] or "This eval takes one turn."
+        if self.stop:
+            return self.stop.reason or "This eval takes one turn."
         capped = limits.trial_usd is not None or self._budget.limit is not None
-        if capped and not is_priced(self.variant, request.model):
+        if capped and not is_priced(self.caller, request.model):
             reason = (
                 f"`{request.model}` has no known price, so no budget could hold. Add [pricing]."
             )
-            self.trouble = ("provider_refusal", reason)
+            self.trouble = Stop("provider_refusal", reason)
             return reason
         return None
 
@@ -90,30 +107,31 @@ class Ticket:
             self.waited += now - max(since, self._waited_until)
             self._waited_until = now
 
-    def depart(self, request: Request) -> Flight:
-        flight = Flight(request, Meter(request.wire))
+    def begin_request(self, request: Request) -> PendingRequest:
+        pending = PendingRequest(request, Meter(request.wire))
         with self._changed:
-            self._flights.add(flight)
-        return flight
+            self._pending.add(pending)
+        return pending
 
-    def land(self, flight: Flight, *, billed: bool) -> None:
+    def end_request(self, pending: PendingRequest, *, billed: bool) -> None:
         with self._changed:
-            if flight not in self._flights:
+            if pending not in self._pending:
                 return
-            if billed and not flight.request.free:
-                self._record(flight)
-            self._flights.remove(flight)
+            if billed and not pending.request.free:
+                self._record(pending)
+            self._pending.remove(pending)
             self._changed.notify_all()
 
-    def _record(self, flight: Flight) -> None:
-        meter, model = flight.meter, flight.request.model
+    def _record(self, pending: PendingRequest) -> None:
+        """Adds a response's tokens and cost to the ticket and to the run's budget."""
+        meter, model = pending.meter, pending.request.model
         complete = meter.finished and meter.usage is not None
         spend = self._priced(model, meter.usage or Usage(), meter, complete)
         # What the provider didn't report still counts against the caps, as an estimate.
-        guess = meter.usage or Usage(input=len(flight.request.body) // _BYTES_PER_TOKEN)
+        guess = meter.usage or Usage(input=len(pending.request.body) // _BYTES_PER_TOKEN)
         guess += Usage(output=meter.size // _BYTES_PER_TOKEN)
         charged = spend if complete else self._priced(model, guess, meter, complete)
-        dollars = spend_cost(charged, self.variant.model, self.variant.pricing) or 0.0
+        dollars = spend_cost(charged, self.caller.model, self.caller.pricing) or 0.0
         self._dollars += dollars
         self._budget.charge(dollars)
         before = self._spend.get(model)
@@ -124,25 +142,28 @@ class Ticket:
             self.trouble = None
 
     def _priced(self, model: str, usage: Usage, meter: Meter, complete: bool) -> Spend:
-        cost = list_cost(self.provider.name, model, usage, meter.hour_long_writes)
+        cost = list_cost(self.provider, model, usage, meter.hour_long_writes)
         return Spend(model=model, requests=1, usage=usage, list_cost_usd=cost, complete=complete)
 
     def silence(self) -> float:
         """For how long the provider has left a request without a word."""
         with self._changed:
-            return max((time.monotonic() - each.heard_at for each in self._flights), default=0.0)
+            return max((time.monotonic() - each.heard_at for each in self._pending), default=0.0)
 
     def close(self, stop: threading.Event) -> tuple[Spend, ...]:
-        """Responses that a killed agent left behind are billed, so they are read to their end."""
+        """Refuses further requests, and returns what was spent on each model.
+
+        Responses that a killed agent left behind are billed, so they are read to their end.
+        """
         deadline = time.monotonic() + _DRAIN_SECONDS
         with self._changed:
             self.closed = True
             while not stop.is_set() and time.monotonic() < deadline:
-                if all(time.monotonic() - f.heard_at > _DRAIN_SILENCE for f in self._flights):
+                if all(time.monotonic() - f.heard_at > _DRAIN_SILENCE for f in self._pending):
                     break
                 self._changed.wait(0.1)
-            for flight in list(self._flights):
-                self.land(flight, billed=True)
+            for pending in list(self._pending):
+                self.end_request(pending, billed=True)
             return tuple(self._spend.values())
 
 

@@ -8,12 +8,14 @@ from contextlib import suppress
 from http.client import HTTPConnection
 from urllib.parse import unquote, urlsplit
 
+import requests
+
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 20
 
 
 class Forbidden(Exception):
-    pass
+    """A connection to a host that the sandbox may not reach."""
 
 
 def proxy_environment(port: int) -> dict[str, str]:
@@ -35,8 +37,7 @@ def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | Non
 
 
 def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
-    import requests
-
+    """A connection to an allowed host, through this machine's own proxy if it has one."""
     rule = matching_rule(allow_hosts, host, port)
     if rule is None:
         raise Forbidden(f"{host}:{port} is not in this eval's `allow_hosts`.")

@@ -14,11 +14,13 @@ from ci_evals.git.remote import git_environment
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.model.digest import digest
-from ci_evals.model.files import Listing
+from ci_evals.model.listing import Listing
 
 
 @dataclass(frozen=True)
 class Clone:
+    """One commit of another repository, in the cache."""
+
     repository: Repository
     commit: str
 
@@ -26,7 +28,7 @@ class Clone:
         return CommitTree(self.repository.root, self.repository, self.commit).files(path)
 
     def archive(self, without: Collection[str]) -> bytes:
-        """Every other file, as a tar stream with no history."""
+        """The commit's files, less those in `without`, as a tar stream with no history."""
         with TemporaryDirectory() as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
             self.repository.run("read-tree", self.commit, env=env)
@@ -85,7 +87,9 @@ def _create(folder: Path, url: str, path: str) -> None:
 
 
 def _fetch(repository: Repository, ref: str, env: dict[str, str], *, sparse: bool) -> str:
-    flags = ["--quiet", "--depth=1", "--no-tags", *["--filter=blob:none"] * sparse]
+    flags = ["--quiet", "--depth=1", "--no-tags"]
+    if sparse:
+        flags.append("--filter=blob:none")
     repository.run("fetch", *flags, "--end-of-options", "origin", ref, env=env)
     commit = repository.text("rev-parse", "FETCH_HEAD^{commit}")
     if sparse:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ci_evals.errors import UsageError
 from ci_evals.git.repository import CommandError, Repository, split_z
-from ci_evals.model.files import File, blob_id
+from ci_evals.model.listing import File, blob_id
 
 LARGEST_FILE = 512 << 20
 _LFS_POINTER = re.compile(rb"\Aversion https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
@@ -21,7 +21,10 @@ def on_disk(path: Path | str) -> bytes:
 
 
 def read_content(root: Path, repository: Repository | None, file: File) -> bytes:
-    """Prefers the disk, which is quick, but only where it holds what was fingerprinted."""
+    """The bytes that a file's digest stands for.
+
+    They come from the disk, which is quick, if it still holds them, and else from git.
+    """
     path = f"{root}/{file.source}"
     try:
         if os.lstat(path).st_size > LARGEST_FILE:

@@ -9,7 +9,7 @@ from ci_evals.git.repository import CommandError, Repository
 
 @dataclass(frozen=True)
 class Remote:
-    """Its methods raise `CommandError`."""
+    """The repository's `origin`. Its methods raise `CommandError`."""
 
     repository: Repository
     environment: Mapping[str, str]
@@ -23,7 +23,7 @@ class Remote:
         return self.repository.text("rev-parse", "--is-shallow-repository") == "true"
 
     def fetch_branch(self, branch: str) -> str | None:
-        """Its tip, or None if there is no such branch."""
+        """Fetches a branch, and returns its tip, or None if there is no such branch."""
         tracking = f"refs/remotes/origin/{branch}"
         # A depth would make a full clone shallow.
         depth = ["--depth=1"] if self.shallow else []
@@ -36,7 +36,8 @@ class Remote:
         return self.repository.commit(tracking)
 
     def fetch_commit(self, sha: str, depth: int = 1) -> None:
-        self._fetch(*[f"--depth={depth}"] * self.shallow, "origin", sha)
+        flags = [f"--depth={depth}"] if self.shallow else []
+        self._fetch(*flags, "origin", sha)
 
     def push(self, commit: str, branch: str) -> None:
         self._run("push", "--no-verify", "origin", f"{commit}:refs/heads/{branch}")

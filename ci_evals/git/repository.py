@@ -1,12 +1,21 @@
 """Finding the repository, and running git's plumbing in it."""
 
 import os
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from ci_evals.errors import UsageError
+
+# Git sets these for its hooks. Inherited, they would point every command of ours, even in another
+# repository, at the index and the objects of the commit that the user is making.
+_OF_ANOTHER_COMMAND = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    *("GIT_PREFIX", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_NAMESPACE"),
+    *("GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
+)
 
 
 class CommandError(Exception):
@@ -15,26 +24,35 @@ class CommandError(Exception):
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository on disk."""
+
     root: Path
 
     def run(self, *arguments: str, env: dict[str, str] | None = None, stdin: bytes = b"") -> bytes:
         """The output of a git command. Paths in `arguments` are names, never patterns."""
-        command = ["git", "--literal-pathspecs", *arguments]
-        env = {**os.environ, "LC_ALL": "C", **(env or {})}
         try:
-            done = subprocess.run(
-                command,
-                cwd=self.root,
-                env=env,
-                input=stdin,
-                capture_output=True,
-                check=False,
-            )
-        except FileNotFoundError:
+            from git import Git  # It looks for git as it loads, and a project may have none.
+        except ImportError:
             raise CommandError("git is not installed. Install it.") from None
-        if done.returncode:
-            raise CommandError(done.stderr.decode(errors="replace").strip())
-        return done.stdout
+        own = {"GIT_LITERAL_PATHSPECS": "1", **(env or {})}
+        # GitPython can add to the environment, but can't take from it.
+        inherited = [name for name in _OF_ANOTHER_COMMAND if name in os.environ and name not in own]
+        unset = ["env", *(f"-u{name}" for name in inherited)] if inherited else []
+        with TemporaryFile() as feed:
+            feed.write(stdin)
+            feed.seek(0)
+            status, output, complaint = Git(self.root).execute(
+                [*unset, "git", *arguments],
+                istream=feed,
+                env=own,
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
+            )
+        if status:
+            raise CommandError(complaint.strip())
+        return bytes(output)
 
     def text(self, *arguments: str, env: dict[str, str] | None = None) -> str:
         return os.fsdecode(self.run(*arguments, env=env)).strip()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ci_evals.git.content import read_content
 from ci_evals.git.repository import Repository, split_z
-from ci_evals.model.files import File, Listing, Mode
+from ci_evals.model.listing import File, Listing, Mode
 
 MODES: dict[str, Mode] = {
     "100644": "file",
@@ -66,6 +66,8 @@ class GitTree(ABC):
 
 
 class CommitTree(GitTree):
+    """A project's files as they were in one commit."""
+
     def __init__(self, project: Path, repository: Repository, commit: str) -> None:
         super().__init__(project, repository)
         self._ls_tree = partial(repository.run, "ls-tree", "-r", "-z", "--full-tree", commit, "--")
@@ -83,6 +85,6 @@ class CommitTree(GitTree):
 
 
 def keyed(folder: str, files: Iterable[File]) -> dict[str, File]:
-    """Keyed by the path from `folder`: the empty string if `folder` is itself a file."""
+    """Files by their paths from `folder`. If `folder` is itself a file, its path is empty."""
     skip = len(folder) + 1 if folder else 0
     return {file.source[skip:]: file for file in files}

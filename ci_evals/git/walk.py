@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ci_evals.model.listings import parents
+from ci_evals.model.listing import parents
 
 Rules = list[tuple[str, GitIgnoreSpec]]
 """Each .gitignore's folder, as a path prefix, with its patterns. Outermost first."""
@@ -19,8 +19,9 @@ def walk(root: Path, folder: str, *, despite_ignore: bool) -> Iterator[str]:
     With `despite_ignore`, patterns that would hide all of `folder` are set aside.
     """
     rules: Rules = []
-    for above in ["", *parents(folder)] if folder else []:
-        rules += _rules_in(root, above, keep=folder if despite_ignore else None)
+    if folder:
+        for above in ["", *parents(folder)]:
+            rules += _rules_in(root, above, keep=folder if despite_ignore else None)
     path = root / folder
     if path.is_dir() and not path.is_symlink():
         yield from _descend(root, folder, rules)

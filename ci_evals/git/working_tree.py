@@ -13,8 +13,7 @@ from ci_evals.git.repository import CommandError, Repository, split_z
 from ci_evals.git.tree import MODES, GitTree, keyed
 from ci_evals.git.walk import walk
 from ci_evals.model.eval import DEFINING_FILES
-from ci_evals.model.files import File, Listing, Mode, blob_id
-from ci_evals.model.listings import parents
+from ci_evals.model.listing import File, Listing, Mode, blob_id, parents
 
 _QUESTIONS = (
     ("ls-files", "--stage", "-v"),
@@ -27,13 +26,18 @@ _NOT_EVALS = {"node_modules", "__pycache__"}
 
 
 class WorkingTree(GitTree):
+    """A project's files as they are on disk, named as git would store them."""
+
     def _list(self, folder: str) -> Listing:
         if self._repository is None:
             return keyed(folder, self._walked(folder, despite_ignore=False))
         return keyed(folder, self._known_to_git(self._repository, [folder]))
 
     def list_together(self, *names: str) -> None:
-        """Each git command reads the whole index, which a committed store makes large."""
+        """Lists several folders at once, ahead of their use.
+
+        Each git command reads the whole index, which a committed store makes large.
+        """
         if self._repository:
             folders = list(map(self.source, names))
             known = self._known_to_git(self._repository, folders)
@@ -79,6 +83,7 @@ class WorkingTree(GitTree):
         ]
 
     def _known_to_git(self, repository: Repository, folders: list[str]) -> list[File]:
+        """The files that git tracks or doesn't ignore, with their uncommitted edits."""
         scope = ("-z", "--", *(each or "." for each in folders))
         with ThreadPoolExecutor() as pool:
             indexed, edited, new = pool.map(lambda own: repository.run(*own, *scope), _QUESTIONS)

@@ -11,15 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ci_evals.config.event import DEPENDABOT, ActionsEvent, is_fork
 from ci_evals.errors import GitHubError, UsageError
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError
 from ci_evals.github.artifacts import bundles_of, download
 from ci_evals.github.client import Client
-from ci_evals.github.event import DEPENDABOT, Event, is_fork
-from ci_evals.github.publish import last_published
 from ci_evals.model.trial import Attempt
-from ci_evals.store.bundle import Intake, add_bundle
+from ci_evals.results.publish import last_published
+from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 
 _MOST_COMMITS = 100
@@ -31,41 +31,49 @@ Json = Mapping[str, Any]
 
 
 def adopt(
-    event: Event,
+    event: ActionsEvent,
     remote: Remote,
     branch: str | None,
     store: Store,
     wanted: Callable[[Attempt], bool],
     satisfied: Callable[[], bool],
     note: Callable[[str], None],
-) -> Intake:
+) -> BundleReport:
     """Adds `wanted` trials to `store` until it is `satisfied`. `branch` holds published results."""
-    client, intake, seen = Client(event), Intake(), set()
+    client, report, seen = Client(event), BundleReport(), set()
     for runs in _batches(client, event, remote, branch, note):
         for run in runs:
             if run["id"] not in seen:
                 seen.add(run["id"])
                 for artifact in bundles_of(client, run):
-                    _take(client, artifact, store, intake, wanted)
+                    _take(client, artifact, store, report, wanted)
         if satisfied():
             break
-    return intake
+    return report
 
 
 def _take(
-    client: Client, artifact: Json, store: Store, intake: Intake, wanted: Callable[[Attempt], bool]
+    client: Client,
+    artifact: Json,
+    store: Store,
+    report: BundleReport,
+    wanted: Callable[[Attempt], bool],
 ) -> None:
     with TemporaryDirectory() as folder:
         try:
             download(client, artifact, Path(folder, "bundle"))
         except UsageError as problem:
-            intake.refused.append(str(problem))
+            report.refused.append(str(problem))
         else:
-            add_bundle(store, Path(folder, "bundle"), intake, wanted)
+            add_bundle(store, Path(folder, "bundle"), report, wanted)
 
 
 def _batches(
-    client: Client, event: Event, remote: Remote, branch: str | None, note: Callable[[str], None]
+    client: Client,
+    event: ActionsEvent,
+    remote: Remote,
+    branch: str | None,
+    note: Callable[[str], None],
 ) -> Iterator[list[Json]]:
     """Runs that may hold trials of ours, the likeliest first."""
     if event.pull:
@@ -82,8 +90,8 @@ def _batches(
         yield batch
 
 
-def _commits(event: Event, remote: Remote, branch: str | None) -> Iterator[str]:
-    """From HEAD back to the last commit whose results were published."""
+def _commits(event: ActionsEvent, remote: Remote, branch: str | None) -> Iterator[str]:
+    """The commits from HEAD back to the last one whose results were published."""
     repository = remote.repository
     head = repository.text("rev-parse", "HEAD")
     yield head
@@ -102,7 +110,7 @@ def _commits(event: Event, remote: Remote, branch: str | None) -> Iterator[str]:
             yield commit
 
 
-def _pulls(client: Client, event: Event, commit: str) -> list[Json]:
+def _pulls(client: Client, event: ActionsEvent, commit: str) -> list[Json]:
     if event.name == "merge_group":
         queued = re.search(r"/pr-(\d+)-", event.payload["merge_group"].get("head_ref", ""))
         return [client.get(f"/pulls/{queued[1]}")] if queued else []
@@ -111,8 +119,9 @@ def _pulls(client: Client, event: Event, commit: str) -> list[Json]:
 
 
 def _once_finished(
-    client: Client, event: Event, pull: Json, note: Callable[[str], None]
+    client: Client, event: ActionsEvent, pull: Json, note: Callable[[str], None]
 ) -> list[Json]:
+    """A pull request's runs, after waiting for any that is still going."""
     deadline, pause = time.monotonic() + _LONGEST_WAIT, 1
     while True:
         runs = _runs_of_pull(client, event, pull)
@@ -129,8 +138,8 @@ def _once_finished(
         pause = min(_LONGEST_PAUSE, pause * 2)
 
 
-def _runs_of_pull(client: Client, event: Event, pull: Json) -> list[Json]:
-    """By branch, which also finds the runs of commits that a force push dropped."""
+def _runs_of_pull(client: Client, event: ActionsEvent, pull: Json) -> list[Json]:
+    """A pull request's runs, found by its branch, so with those that a force push dropped."""
     branch = pull.get("head", {}).get("ref")
     if is_fork(pull) or not branch:
         return []
@@ -140,7 +149,7 @@ def _runs_of_pull(client: Client, event: Event, pull: Json) -> list[Json]:
     return [run for run in runs if run["created_at"] >= pull.get("created_at", "")]
 
 
-def _runs(client: Client, event: Event, **query: str) -> list[Json]:
+def _runs(client: Client, event: ActionsEvent, **query: str) -> list[Json]:
     return [
         run
         for run in client.pages("/actions/runs", "workflow_runs", **query)

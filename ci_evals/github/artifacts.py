@@ -30,7 +30,10 @@ def bundles_of(client: Client, run: Mapping[str, Any]) -> list[Mapping[str, Any]
 
 
 def download(client: Client, artifact: Mapping[str, Any], folder: Path) -> None:
-    """Raises `UsageError` for one that is unsound, and `GitHubError` if it can't be had."""
+    """Downloads an artifact, and unpacks it into `folder`.
+
+    Raises `UsageError` for one that is unsound, and `GitHubError` if it can't be had.
+    """
     name = f"The artifact {artifact['name']}"
     try:
         with TemporaryFile(dir=folder.parent) as file:
@@ -49,6 +52,7 @@ def download(client: Client, artifact: Mapping[str, Any], folder: Path) -> None:
 
 
 def _fetch(client: Client, artifact: Mapping[str, Any], file: IO[bytes]) -> bool:
+    """Writes an artifact's archive to `file`. Returns False if it has expired."""
     try:
         response = client.send("GET", f"/actions/artifacts/{artifact['id']}/zip", stream=True)
     except GitHubError as error:

@@ -1,16 +1,19 @@
 """The commit that an Actions event's changes are measured from."""
 
+from ci_evals.config.event import ActionsEvent
 from ci_evals.errors import UsageError
-from ci_evals.git.diff import merge_base
+from ci_evals.git.changes import merge_base
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError
-from ci_evals.github.event import Event
 
 _DEPTHS = (50, 1000, 2**31 - 1)
 
 
-def find_base(remote: Remote, event: Event) -> str | None:
-    """None for a push or a manual run: those compare every fingerprint, so nothing is lost."""
+def find_base(remote: Remote, event: ActionsEvent) -> str | None:
+    """The commit to compare an event's changes with, fetched if need be.
+
+    A push or a manual run has none, and compares every fingerprint instead.
+    """
     if event.name == "merge_group":
         return require_commit(remote, _stated(event, "merge_group", "base_sha"))
     if not event.name.startswith("pull_request"):
@@ -53,7 +56,7 @@ def _fetch(remote: Remote, sha: str, depth: int) -> None:
         ) from None
 
 
-def _stated(event: Event, *path: str) -> str:
+def _stated(event: ActionsEvent, *path: str) -> str:
     value: object = event.payload
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None

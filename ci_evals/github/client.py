@@ -6,18 +6,31 @@ from contextlib import suppress
 from typing import Any
 
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
+from ci_evals.config.event import ActionsEvent
 from ci_evals.errors import GitHubError, UsageError
-from ci_evals.github.event import Event
 
 _TRIES = 4
 _TIMEOUT = 60
 _LONGEST_WAIT = 900
+# A POST that failed on the way may have arrived, so only its caller can repeat it.
+_RETRY = Retry(
+    total=_TRIES - 1,
+    allowed_methods=("GET", "PATCH"),
+    status_forcelist=range(500, 600),
+    backoff_factor=1,
+    respect_retry_after_header=False,
+    raise_on_status=False,
+)
 _PERMISSIONS = "Check the job's `permissions`."
 
 
 class Client:
-    def __init__(self, event: Event) -> None:
+    """A client of the REST API for the repository that the workflow runs in."""
+
+    def __init__(self, event: ActionsEvent) -> None:
         token = event.environment.get("GITHUB_TOKEN") or event.environment.get("GH_TOKEN")
         if not token or not event.repository:
             raise UsageError(
@@ -27,6 +40,8 @@ class Client:
         self._root = event.environment.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
         self._repository = f"{self._root}/repos/{event.repository}"
         self._session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
         # Without an auth of ours, requests would take one from ~/.netrc.
         self._session.auth = lambda request: request
         self._session.headers.update(
@@ -54,30 +69,28 @@ class Client:
             response = self._send("GET", following)
 
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
-        """`path` is below the repository. A redirect to another host doesn't get the token."""
+        """Sends a request to `path`, which is below the repository's URL.
+
+        A redirect to another host doesn't get the token.
+        """
         return self._send(method, f"{self._repository}{path}", **options)
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+        """Sends a request, and waits out rate limits, which GitHub signals in ways of its own."""
         what = f"{method} {url.removeprefix(self._root)}"
         for tried in range(1, _TRIES + 1):
-            # A POST that failed on the way may have arrived, so only its caller can repeat it.
-            wait = None if method == "POST" else 2.0 ** (tried - 1)
             try:
                 response = self._session.request(method, url, timeout=_TIMEOUT, **options)
             except requests.RequestException as error:
-                failure = GitHubError(
-                    f"GitHub could not be reached for {what}: {type(error).__name__}."
-                )
-            else:
-                if response.ok:
-                    return response
-                limited = _rate_limit_wait(response, tried)
-                failure = _failure(what, response, limited is not None)
-                wait = limited if limited is not None or response.status_code < 500 else wait
+                cause = type(error).__name__
+                raise GitHubError(f"GitHub could not be reached for {what}: {cause}.") from None
+            if response.ok:
+                return response
+            wait = _rate_limit_wait(response, tried)
             if wait is None or wait > _LONGEST_WAIT or tried == _TRIES:
                 break
             time.sleep(wait)
-        raise failure
+        raise _failure(what, response, limited=wait is not None)
 
 
 def _rate_limit_wait(response: requests.Response, tried: int) -> float | None:

@@ -5,19 +5,22 @@ import time
 from typing import Any
 from urllib.parse import quote
 
+from ci_evals.config.event import ActionsEvent
 from ci_evals.errors import GitHubError
 from ci_evals.github.client import Client
-from ci_evals.github.event import Event
 
 LARGEST_COMMENT = 64_000
-"""In bytes, with room for the marker under GitHub's 65,536 characters."""
+"""The most bytes of a comment, with room for the marker under GitHub's 65,536 characters."""
 
 _AUTHOR = "github-actions[bot]"
 _POSTS = 3
 
 
-def post_comment(event: Event, markdown: str, project: str, *, create: bool) -> str:
-    """Creates or edits it, and says what happened. `project` tells a monorepo's projects apart."""
+def post_comment(event: ActionsEvent, markdown: str, project: str, *, create: bool) -> str:
+    """Creates or edits the comment, and says what happened.
+
+    `project` tells the comments of a monorepo's projects apart.
+    """
     client, number = Client(event), event.pull_number
     name = f"ci-evals:{quote(project)[-200:]}" if project else "ci-evals"
     # The marker comes last, so that the comment's first line is its verdict.
@@ -49,7 +52,7 @@ def post_comment(event: Event, markdown: str, project: str, *, create: bool) -> 
     return f"Commented on #{number}."
 
 
-def _head_has_moved(client: Client, event: Event) -> bool:
+def _head_has_moved(client: Client, event: ActionsEvent) -> bool:
     ours = event.pull.get("head", {}).get("sha")
     try:
         return bool(ours) and client.get(f"/pulls/{event.pull_number}")["head"]["sha"] != ours
@@ -59,8 +62,8 @@ def _head_has_moved(client: Client, event: Event) -> bool:
         raise
 
 
-def _find(client: Client, event: Event, marker: re.Pattern[str]) -> Any:
-    """Anyone can post the marker, so the author must match too."""
+def _find(client: Client, event: ActionsEvent, marker: re.Pattern[str]) -> Any:
+    """Our earlier comment, if any. Anyone can post the marker, so the author must match too."""
     author = event.environment.get("CI_EVALS_COMMENT_AUTHOR", _AUTHOR)
     for comment in client.pages(f"/issues/{event.pull_number}/comments"):
         login = (comment.get("user") or {}).get("login")

@@ -7,7 +7,7 @@ from ci_evals.errors import StoreError
 from ci_evals.model.plan import Plan
 
 LARGEST_SUMMARY = 1_000_000
-"""In bytes."""
+"""The most bytes that a job summary may have."""
 
 
 def announce_plan(environment: Mapping[str, str], plan: Plan) -> None:

@@ -9,7 +9,10 @@ WORKFLOW_FILE = ".github/workflows/evals.yml"
 
 
 def workflow_text(source: str, branch: str, keys: Iterable[str], folder: str = "") -> str:
-    """`source` is what pip installs. `folder` is the project's, from the repository's root."""
+    """The workflow file's text.
+
+    `source` is what pip installs. `folder` is the project's, from the repository's root.
+    """
     # Jinja's own delimiters are taken by Actions' expressions.
     templates = Environment(
         loader=PackageLoader("ci_evals.github"),

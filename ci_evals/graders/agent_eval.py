@@ -10,8 +10,8 @@ from typing import Any
 
 from ci_evals.errors import CiEvalsError
 from ci_evals.graders.judge_checks import readable, rule_on_work
-from ci_evals.graders.protocol import Room
-from ci_evals.graders.work import Action, Work
+from ci_evals.graders.protocol import AttemptOutput, Room
+from ci_evals.model.tool_call import Call
 from ci_evals.sandbox.transfer import Entry, put_over
 
 FOLDER = "__agent_eval__"
@@ -33,12 +33,15 @@ _KINDS = {
 
 @contextmanager
 def agent_eval_support(room: Room) -> Iterator[dict[str, str]]:
-    """Yields the variables that guest/agent-eval.mjs reads."""
+    """Gives the tests agent-eval's files and judge for the block.
+
+    Yields the variables that guest/agent-eval.mjs reads.
+    """
     hidden = room.cell.eval.hidden
-    env = {"CI_EVALS_BY_AGENT": "1" * room.work.by_agent}
+    env = {"CI_EVALS_BY_AGENT": "1" if room.output.by_agent else ""}
     with _judge_port(room) as port:
-        results = json.dumps({"o11y": observations(room.work)}).encode()
-        files = {"results.json": Entry(results), "transcript.txt": Entry(room.work.transcript)}
+        results = json.dumps({"o11y": observations(room.output)}).encode()
+        files = {"results.json": Entry(results), "transcript.txt": Entry(room.output.transcript)}
         put_over(room.sandbox, {f"{FOLDER}/{name}": entry for name, entry in files.items()})
         yield env | {"CI_EVALS_JUDGE_PORT": str(port)}
     if not any(path.startswith(f"{FOLDER}/") for path in hidden):
@@ -47,7 +50,10 @@ def agent_eval_support(room: Room) -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _judge_port(room: Room) -> Iterator[int]:
-    """The judge stays on the host with its key. A test sends it one line of JSON, and gets one."""
+    """A port in the sandbox on which tests can ask the judge.
+
+    The judge stays on the host with its key. A test sends it one line of JSON, and gets one.
+    """
     if not room.cell.eval.judged:
         yield 0
         return
@@ -75,8 +81,9 @@ def _judge_port(room: Room) -> Iterator[int]:
                 raise failures[0]
 
 
-def observations(work: Work) -> dict[str, Any]:
-    kinds = [(_kind(each), each) for each in work.actions]
+def observations(output: AttemptOutput) -> dict[str, Any]:
+    """What the agent did, in the shape of agent-eval's `o11y`."""
+    kinds = [(_kind(each), each) for each in output.calls]
     counts = Counter(kind for kind, _ in kinds)
 
     def paths(*wanted: str) -> list[str]:
@@ -85,7 +92,7 @@ def observations(work: Work) -> dict[str, Any]:
         )
 
     return {
-        "totalTurns": work.turns,
+        "totalTurns": output.turns,
         "toolCalls": {kind: counts[kind] for kind in _KINDS},
         "totalToolCalls": len(kinds),
         "webFetches": [
@@ -93,20 +100,20 @@ def observations(work: Work) -> dict[str, Any]:
         ],
         "filesRead": paths("file_read"),
         "filesModified": paths("file_write", "file_edit"),
-        "shellCommands": [{"command": command} for command in work.commands],
+        "shellCommands": [{"command": command} for command in output.commands],
         "errors": [],
-        "thinkingBlocks": work.thoughts,
+        "thinkingBlocks": output.thoughts,
     }
 
 
-def _kind(action: Action) -> str:
-    if action.command is not None:
+def _kind(call: Call) -> str:
+    if call.command is not None:
         return "shell"
-    return next((kind for kind, names in _KINDS.items() if action.tool.lower() in names), "unknown")
+    return next((kind for kind, names in _KINDS.items() if call.name.lower() in names), "unknown")
 
 
-def _paths(action: Action) -> list[str]:
-    changes = action.arguments.get("changes")
-    tables = changes if isinstance(changes, list) else [action.arguments]
+def _paths(call: Call) -> list[str]:
+    changes = call.arguments.get("changes")
+    tables = changes if isinstance(changes, list) else [call.arguments]
     keys = ("file_path", "filePath", "path", "absolute_path")
     return [str(t[key]) for t in tables if isinstance(t, dict) for key in keys if key in t]

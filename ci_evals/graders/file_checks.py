@@ -18,10 +18,6 @@ def _checks(cell: Cell) -> list[FileCheck]:
     return [check for check in cell.eval.checks if isinstance(check, FileCheck)]
 
 
-def applies(cell: Cell) -> bool:
-    return bool(_checks(cell))
-
-
 def tool() -> None:
     return None
 
@@ -41,6 +37,7 @@ def grade(room: Room) -> list[CheckResult]:
 
 
 def _problem(check: FileCheck, workspace: Scan) -> str | None:
+    """Why the check fails, or None if it passes."""
     glob = GitIgnoreSpec.from_lines(["/" + check.file.removeprefix("./")])
     # A name such as app/[id]/page.tsx is also a glob that doesn't match itself.
     paths = [
@@ -51,7 +48,9 @@ def _problem(check: FileCheck, workspace: Scan) -> str | None:
     if not paths:
         return "There is no such file."
     unmet = each_of(check.matches)
-    for path in paths if unmet or check.not_matches else ():
+    if not unmet and not check.not_matches:
+        return None
+    for path in paths:
         if workspace.items[path].size > _LARGEST_FILE:
             raise TooLarge(f"{path}, which is over {_LARGEST_FILE >> 20} MB")
         text = workspace.entry(path).content.decode(errors="replace")

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ci_evals.config.keys import absent_key
+from ci_evals.config.secrets import missing_key
 from ci_evals.errors import GraderError, Interrupted
 from ci_evals.gateway.direct import call_model
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.graders.judge_tools import DEFINITIONS, define, use_tool
 from ci_evals.model.trial import Spend
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import Caller
 from ci_evals.sandbox.scan import Scan
 
 PASS_OR_FAIL = ("pass", "fail")
@@ -34,17 +34,22 @@ Your task: """
 
 @dataclass(frozen=True)
 class Ruling:
+    """The judge's decision on one criterion."""
+
     verdict: str
     score: float
     reason: str
 
 
 class Judge:
-    """For one grading. Whatever keeps it from a verdict is a `GraderError`, and never a fail."""
+    """The judge's model, for one grading.
 
-    def __init__(self, gateway: Gateway, variant: Variant, stop: threading.Event) -> None:
-        self._gateway, self._variant, self._stop = gateway, variant, stop
-        self._ticket = Ticket(variant, gateway.budget)
+    Whatever keeps it from a verdict is a `GraderError`, and never a failed trial.
+    """
+
+    def __init__(self, gateway: Gateway, caller: Caller, stop: threading.Event) -> None:
+        self._gateway, self._caller, self._stop = gateway, caller, stop
+        self._ticket = Ticket(caller, gateway.budget)
         self._verdicts = 0
         self._sampling = {"temperature": 0}
 
@@ -58,7 +63,8 @@ class Judge:
         workspace: Scan | None,
         verdicts: Sequence[str] = PASS_OR_FAIL,
     ) -> Ruling:
-        if names := absent_key(self._variant.provider, self._gateway.environment):
+        """Asks for one of `verdicts` on `material`, letting the model read `workspace` first."""
+        if names := missing_key(self._caller.provider, self._gateway.environment):
             raise GraderError(f"The judge needs {names}. Set it, and run again to regrade.")
         self._verdicts += 1
         if self._verdicts > _MOST_VERDICTS:
@@ -94,7 +100,7 @@ class Judge:
     def _ask(self, messages: list[Any], tools: list[Any]) -> Any:
         if self._stop.is_set():
             raise Interrupted("Interrupted.")
-        body = {"model": self._variant.model, "messages": messages, **self._sampling}
+        body = {"model": self._caller.model, "messages": messages, **self._sampling}
         body |= {"tools": tools, "tool_choice": "required"}
         try:
             reply = call_model(self._gateway, self._ticket, "/chat/completions", body)
@@ -127,7 +133,7 @@ def _parsed(call: Any) -> tuple[str, Any]:
 
 
 def _whole_json(text: str) -> Any:
-    """Only a reply that is nothing but the verdict: prose may quote one from the material."""
+    """A reply parsed as JSON, if it is nothing else: prose may quote a verdict in the material."""
     return json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()))
 
 

@@ -6,16 +6,11 @@ from contextlib import ExitStack, contextmanager
 from ci_evals.errors import GraderError
 from ci_evals.graders.judge import Ruling
 from ci_evals.graders.protocol import Room
-from ci_evals.model.cell import Cell
 from ci_evals.model.checks import JudgeCheck
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.scan import Scan, TooLarge, scanned
 
 _LARGEST_WORKSPACE = 4 << 30
-
-
-def applies(cell: Cell) -> bool:
-    return any(isinstance(check, JudgeCheck) for check in cell.eval.checks)
 
 
 def tool() -> None:
@@ -43,14 +38,14 @@ def readable(room: Room) -> Iterator[Scan]:
 
 
 def rule_on_work(room: Room, criterion: str, workspace: Scan | None) -> Ruling:
-    """With no `workspace`, the transcript is what is judged."""
+    """Asks the judge whether a criterion holds of the workspace or, with none, the transcript."""
     if room.judge is None:
         return Ruling("pass", 1, "Not judged: this run only tries the tests out.")
-    material = {"prompt": room.cell.eval.prompt, "final_answer": room.work.answer}
+    material = {"prompt": room.cell.eval.prompt, "final_answer": room.output.answer}
     if workspace:
-        material["diff"] = room.work.diff
+        material["diff"] = room.output.diff
     else:
-        material["transcript"] = room.work.transcript.decode(errors="replace")
+        material["transcript"] = room.output.transcript.decode(errors="replace")
     subject = "the workspace as the agent left it" if workspace else "the agent's transcript"
     return room.judge.rule(
         f"decide whether this holds of {subject}: {criterion}", material, workspace

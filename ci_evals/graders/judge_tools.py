@@ -59,7 +59,7 @@ def _lines(workspace: Scan, path: str) -> list[str]:
 
 def _list(workspace: Scan, arguments: Any) -> str:
     paths = _paths(workspace, arguments)
-    more = [f"[and {len(paths) - _MOST_LINES} more]"] * (len(paths) > _MOST_LINES)
+    more = [f"[and {len(paths) - _MOST_LINES} more]"] if len(paths) > _MOST_LINES else []
     return "\n".join(paths[:_MOST_LINES] + more)
 
 

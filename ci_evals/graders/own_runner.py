@@ -20,7 +20,10 @@ def run_tests(
     script: str,
     results_of: Callable[[Any], list[CheckResult]],
 ) -> list[CheckResult]:
-    """`script` finds `files` in the folder $OWN, and must write $OWN/report.json."""
+    """Runs a test runner, and returns what `results_of` makes of its report.
+
+    `script` finds `files` in the folder $OWN, and must write $OWN/report.json.
+    """
     # Unguessable, so that nothing which the agent left can lie in wait there.
     folder = f"{room.sandbox.scratch}/{secrets.token_hex(8)}"
     put(room.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})

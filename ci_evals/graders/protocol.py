@@ -1,16 +1,34 @@
-"""What a grader is. Each is a module with these three functions."""
+"""What a grader is, and what it is given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from ci_evals.graders.judge import Judge
-from ci_evals.graders.work import Work
 from ci_evals.model.cell import Cell
+from ci_evals.model.tool_call import Call
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, run
 from ci_evals.sandbox.protocol import Sandbox, Tool
+
+
+@dataclass(frozen=True)
+class AttemptOutput:
+    """What an attempt left besides its files, as graders see it."""
+
+    answer: str = ""
+    calls: Sequence[Call] = ()
+    turns: int = 0
+    thoughts: int = 0
+    transcript: bytes = b""
+    diff: str = ""
+    by_agent: bool = False
+    """False for a solution, which took no steps that a check could look at."""
+
+    @property
+    def commands(self) -> list[str]:
+        return [each.command for each in self.calls if each.command is not None]
 
 
 class Inconclusive(Exception):
@@ -18,7 +36,7 @@ class Inconclusive(Exception):
 
 
 class OutOfTime(Inconclusive):
-    """It hit `timeouts.grader`, so another limit may give another grade."""
+    """A grader hit `timeouts.grader`, so another limit may give another grade."""
 
     def __init__(self, what: str, limit: float) -> None:
         super().__init__(f"{what} took over {limit:g} s.")
@@ -26,7 +44,7 @@ class OutOfTime(Inconclusive):
 
 @dataclass(frozen=True)
 class Room:
-    """A workspace with the agent's changes, and no agent."""
+    """Where a grader works: a sandbox with the agent's changes and no agent."""
 
     cell: Cell
     sandbox: Sandbox
@@ -34,7 +52,7 @@ class Room:
     timeout: float
     spool: Path
     """A folder on the host for temporary files."""
-    work: Work
+    output: AttemptOutput
     judge: Judge | None
 
     def run(
@@ -46,6 +64,7 @@ class Room:
         timeout: float | None = None,
         limit: int = 1 << 20,
     ) -> Output:
+        """Runs a command in the workspace, with the graders' variables and time limit."""
         return run(
             self.sandbox,
             script,
@@ -57,8 +76,10 @@ class Room:
 
 
 class Grader(Protocol):
-    def applies(self, cell: Cell) -> bool: ...
+    """One way of grading. Each is a module with these two functions."""
 
-    def tool(self) -> Tool | None: ...
+    def tool(self) -> Tool | None:
+        """The program that it needs in the sandbox, if any."""
 
-    def grade(self, room: Room) -> list[CheckResult]: ...
+    def grade(self, room: Room) -> list[CheckResult]:
+        """Its results. Raises `Inconclusive` if it can reach none."""

@@ -6,17 +6,12 @@ from typing import Any
 from ci_evals.graders import guest
 from ci_evals.graders.own_runner import run_tests
 from ci_evals.graders.protocol import Inconclusive, Room
-from ci_evals.model.cell import Cell
 from ci_evals.model.eval import PYTEST_FILE
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import pip_tool
 
 _NO_PYTHON = f"{PYTEST_FILE} needs python3, which the sandbox lacks. Set `image` in eval.toml."
-
-
-def applies(cell: Cell) -> bool:
-    return PYTEST_FILE in cell.eval.hidden
 
 
 def tool() -> Tool:

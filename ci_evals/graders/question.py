@@ -2,11 +2,10 @@
 
 import json
 
-from ci_evals.graders.judge import Judge
-from ci_evals.graders.work import Work
-from ci_evals.model.eval import Eval
+from ci_evals.graders.judge_checks import readable
+from ci_evals.graders.protocol import Room
+from ci_evals.model.eval import Question
 from ci_evals.model.trial import CheckResult
-from ci_evals.sandbox.scan import Scan
 
 SCORES = {"correct": 1.0, "partially_correct": 0.5, "incorrect": 0.0}
 _TASK = """decide whether the answer to the question about this codebase is `correct` (right on \
@@ -14,25 +13,33 @@ all that matters), `partially_correct` (right in part, or with a real gap) or `i
 answer would rest on this evidence, in any words: """
 
 
-def grade_answer(judge: Judge, eval: Eval, work: Work, codebase: Scan | None) -> CheckResult:
-    assert eval.evidence
+def tool() -> None:
+    return None
+
+
+def grade(room: Room) -> list[CheckResult]:
+    """Has the judge rule on the answer, and measures how much of the evidence it quotes."""
+    eval, output = room.cell.eval, room.output
+    assert isinstance(eval, Question) and room.judge
     verdict, reason = "incorrect", "There is no answer."
-    if work.answer.strip():
-        material = {"question": eval.prompt, "answer": work.answer}
+    if output.answer.strip():
+        material = {"question": eval.prompt, "answer": output.answer}
         task = _TASK + json.dumps(eval.evidence.model_dump())
-        ruling = judge.rule(task, material, codebase, list(SCORES))
+        with readable(room) as codebase:
+            ruling = room.judge.rule(task, material, codebase, list(SCORES))
         verdict, reason = ruling.verdict, ruling.reason
-    answer = work.answer.lower()
+    answer = output.answer.lower()
     coverage = {
         f"{name.removeprefix('required_')}_coverage": sum(e.lower() in answer for e in wanted)
         / len(wanted)
         for name, wanted in eval.evidence
         if wanted
     }
-    return CheckResult(
+    result = CheckResult(
         name=verdict,
         passed=verdict == "correct",
         detail=reason,
         score=SCORES[verdict],
-        metrics=coverage | {"shell_commands": len(work.commands)},
+        metrics=coverage | {"shell_commands": len(output.commands)},
     )
+    return [result]

@@ -7,16 +7,13 @@ from statistics import fmean
 
 from ci_evals.errors import GraderError
 from ci_evals.graders.protocol import Inconclusive, Room
-from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, require, run
+from ci_evals.sandbox.protocol import IMAGE_USER, ROOT_USER
 from ci_evals.sandbox.transfer import archive, entries, unpack_script, with_runnable_scripts
 
-_ROOT, _LOGS = "0", "/logs/verifier"
-
-
-def applies(cell: Cell) -> bool:
-    return cell.eval.verifier is not None
+_LOGS = "/logs/verifier"
 
 
 def tool() -> None:
@@ -24,13 +21,14 @@ def tool() -> None:
 
 
 def grade(room: Room) -> list[CheckResult]:
+    """Copies the task's tests in, runs tests/test.sh, and reads its reward."""
     eval, sandbox = room.cell.eval, room.sandbox
-    assert eval.verifier and eval.machine
+    assert isinstance(eval, HarborTask)
     # Whatever the agent left in these two places goes first.
     script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
     script += f" && {unpack_script(sandbox, '/tests')}"
     tests = archive(with_runnable_scripts(entries(eval.hidden)))
-    require(sandbox, script, "Copying the tests", stdin=tests, user=_ROOT)
+    require(sandbox, script, "Copying the tests", stdin=tests, user=ROOT_USER)
     # The reward comes back on the same stream, after a line that the tests can't guess.
     divider = secrets.token_hex(16)
     script = f""""$(command -v bash || echo sh)" -c /tests/test.sh >{_LOGS}/{divider} 2>&1
@@ -38,7 +36,7 @@ tail -c 20000 {_LOGS}/{divider}; cd {_LOGS}
 for name in reward.json reward.txt; do
   [ -f $name ] && echo {divider}$name && exec head -c 65536 $name
 done"""
-    timeout, user = eval.verifier.timeout, eval.verifier.user or ""
+    timeout, user = eval.verifier.timeout, eval.verifier.user or IMAGE_USER
     output = run(sandbox, script, timeout=timeout, env=room.env, user=user)
     if output.code is None:
         raise Inconclusive(f"tests/test.sh took over {timeout:g} s.")

@@ -13,10 +13,6 @@ def _checks(cell: Cell) -> list[RunCheck]:
     return [check for check in cell.eval.checks if isinstance(check, RunCheck)]
 
 
-def applies(cell: Cell) -> bool:
-    return bool(_checks(cell))
-
-
 def tool() -> None:
     return None
 
@@ -38,7 +34,10 @@ def grade(room: Room) -> list[CheckResult]:
 
 
 def _absent_program(check: RunCheck, output: Output, room: Room) -> str | None:
-    """A program of the machine's, which only an eval that is graded in place can ask for."""
+    """The program that a check runs, if the image lacks it.
+
+    With in-place grading, installing it may have been the task, so that is an ordinary failure.
+    """
     program = (check.run.split() or [""])[0]
     if output.code != 127 or check.exit_code == 127 or room.cell.eval.grade == "in-place":
         return None
@@ -65,6 +64,6 @@ def _difference(name: str, expected: str, actual: str) -> str:
     first = next((at for at, (a, b) in pairs if a != b), min(len(expected), len(actual)))
     start = max(0, first - _SHOWN // 2)
     wanted, got = (
-        "…" * bool(start) + repr(text[start : start + _SHOWN]) for text in (expected, actual)
+        ("…" if start else "") + repr(text[start : start + _SHOWN]) for text in (expected, actual)
     )
     return f"Expected {name} {wanted}, but got {got}."

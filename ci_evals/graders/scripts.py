@@ -3,14 +3,9 @@
 from shlex import join
 
 from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
-from ci_evals.model.cell import Cell
 from ci_evals.model.trial import CheckResult
 
 _KILLED = 137
-
-
-def applies(cell: Cell) -> bool:
-    return bool(cell.variant.scripts)
 
 
 def tool() -> None:
@@ -18,6 +13,7 @@ def tool() -> None:
 
 
 def grade(room: Room) -> list[CheckResult]:
+    """Runs each of the experiment's npm scripts."""
     results = []
     for script in room.cell.variant.scripts:
         name = f"npm run {script}"

@@ -1,19 +1,13 @@
 """Checks on what the agent ran and said: `ran`, `not_ran`, `first_ran` and `answer`."""
 
 import re
+from typing import assert_never
 
-from ci_evals.graders.protocol import Room
-from ci_evals.graders.work import Work
-from ci_evals.model.cell import Cell
-from ci_evals.model.checks import AnswerCheck, FirstRanCheck, NotRanCheck, RanCheck
+from ci_evals.graders.protocol import AttemptOutput, Room
+from ci_evals.model.checks import AnswerCheck, FirstRanCheck, NotRanCheck, RanCheck, TranscriptCheck
 from ci_evals.model.trial import CheckResult
 
-_Check = RanCheck | NotRanCheck | FirstRanCheck | AnswerCheck
 _SHOWN = 300
-
-
-def applies(cell: Cell) -> bool:
-    return any(isinstance(check, _Check) for check in cell.eval.checks)
 
 
 def tool() -> None:
@@ -22,26 +16,38 @@ def tool() -> None:
 
 def grade(room: Room) -> list[CheckResult]:
     results = []
-    for check in (each for each in room.cell.eval.checks if isinstance(each, _Check)):
+    for check in (each for each in room.cell.eval.checks if isinstance(each, TranscriptCheck)):
         ((key, pattern),) = check.model_dump().items()
         name = f"{key} /{pattern}/"
-        if key != "answer" and not room.work.by_agent:
+        if not isinstance(check, AnswerCheck) and not room.output.by_agent:
             results.append(CheckResult(name=name, passed=True, detail="Skipped for a solution."))
         else:
-            problem = _problem(key, re.compile(pattern, re.MULTILINE), room.work)
+            problem = _problem(check, room.output)
             results.append(CheckResult(name=name, passed=problem is None, detail=problem or ""))
     return results
 
 
-def _problem(key: str, pattern: re.Pattern[str], work: Work) -> str | None:
-    matching = [each for each in work.commands if pattern.search(each)]
-    if key == "answer":
-        return None if pattern.search(work.answer) else f"The answer was {work.answer[:_SHOWN]!r}."
-    if key == "ran":
-        return None if matching else f"None of the agent's {len(work.commands)} commands matches."
-    if key == "not_ran":
-        return f"The agent ran {matching[0][:_SHOWN]!r}." if matching else None
-    if not work.commands:
-        return "The agent ran no command."
-    first = work.commands[0]
-    return None if pattern.search(first) else f"The agent first ran {first[:_SHOWN]!r}."
+def _problem(check: TranscriptCheck, output: AttemptOutput) -> str | None:
+    """Why the check fails, or None if it passes."""
+    commands = output.commands
+    match check:
+        case AnswerCheck(answer=pattern):
+            found = _matching(pattern, [output.answer])
+            return None if found else f"The answer was {output.answer[:_SHOWN]!r}."
+        case RanCheck(ran=pattern):
+            found = _matching(pattern, commands)
+            return None if found else f"None of the agent's {len(commands)} commands matches."
+        case NotRanCheck(not_ran=pattern):
+            found = _matching(pattern, commands)
+            return f"The agent ran {found[0][:_SHOWN]!r}." if found else None
+        case FirstRanCheck(first_ran=pattern):
+            if not commands:
+                return "The agent ran no command."
+            found = _matching(pattern, commands[:1])
+            return None if found else f"The agent first ran {commands[0][:_SHOWN]!r}."
+        case _:
+            assert_never(check)
+
+
+def _matching(pattern: str, texts: list[str]) -> list[str]:
+    return [each for each in texts if re.search(pattern, each, re.MULTILINE)]

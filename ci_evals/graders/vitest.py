@@ -10,7 +10,6 @@ from ci_evals.graders import guest
 from ci_evals.graders.agent_eval import agent_eval_support
 from ci_evals.graders.own_runner import run_tests
 from ci_evals.graders.protocol import Inconclusive, Room
-from ci_evals.model.cell import Cell
 from ci_evals.model.eval import VITEST_FILES
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
@@ -25,15 +24,12 @@ export default { ...config, resolve: { alias: { "@vercel/agent-eval/eval": helpe
 _STACK_LINE = re.compile(r"\n\s+at (?!.*EVAL\.tsx?:).*")
 
 
-def applies(cell: Cell) -> bool:
-    return any(name in cell.eval.hidden for name in VITEST_FILES)
-
-
 def tool() -> Tool:
     return npm_tool("vitest", "vitest@4.1.12", "vite@7.3.8")
 
 
 def grade(room: Room) -> list[CheckResult]:
+    """Runs the eval's test files under our own Vitest and its own configuration."""
     folder = room.sandbox.tool_path(tool())
     milliseconds = int(room.timeout * 1000)
     # Every setting that Vite would look for in the workspace is stated, so that it doesn't look.

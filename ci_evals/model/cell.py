@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ci_evals.model.eval import Eval
-from ci_evals.model.files import Listing
-from ci_evals.model.listings import overlay, without
-from ci_evals.model.variant import Limits, Variant
+from ci_evals.model.listing import Listing, overlay, without
+from ci_evals.model.variant import Caller, Limits, Variant
 
 Tier = Literal["deterministic", "one-turn", "agent"]
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """A variant on an eval."""
+
     variant: Variant
     eval: Eval
 
@@ -31,7 +32,7 @@ class Cell:
         return replace(self.variant.limits, timeout=self.eval.timeout)
 
     @property
-    def judge(self) -> Variant | None:
+    def judge(self) -> Caller | None:
         return self.variant.judge if self.eval.judged else None
 
     @property

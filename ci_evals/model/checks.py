@@ -1,45 +1,17 @@
 """The `[[checks]]` of an eval."""
 
-import re
-from typing import Annotated, Any
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import Discriminator, Tag
 
-
-class Strict(BaseModel):
-    """Something a user wrote: an unknown key or a wrong type is a mistake, never ignored."""
-
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
-    )
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"is not a regular expression ({error}). Correct the pattern") from None
-    return pattern
-
-
-def _is_glob(pattern: str) -> str:
-    try:
-        GitIgnoreSpec.from_lines([pattern])
-    except (ValueError, re.error):
-        raise ValueError(
-            f"is not a pattern as in .gitignore: {pattern!r}. Write folders with /, not \\"
-        ) from None
-    return pattern
-
-
-Text = Annotated[str, Field(min_length=1)]
-Pattern = Annotated[Text, AfterValidator(_compiles)]
-Glob = Annotated[Text, AfterValidator(_is_glob)]
-Seconds = Annotated[float, Field(gt=0)]
+from ci_evals.model.fields import Glob, Pattern, Seconds, Strict, Text
 
 
 class RunCheck(Strict):
+    """A command that must exit and print as stated."""
+
     run: Text
     stdin: str | None = None
     stdout: str | None = None
@@ -49,40 +21,51 @@ class RunCheck(Strict):
 
 
 class FileCheck(Strict):
+    """Files that must exist, and patterns that they must or must not hold."""
+
     file: Glob
     matches: Pattern | list[Pattern] | None = None
     not_matches: Pattern | list[Pattern] | None = None
 
 
 class RanCheck(Strict):
+    """A pattern that one of the agent's shell commands must match."""
+
     ran: Pattern
 
 
 class NotRanCheck(Strict):
+    """A pattern that none of the agent's shell commands may match."""
+
     not_ran: Pattern
 
 
 class FirstRanCheck(Strict):
+    """A pattern that the agent's first shell command must match."""
+
     first_ran: Pattern
 
 
 class AnswerCheck(Strict):
+    """A pattern that the agent's final answer must match."""
+
     answer: Pattern
 
 
 class JudgeCheck(Strict):
+    """A sentence about the work, which the judge must hold true."""
+
     judge: Text
 
 
+TranscriptCheck = RanCheck | NotRanCheck | FirstRanCheck | AnswerCheck
+Check = RunCheck | FileCheck | TranscriptCheck | JudgeCheck
+"""Every kind of check. mypy fails until `graders.registry` gives a new one a grader."""
+
 CHECK_KINDS: dict[str, type[Strict]] = {
-    "run": RunCheck,
-    "file": FileCheck,
-    "ran": RanCheck,
-    "not_ran": NotRanCheck,
-    "first_ran": FirstRanCheck,
-    "answer": AnswerCheck,
-    "judge": JudgeCheck,
+    next(iter(kind.model_fields)): kind for kind in get_args(Check)
 }
+"""Each kind, by the key that marks it, which is its first field."""
 
 
 def _kind(value: Any) -> str | None:
@@ -91,20 +74,18 @@ def _kind(value: Any) -> str | None:
     return f"<{kinds[0]}>" if len(kinds) == 1 else None
 
 
-Check = Annotated[
-    Annotated[RunCheck, Tag("<run>")]
-    | Annotated[FileCheck, Tag("<file>")]
-    | Annotated[RanCheck, Tag("<ran>")]
-    | Annotated[NotRanCheck, Tag("<not_ran>")]
-    | Annotated[FirstRanCheck, Tag("<first_ran>")]
-    | Annotated[AnswerCheck, Tag("<answer>")]
-    | Annotated[JudgeCheck, Tag("<judge>")],
-    Discriminator(
-        _kind,
-        custom_error_type="check_kind",
-        custom_error_message=f"needs exactly one of the keys {', '.join(CHECK_KINDS)}",
-    ),
-]
+if TYPE_CHECKING:
+    StatedCheck = Check
+else:
+    # A check as a user writes it, whose kind pydantic tells from its keys.
+    StatedCheck = Annotated[
+        reduce(or_, (Annotated[kind, Tag(f"<{key}>")] for key, kind in CHECK_KINDS.items())),
+        Discriminator(
+            _kind,
+            custom_error_type="check_kind",
+            custom_error_message=f"needs exactly one of the keys {', '.join(CHECK_KINDS)}",
+        ),
+    ]
 
 
 def each_of(patterns: str | list[str] | None) -> list[str]:

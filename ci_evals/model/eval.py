@@ -1,11 +1,12 @@
 """One task: a prompt, a starting workspace and hidden graders."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
-from ci_evals.model.checks import Check, Strict, Text
-from ci_evals.model.files import Listing
+from ci_evals.model.checks import Check
+from ci_evals.model.fields import Strict, Text
+from ci_evals.model.listing import Listing
 from ci_evals.model.machine import Machine
 from ci_evals.model.variant import McpServer
 
@@ -29,6 +30,8 @@ class Evidence(Strict):
 
 @dataclass(frozen=True)
 class Checkout:
+    """A ref of another repository."""
+
     repo: str
     ref: str
 
@@ -42,8 +45,15 @@ class Verifier:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Eval:
+    """One task: a prompt, a starting workspace and hidden graders.
+
+    A folder with a PROMPT.md is a plain `Eval`. The other kinds are its subclasses below.
+    """
+
+    GRADING_FIELDS: ClassVar[tuple[str, ...]] = ("hidden", "checks", "grade", "solution", "judged")
+
     name: str
     folder: str
     """The path from the repository's root."""
@@ -53,36 +63,57 @@ class Eval:
     files: Listing = field(default_factory=dict)
     """The product under test, laid over `workspace`."""
     hidden: Listing = field(default_factory=dict)
-    """Test files and their helpers, which only the clean room gets."""
+    """Test files and their helpers, which only the graders get."""
     solution: Listing = field(default_factory=dict)
     checks: tuple[Check, ...] = ()
     suites: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     image: str | None = None
     setup: tuple[str, ...] | None = None
-    """None installs what the manifests declare."""
+    """The commands that prepare the workspace. None installs what the manifests declare."""
     allow_hosts: tuple[str, ...] = ()
     grade: Literal["clean", "in-place"] = "clean"
     root: bool = False
     timeout: float | None = None
-    """The agent's, unless its experiment states one."""
+    """The agent's time limit, unless its experiment states one."""
     one_turn: bool = False
     judged: bool = False
     """Whether any of its graders asks the judge."""
-    refusal: str | None = None
-    """Why it can't be run."""
+    system_prompt: str | None = None
+    """The system prompt for an experiment that states none."""
+    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
 
-    # Of a question.
-    evidence: Evidence | None = None
+    def graded_like(self, other: Self) -> Self:
+        """This eval with the graders and the solution of another of its kind."""
+        return replace(self, **{name: getattr(other, name) for name in self.GRADING_FIELDS})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Question(Eval):
+    """A question about a codebase. The judge grades the answer, and no patch is kept."""
+
+    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "evidence")
+
+    evidence: Evidence
     checkout: Checkout | None = None
     """Another repository's files, which lie under `workspace`."""
-    system_prompt: str | None = None
-    """For an experiment that states none."""
 
-    # Of a Harbor task.
-    machine: Machine | None = None
-    verifier: Verifier | None = None
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HarborTask(Eval):
+    """A task in Harbor's format. It defines its own container, and is graded there."""
+
+    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "verifier")
+
+    machine: Machine
+    verifier: Verifier
     solution_env: Mapping[str, str] = field(default_factory=dict)
-    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
-    skills: str | None = None
-    """A folder in the machine."""
+    skills_dir: str | None = None
+    """A folder of skills in the task's container."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RefusedEval(Eval):
+    """An eval that ci-evals can't run. It is an error only once it is selected."""
+
+    refusal: str

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ci_evals.model.files import Listing
+from ci_evals.model.listing import Listing
 
 
 @dataclass(frozen=True)
 class Healthcheck:
+    """A command that exits 0 once a container is ready, and how long to keep trying it."""
+
     command: str
     interval: float = 5
     timeout: float = 30
@@ -27,6 +29,8 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class Sidecar:
+    """A container that runs beside a task's own, and is reached by its name."""
+
     name: str
     image: Image
     command: tuple[str, ...] | None = None
@@ -39,6 +43,8 @@ class Sidecar:
 
 @dataclass(frozen=True, eq=False)
 class Machine:
+    """A Harbor task's own container, with its limits and its sidecars."""
+
     image: Image
     workdir: str | None = None
     user: str | None = None

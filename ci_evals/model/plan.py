@@ -48,6 +48,8 @@ class Target(Record):
 
 
 class PlannedCell(Record):
+    """One cell of a plan: what it still needs, why, and what that may cost."""
+
     variant: str
     eval: str
     action: Literal["run", "regrade", "reuse"]
@@ -70,7 +72,7 @@ class PlannedCell(Record):
     base_variant: str | None = None
     base_eval: str | None = None
     excused: tuple[Ending, ...] = ()
-    """The errors of the base that this change may be the repair of."""
+    """Ways in which the base may end without blocking the gate, since the change may mend them."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -78,6 +80,8 @@ class PlannedCell(Record):
 
 
 class Shard(Record):
+    """The part of a plan that one job of the matrix runs."""
+
     id: str
     variant: str
     estimated_cost_usd: float | None = None
@@ -86,11 +90,15 @@ class Shard(Record):
 
 
 class RemovedCell(Record):
+    """A cell that the base has, and the change does not."""
+
     variant: str
     eval: str
 
 
 class Plan(Record):
+    """What has to run, divided into shards. `plan --json` prints this."""
+
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     schema_version: int = Field(default=SCHEMA, alias="schema")
@@ -100,7 +108,7 @@ class Plan(Record):
     cells: tuple[PlannedCell, ...]
     shards: tuple[Shard, ...]
     base_cells: tuple[PlannedCell, ...] = ()
-    """Named as the cell that each is the base of."""
+    """The work on the base's side, each under the name of the cell that it is the base of."""
     removed: tuple[RemovedCell, ...] = ()
     selection: Selection = Selection()
     gate: bool = False

@@ -34,8 +34,10 @@ Ending = Literal[
 
 @dataclass(frozen=True)
 class Blame:
+    """What a way of ending means for a trial's status."""
+
     status: Status | None
-    """None leaves it to the graders."""
+    """The trial's status, or None if the graders decide it."""
     retry: bool = False
     """Whether the same run tries again. A later run retries every error."""
 
@@ -62,6 +64,8 @@ RecordId = Annotated[str, Field(pattern=r"^\d{8}T\d{6}-[0-9a-f]{8}$")]
 
 
 class Record(BaseModel):
+    """The base class of all that ci-evals writes as JSON."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
@@ -89,12 +93,14 @@ class Spend(Record):
     requests: NonNegativeInt
     usage: Usage
     list_cost_usd: NonNegativeFloat | None
-    """Priced request by request, on the day. None if the price list lacked the model."""
+    """The cost at the list prices of the time, or None if the price list lacked the model."""
     complete: bool = True
     """False if the provider left a response's tokens unreported."""
 
 
 class Attempt(Versioned):
+    """One go by an agent at an eval, as attempt.json holds it."""
+
     id: RecordId
     experiment: str
     variant: str
@@ -128,13 +134,18 @@ class Attempt(Versioned):
         return sum((each.usage for each in self.spend), Usage())
 
     def cost(self, pricing: Pricing | None) -> float | None:
-        """Worked out on reading, so that a corrected `[pricing]` reprices stored trials."""
+        """The attempt's cost in dollars, or None if it is unknown.
+
+        It is worked out on reading, so that a corrected `[pricing]` reprices stored trials.
+        """
         if self.spend is None or not all(each.complete for each in self.spend):
             return None
         return total([spend_cost(each, self.model, pricing) for each in self.spend])
 
 
 class CheckResult(Record):
+    """The result of one check or test."""
+
     name: str
     passed: bool
     detail: str = ""
@@ -144,6 +155,8 @@ class CheckResult(Record):
 
 
 class Grade(Versioned):
+    """What one version of the graders made of an attempt."""
+
     id: RecordId
     fingerprint: Fingerprint
     status: Status
@@ -167,6 +180,8 @@ class History:
 
 @dataclass(frozen=True)
 class Trial:
+    """An attempt with the grade that counts for it, if it has one."""
+
     attempt: Attempt
     grade: Grade | None
 
@@ -183,7 +198,7 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """A grader's own, or else 1 for a pass and 0 for a failure."""
+        """A grader's own score, or else 1 for a pass and 0 for a failure."""
         given = (each.score for each in (self.grade.checks if self.grade else ()))
         plain = None if self.status == "error" else float(self.status == "passed")
         return next((each for each in given if each is not None), plain)
@@ -194,7 +209,10 @@ class Trial:
 
 
 def spend_cost(spend: Spend, own_model: str | None, pricing: Pricing | None) -> float | None:
-    """`[pricing]` is for the variant's model. A side model keeps its list price, if it has one."""
+    """The cost of an attempt's requests to one model.
+
+    `[pricing]` is for the variant's model. A side model keeps its list price, if it has one.
+    """
     if pricing and (spend.model == own_model or spend.list_cost_usd is None):
         return pricing.cost(spend.usage)
     return spend.list_cost_usd
@@ -211,5 +229,5 @@ def now() -> datetime:
 
 
 def new_id() -> str:
-    """Unique across machines, and legal in any file name."""
+    """A record's id, which starts with the time, is unique, and is legal in any file name."""
     return f"{now():%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 
 class Usage(BaseModel):
-    """Disjoint buckets. `output` includes reasoning."""
+    """Token counts, in buckets that don't overlap. `output` includes reasoning."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

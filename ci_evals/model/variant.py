@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from ci_evals.model.checks import Strict, Text
-from ci_evals.model.files import Listing
+from ci_evals.model.fields import Strict, Text
+from ci_evals.model.listing import Listing
 from ci_evals.model.usage import Usage
 
 Wire = Literal["messages", "responses", "chat", "gemini"]
@@ -19,20 +20,31 @@ Price = Annotated[float, Field(ge=0)]
 
 @dataclass(frozen=True)
 class Provider:
+    """A service that runs models. Whatever sets one apart from the others is a field here."""
+
     name: str
     base_urls: Mapping[Wire, str]
-    """The formats that it serves, its own first."""
+    """The wire formats that it serves, its own first."""
     key_variables: tuple[str, ...]
-    """The first that is set holds the key. Empty for a server that needs none."""
+    """The first of these that is set holds the key. Empty for a server that needs none."""
+    bearer_only: bool = False
+    """Whether it takes its key as a bearer token in every wire format."""
+    chat_token_cap: str = "max_tokens"
+    """The name of the limit on output in a Chat Completions request."""
+    price_list: Literal["own", "vendors"] | None = None
+    """Where its models are listed: under its own name, or as vendor/model under each vendor's.
 
-    @property
-    def chat_token_cap(self) -> str:
-        """OpenAI's reasoning models refuse the older name, and many other servers know no other."""
-        return "max_completion_tokens" if self.name == "openai" else "max_tokens"
+    A server of the user's own has none, since it may call a model anything.
+    """
+    vendor: str | None = None
+    """Set for a model maker's own API, which knows all of that maker's models and options."""
 
 
 class Pricing(Strict):
-    """USD per million tokens. Cached tokens cost as much as other input unless stated."""
+    """A model's prices, in USD per million tokens.
+
+    Cached tokens cost as much as other input unless stated.
+    """
 
     input: Price
     output: Price
@@ -51,6 +63,8 @@ class Pricing(Strict):
 
 
 class McpServer(Strict):
+    """An MCP server for the agent: a command that runs in the sandbox, or a URL."""
+
     command: Text | None = None
     args: list[str] = []
     env: dict[str, str] = {}
@@ -68,13 +82,32 @@ class McpServer(Strict):
 
 @dataclass(frozen=True)
 class Limits:
+    """The seconds, model responses and dollars that one attempt may use."""
+
     timeout: float
     max_turns: int | None = None
     trial_usd: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
+class Caller:
+    """Someone who calls a model through the gateway: a variant's agent, or the judge."""
+
+    name: str
+    provider: Provider
+    model: str
+    listed_model: str
+    pricing: Pricing | None = None
+    origin: str = ""
+    """The file or flag that names the model, for messages."""
+    how_to_price: str = ""
+    """What to tell the user if the model has no known price."""
+
+
+@dataclass(frozen=True, eq=False)
 class Variant:
+    """An experiment with one of its models."""
+
     name: str
     experiment: str
     sources: tuple[str, ...]
@@ -110,8 +143,23 @@ class Variant:
     timeout_stated: bool = False
     flags: frozenset[str] = frozenset()
     """Which of `model`, `temperature` and `max_tokens` the command line set."""
-    judge: "Variant | None" = None
-    """The project's judge, as a variant of its own so that the gateway can meter it."""
+    judge: Caller | None = None
+
+    @cached_property
+    def caller(self) -> Caller | None:
+        """The variant as the gateway knows it, or None if it calls no model."""
+        if not (self.provider and self.model):
+            return None
+        advice = pricing_advice("pricing")
+        if "model" in self.flags:
+            advice = "List it in an experiment of its own, with a [pricing] table."
+        listed, origin = self.listed_model or self.model, self.origin("model")
+        return Caller(self.name, self.provider, self.model, listed, self.pricing, origin, advice)
+
+    @property
+    def applies_solution(self) -> bool:
+        """Whether its agent is the one that applies each eval's own solution."""
+        return self.agent == "reference"
 
     def origin(self, key: str) -> str:
         """The flag or file that set `key`, for a message."""
@@ -120,3 +168,7 @@ class Variant:
 
 def model_slug(listed_model: str) -> str:
     return re.sub(r"[^A-Za-z0-9._]+", "-", listed_model).strip("-.")
+
+
+def pricing_advice(table: str) -> str:
+    return f"Add a [{table}] table with `input` and `output`, in USD per million tokens."

@@ -9,7 +9,6 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, History, total
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Variant
-from ci_evals.store.layout import folder_of
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
@@ -21,6 +20,8 @@ _MOST_VERSIONS = 5
 
 @dataclass(frozen=True)
 class Estimate:
+    """The likely cost and time of one more trial of a cell."""
+
     cost_usd: float | None
     seconds: float
     grading_seconds: float
@@ -33,6 +34,8 @@ class Estimate:
 
 
 class Estimator:
+    """Estimates a trial from the cell's stored ones, or else from other variants' on its eval."""
+
     def __init__(self, project: Project, store: Store) -> None:
         self._project, self._store = project, store
         self._peers: dict[str, list[History]] = {}
@@ -53,7 +56,7 @@ class Estimator:
         )
 
     def _earlier(self, cell: Cell) -> list[History]:
-        fingerprints = sorted(self._store.fingerprints_in(folder_of(cell)))[:_MOST_VERSIONS]
+        fingerprints = self._store.versions(cell)[:_MOST_VERSIONS]
         return _telling([each for name in fingerprints for each in self._store.histories(name)])
 
     def _other_variants(self, cell: Cell) -> list[History]:
@@ -65,7 +68,7 @@ class Estimator:
 
 
 def _telling(histories: list[History]) -> list[History]:
-    """An attempt that a fault cut short says nothing about a whole one."""
+    """The attempts that ran to their end, since one that a fault cut short says nothing."""
     return [each for each in histories if WHOSE_FAULT[each.attempt.ending].status != "error"]
 
 
@@ -88,5 +91,5 @@ def _repriced(attempt: Attempt, variant: Variant) -> Iterator[float | None]:
         # As average requests: priced as one, a whole trial would land in a long-context tier.
         requests = max(1, spend.requests)
         one = Usage(**{name: count // requests for name, count in spend.usage})
-        cost = list_cost(variant.provider.name, variant.model, one)
+        cost = list_cost(variant.provider, variant.model, one)
         yield None if cost is None else cost * requests

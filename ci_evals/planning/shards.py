@@ -21,7 +21,7 @@ _LONGEST_SECONDS = 4 * 3600
 
 
 @dataclass(eq=False)
-class Work:
+class CellGroup:
     """Cells that must share a shard, since they share trials."""
 
     cells: list[Cell]
@@ -32,7 +32,7 @@ class Work:
     confirmation_usd: float = 0.0
     """What confirming the dearest of them would cost."""
 
-    def absorb(self, other: "Work") -> None:
+    def absorb(self, other: "CellGroup") -> None:
         self.cells += other.cells
         self.costs += other.costs
         self.seconds += other.seconds
@@ -40,10 +40,11 @@ class Work:
         self.paid_trials += other.paid_trials
 
 
-def make_shards(works: Sequence[Work]) -> list[tuple[str, list[Work]]]:
+def make_shards(groups: Sequence[CellGroup]) -> list[tuple[str, list[CellGroup]]]:
+    """Divides each variant's groups of cells into shards, and names those."""
     by_variant = defaultdict(list)
-    for work in works:
-        by_variant[work.cells[0].variant.name].append(work)
+    for group in groups:
+        by_variant[group.cells[0].variant.name].append(group)
     if len(by_variant) > MOST_SHARDS:
         raise UsageError(
             f"{len(by_variant)} variants have work, and a matrix takes {MOST_SHARDS} jobs. Narrow "
@@ -63,21 +64,21 @@ def make_shards(works: Sequence[Work]) -> list[tuple[str, list[Work]]]:
     return shards
 
 
-def _wished_count(works: list[Work]) -> int:
-    likely = sum(each.seconds for each in works) / _WISHED_SECONDS
-    worst = sum(each.worst_seconds for each in works) / _LONGEST_SECONDS
-    return max(1, min(len(works), math.ceil(max(likely, worst) / TRIALS_AT_ONCE)))
+def _wished_count(groups: list[CellGroup]) -> int:
+    likely = sum(each.seconds for each in groups) / _WISHED_SECONDS
+    worst = sum(each.worst_seconds for each in groups) / _LONGEST_SECONDS
+    return max(1, min(len(groups), math.ceil(max(likely, worst) / TRIALS_AT_ONCE)))
 
 
-def _split(works: list[Work], count: int) -> list[list[Work]]:
-    """Runs of about equal time, in an order that keeps evals with the same install together."""
+def _split(groups: list[CellGroup], count: int) -> list[list[CellGroup]]:
+    """Cuts groups into `count` parts of about equal time, keeping equal installs together."""
     if count == 1:
-        return [works]
-    whole = sum(each.seconds + 1 for each in works)
+        return [groups]
+    whole = sum(each.seconds + 1 for each in groups)
     parts, before = defaultdict(list), 0.0
-    for work in sorted(works, key=lambda each: _install_key(each.cells[0])):
-        parts[int((before + (work.seconds + 1) / 2) / whole * count)].append(work)
-        before += work.seconds + 1
+    for group in sorted(groups, key=lambda each: _install_key(each.cells[0])):
+        parts[int((before + (group.seconds + 1) / 2) / whole * count)].append(group)
+        before += group.seconds + 1
     return list(parts.values())
 
 
@@ -92,33 +93,38 @@ def _install_key(cell: Cell) -> str:
     return json.dumps([cell.image, wanted], sort_keys=True)
 
 
-def describe_shards(shards: Sequence[tuple[str, list[Work]]], budget: float | None) -> list[Shard]:
-    budgets = _divide(budget, [works for _, works in shards])
+def describe_shards(
+    shards: Sequence[tuple[str, list[CellGroup]]], budget: float | None
+) -> list[Shard]:
+    budgets = _divide(budget, [groups for _, groups in shards])
     return [
         Shard(
             id=name,
-            variant=works[0].cells[0].variant.name,
-            estimated_cost_usd=total([cost for work in works for cost in work.costs]),
-            estimated_seconds=round(sum(work.seconds for work in works) / TRIALS_AT_ONCE),
+            variant=groups[0].cells[0].variant.name,
+            estimated_cost_usd=total([cost for group in groups for cost in group.costs]),
+            estimated_seconds=round(sum(group.seconds for group in groups) / TRIALS_AT_ONCE),
             budget_usd=share,
         )
-        for (name, works), share in zip(shards, budgets, strict=True)
+        for (name, groups), share in zip(shards, budgets, strict=True)
     ]
 
 
-def _divide(budget: float | None, shards: Sequence[list[Work]]) -> Sequence[float | None]:
-    """Each shard gets its estimate. What is left is the reserve for retries and confirmation."""
+def _divide(budget: float | None, shards: Sequence[list[CellGroup]]) -> Sequence[float | None]:
+    """Divides the budget among the shards.
+
+    Each shard gets its estimate. What is left is the reserve for retries and confirmation.
+    """
     if budget is None:
         return [None] * len(shards)
-    works = [work for shard in shards for work in shard]
-    priced = [work for work in works if None not in work.costs and work.paid_trials]
-    trials = sum(work.paid_trials for work in priced)
-    usual = sum(total(work.costs) or 0 for work in priced) / trials if trials else 0
+    groups = [group for shard in shards for group in shard]
+    priced = [group for group in groups if None not in group.costs and group.paid_trials]
+    trials = sum(group.paid_trials for group in priced)
+    usual = sum(total(group.costs) or 0 for group in priced) / trials if trials else 0
     # With no price to go by, trials are taken to be alike and to use the budget up.
-    usual = usual or budget / max(1, sum(work.paid_trials for work in works))
+    usual = usual or budget / max(1, sum(group.paid_trials for group in groups))
     needs = [sum(total(w.costs) or usual * w.paid_trials for w in shard) for shard in shards]
     risks = [
-        need / 4 + max(work.confirmation_usd for work in shard)
+        need / 4 + max(group.confirmation_usd for group in shard)
         for need, shard in zip(needs, shards, strict=True)
     ]
     scale = min(1.0, budget / sum(needs)) if sum(needs) else 0.0

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from ci_evals.analysis.comparison import Comparison
 from ci_evals.model.plan import SCHEMA
 from ci_evals.report.console import Console
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.words import dollars, duration, percent, plural, points, span, verdict_words
+from ci_evals.results.comparison import Comparison
 
 
 def comparison_json(comparison: Comparison) -> Json:

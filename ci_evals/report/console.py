@@ -7,13 +7,15 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from ci_evals.config.scrubbing import Scrubber, secret_scrubber
+from ci_evals.config.secrets import Scrubber, secret_scrubber
 from ci_evals.report.safety import for_log, json_for_log
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 
 
 class Console:
+    """The terminal or the job's log."""
+
     def __init__(self) -> None:
         self.scrubber: Scrubber = secret_scrubber((), os.environ)
         self._lock = threading.Lock()
@@ -22,11 +24,11 @@ class Console:
         return for_log(self.scrubber.text(text))
 
     def say(self, text: str = "") -> None:
-        """A result, on stdout."""
+        """Prints a result, on stdout."""
         self._write(sys.stdout, self.clean(text))
 
     def note(self, text: str) -> None:
-        """Progress or a problem, on stderr."""
+        """Prints progress or a problem, on stderr."""
         self._write(sys.stderr, self.clean(text))
 
     def json(self, value: object) -> None:
@@ -36,7 +38,7 @@ class Console:
         self._write(sys.stdout, self.scrubber.text(json_for_log(text)))
 
     def table(self, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Aligned and never cut, so that a log can be searched. A terminal gets wrapping."""
+        """Prints a table that is never cut, so that a log can be searched. A terminal wraps it."""
         cells = [[self.clean(" ".join(cell.split())) for cell in row] for row in rows]
         if sys.stdout.isatty():
             _rich_table(heads, cells)
@@ -46,9 +48,8 @@ class Console:
         self._write(sys.stdout, "\n".join(lines))
 
     def _write(self, stream: TextIO, text: str) -> None:
-        encoding = stream.encoding or "utf-8"
         with self._lock:
-            stream.write(text.encode(encoding, "replace").decode(encoding) + "\n")
+            stream.write(text + "\n")
             stream.flush()
 
 

@@ -1,12 +1,8 @@
 """All that is known about one trial: its steps, patch and grader output."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from ci_evals.analysis.results import CellResult
-from ci_evals.analysis.standing import graded
-from ci_evals.errors import UsageError
 from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
@@ -21,32 +17,23 @@ _LONGEST_DIFF = 300_000
 _MOST_STEPS = 500
 
 
-def find_detail(store: Store, cells: Sequence[CellResult], trial_id: str) -> Json:
-    for cell in cells:
-        target = cell.shown.target
-        for history in store.histories(target.attempt_fingerprint):
-            if history.attempt.id == trial_id:
-                return trial_detail(store, graded(history, target), target.pricing)
-    raise UsageError(f"There is no trial `{trial_id}`. `ci-evals show --trials` lists them.")
-
-
 def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
-    diff = store.attachment(trial.attempt, DIFF_FILE)
+    diff = store.read(trial.attempt, DIFF_FILE)
     return trial_json(trial, pricing) | {
         "variant": trial.attempt.variant,
         "eval": trial.attempt.eval,
         "started_at": trial.attempt.started_at.isoformat(),
         "answer": _cut(trial.attempt.answer, 5 * _LONGEST_TEXT),
         "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
-        "diff": _cut(diff.read_bytes().decode(errors="replace"), _LONGEST_DIFF) if diff else None,
+        "diff": _cut(diff.decode(errors="replace"), _LONGEST_DIFF) if diff is not None else None,
         "transcript": _steps(store, trial),
     }
 
 
 def _steps(store: Store, trial: Trial) -> list[Json]:
-    path = store.attachment(trial.attempt, TRAJECTORY_FILE)
+    stored = store.read(trial.attempt, TRAJECTORY_FILE)
     try:
-        steps = json.loads(decompress(path.read_bytes()))["steps"] if path else []
+        steps = json.loads(decompress(stored))["steps"] if stored is not None else []
         return [_step(each) for each in steps[:_MOST_STEPS]]
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return [{"source": "system", "message": f"{TRAJECTORY_FILE} is damaged.", "calls": []}]

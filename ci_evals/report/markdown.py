@@ -6,11 +6,11 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan
 from ci_evals.report import summary as lines
 from ci_evals.report import words
 from ci_evals.report.safety import for_log, for_markdown, name_for_markdown
-from ci_evals.report.summary import Summary
 
 # Rows of bad news and of the rest. The rest gives way first.
 _ROOM = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
@@ -37,13 +37,13 @@ def _templates() -> Environment:
 
 
 def summary_markdown(summary: Summary, largest: int) -> str:
-    """`largest` is in bytes."""
+    """The pull request's comment, in at most `largest` bytes."""
     title, money = lines.headline(summary)
-    held = bool(summary.outcome.plan.hold)
+    held = bool(summary.assessment.plan.hold)
     command = for_log(lines.reproduction(summary))
     facts = {
         "summary": summary,
-        "plan": summary.outcome.plan,
+        "plan": summary.assessment.plan,
         "title": title,
         "money": money,
         "variants": [] if held else lines.variant_lines(summary),
@@ -51,7 +51,7 @@ def summary_markdown(summary: Summary, largest: int) -> str:
         "unfinished": [] if held else lines.unfinished_lines(summary),
         "compared": lines.other_lines(summary, compared=True),
         "apart": [] if held else lines.other_lines(summary, compared=False),
-        "forced": sum(bool(cell.set.supersedes) for cell in summary.outcome.plan.cells),
+        "forced": sum(bool(cell.set.supersedes) for cell in summary.assessment.plan.cells),
         "command": command if re.fullmatch(r"[^`@<\n]{1,500}", command) else "ci-evals run",
     }
     template = _templates().get_template("summary.md.j2")

@@ -12,6 +12,8 @@ from ci_evals.report.words import dollars, duration, first_lines
 
 
 class Lines:
+    """Progress as one plain line for each trial that ends."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._lock = threading.RLock()
@@ -44,6 +46,8 @@ class Lines:
 
 
 class Live(Lines):
+    """Progress as lines, above a display of the trials that are under way."""
+
     def __init__(self, console: Console, display: Any) -> None:
         super().__init__(console)
         self._display = display

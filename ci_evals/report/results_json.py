@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ci_evals.analysis.results import CellResult, Metrics, by_variant, metrics
+from ci_evals.analysis.metrics import CellResult, Metrics, by_variant, metrics
 from ci_evals.model.plan import SCHEMA
 from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Pricing

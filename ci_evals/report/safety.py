@@ -3,7 +3,9 @@
 import json
 import re
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _INVISIBLE = "\u200b"
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$!]")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -11,8 +13,11 @@ _PLAIN_NAME = re.compile(r"[\w./+,()= -]+")
 
 
 def for_log(text: str) -> str:
-    """Actions obeys `::command::` at the start of a line, and `##[command]` anywhere in it."""
-    text = _CONTROL.sub("�", text.encode(errors="replace").decode().replace("\r\n", "\n"))
+    """Text that is safe to print in a job's log.
+
+    Actions obeys `::command::` at the start of a line, and `##[command]` anywhere in it.
+    """
+    text = _CONTROL.sub("�", text.replace("\r\n", "\n"))
     return re.sub(r"::(?=[\w-]+(::| [^\n]*::))|^(\s*)::", _split_colons, text, flags=re.M).replace(
         "##[", "## ["
     )
@@ -30,7 +35,7 @@ def json_for_log(text: str) -> str:
 
 
 def for_markdown(text: str) -> str:
-    """On one line, with no markup, mention, reference or link."""
+    """Text as one line of Markdown, with no markup, mention, reference or link."""
     text = " ".join(for_log(text).split())
     text = _MARKDOWN.sub(r"\\\g<0>", text)
     text = re.sub(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)|\bGH(?=-\d)", rf"\g<0>{_INVISIBLE}", text)

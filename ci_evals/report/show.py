@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ci_evals.analysis.results import CellResult, by_variant, metrics
-from ci_evals.analysis.standing import Standing
+from ci_evals.analysis.metrics import CellResult, by_variant, metrics
+from ci_evals.analysis.slots import CellTrials
 from ci_evals.model.trial import Trial
 from ci_evals.report.console import Console
 from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
@@ -20,7 +20,11 @@ def print_results(
         console.say("No results are stored for these cells. `ci-evals run` makes some.")
         return
     rows = [
-        [cell.variant, cell.eval + " (stale)" * bool(cell.outdated), *_figures([cell.shown], k)]
+        [
+            cell.variant,
+            f"{cell.eval} (stale)" if cell.outdated else cell.eval,
+            *_figures([cell.shown], k),
+        ]
         for cell in cells
     ]
     console.table(["Variant", "Eval", *_HEADS], rows)
@@ -53,8 +57,8 @@ _HEADS = (
 )
 
 
-def _figures(standings: Sequence[Standing], k: int | None) -> list[str]:
-    found = metrics(standings, k)
+def _figures(cells: Sequence[CellTrials], k: int | None) -> list[str]:
+    found = metrics(cells, k)
     passing = found.count.passed
     return [
         str(found.count),

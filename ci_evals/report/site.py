@@ -6,18 +6,18 @@ from datetime import datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
 
-from ci_evals.analysis.export import model_name
-from ci_evals.analysis.results import CellResult, metrics, past_versions
-from ci_evals.analysis.standing import Standing
+from ci_evals.analysis.metrics import CellResult, metrics, past_versions
+from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import mean
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
-from ci_evals.planning.results import all_histories, harness_of, results_by_variant
 from ci_evals.report.detail import trial_detail
 from ci_evals.report.results_json import Json, metrics_json
-from ci_evals.sandbox.folders import remove_tree
+from ci_evals.results.cells import all_histories, harness_of, results_by_variant
+from ci_evals.results.export import model_name
+from ci_evals.sandbox.cache import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
@@ -32,7 +32,7 @@ Past = list[tuple[datetime, str, float]]
 
 
 def write_site(project: Project, store: Store, folder: Path) -> Path:
-    """Returns the page to open."""
+    """Writes the report to `folder`, and returns the page to open."""
     check_selection(project.variants.values(), project.evals.values(), project.selection)
     _clear(folder)
     variants = [
@@ -59,6 +59,7 @@ def _clear(folder: Path) -> None:
 def _variant(
     project: Project, store: Store, variant: Variant, results: Sequence[CellResult], folder: Path
 ) -> Json:
+    """One variant's data for the overview. Each cell's details go to a file in `folder`."""
     cells: Json = {}
     past: Past = []
     for cell in (each for each in results if each.shown.trials):
@@ -101,7 +102,7 @@ def _trial_cost(results: Sequence[CellResult]) -> float | None:
     return mean(each for each in costs if each is not None)
 
 
-def _time(version: Standing) -> datetime:
+def _time(version: CellTrials) -> datetime:
     return max(trial.time for trial in version.scored)
 
 

@@ -1,15 +1,16 @@
 """What a merge has to say, worst news first."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from shlex import join
 from typing import get_args
 
+from ci_evals.analysis.assessment import CellAssessment
 from ci_evals.analysis.gate import Verdict
-from ci_evals.analysis.outcome import CellOutcome, Outcome
+from ci_evals.analysis.slots import CellScore
 from ci_evals.analysis.statistics import Count, mean, suite_interval
-from ci_evals.analysis.tally import Tally
+from ci_evals.analysis.summary import Summary
 from ci_evals.model.cell import Tier
 from ci_evals.report.words import dollars, percent, plural, points, span, sum_of, verdict_words
 
@@ -22,35 +23,9 @@ _TITLES = {
 
 
 @dataclass(frozen=True)
-class Summary:
-    outcome: Outcome
-    below_minimum: Mapping[str, float] = field(default_factory=dict)
-    """The variants under `gate.min_pass_rate`, with their rates."""
-    problems: Sequence[str] = ()
-    """What was wrong with the bundles."""
-    approval: str = ""
-    """How to approve a plan that is over the budget."""
-    report_url: str | None = None
-    planned: bool = True
-    """False with no plan file to say which trials were due."""
-
-    @property
-    def unfinished(self) -> list[CellOutcome]:
-        if self.outcome.plan.hold == "untrusted":
-            return []
-        return [cell for cell in self.outcome.unfinished if self.planned or cell.head.errors]
-
-    @property
-    def refused(self) -> bool:
-        return bool(self.below_minimum or (self.outcome.plan.gate and self.outcome.regressions))
-
-    @property
-    def incomplete(self) -> bool:
-        return bool(self.unfinished or self.problems or self.outcome.plan.hold == "budget")
-
-
-@dataclass(frozen=True)
 class VariantLine:
+    """One variant's row in a summary."""
+
     name: str
     tier: str
     evals: int
@@ -61,6 +36,8 @@ class VariantLine:
 
 @dataclass(frozen=True)
 class EvalLine:
+    """One cell's row in a summary."""
+
     variant: str
     eval: str
     base: str
@@ -72,7 +49,7 @@ class EvalLine:
 
 def headline(summary: Summary) -> tuple[str, str]:
     """The verdict, and the money."""
-    outcome, plan = summary.outcome, summary.outcome.plan
+    assessment, plan = summary.assessment, summary.assessment.plan
     estimate = f"estimated {dollars(plan.estimated_cost_usd)}"
     if plan.hold == "untrusted":
         return "⏸️ The evals run after merge", estimate
@@ -81,44 +58,49 @@ def headline(summary: Summary) -> tuple[str, str]:
             "⏸️ Not started: over the budget",
             f"{estimate}, `run_usd` is {dollars(plan.budget_usd)}",
         )
-    return _title(summary), f"spent {sum_of(outcome.spent)} · reuse saved {sum_of(outcome.saved)}"
+    return _title(
+        summary
+    ), f"spent {sum_of(assessment.spent)} · reuse saved {sum_of(assessment.saved)}"
 
 
 def _title(summary: Summary) -> str:
-    outcome = summary.outcome
-    kinds = {verdict.kind for verdict in outcome.verdicts.values()}
+    assessment = summary.assessment
+    kinds = {verdict.kind for verdict in assessment.verdicts.values()}
     if "regression" in kinds:
-        return _TITLES["regression"] + ("" if outcome.plan.gate else " (the gate is off)")
+        return _TITLES["regression"] + ("" if assessment.plan.gate else " (the gate is off)")
     if summary.below_minimum:
         return "❌ Below the minimum pass rate"
     if summary.incomplete:
         return "⚠️ Incomplete"
     if kind := next((each for each in _TITLES if each in kinds), None):
         return _TITLES[kind]
-    if not outcome.cells:
-        return "✅ No eval is affected" if outcome.plan.base else "No results"
-    count = sum((cell.head.count for cell in outcome.cells), Count())
+    if not assessment.cells:
+        return "✅ No eval is affected" if assessment.plan.base else "No results"
+    count = sum((cell.head.count for cell in assessment.cells), Count())
     return f"{count.passed:,} of {plural(count.scored, 'trial')} passed" + (
-        ", nothing to compare" if outcome.plan.base else ""
+        ", nothing to compare" if assessment.plan.base else ""
     )
 
 
 def variant_lines(summary: Summary) -> list[VariantLine]:
+    """A row for each variant and kind of test, with regressions first."""
     groups = defaultdict(list)
-    for cell in summary.outcome.cells:
+    for cell in summary.assessment.cells:
         groups[cell.planned.tier, cell.planned.variant].append(cell)
     unfinished = {cell.planned.variant for cell in summary.unfinished}
     lines = []
     for (tier, name), cells in groups.items():
-        verdict = summary.outcome.verdicts.get(name) if any(cell.pair for cell in cells) else None
+        verdict = (
+            summary.assessment.verdicts.get(name) if any(cell.pair for cell in cells) else None
+        )
         # Where there is a comparison, both rates are of the same evals.
         shown = [cell for cell in cells if cell.pair] or cells
         base = [cell.base for cell in shown if cell.base and cell.pair]
-        said = _said(verdict, name in unfinished, bool(summary.outcome.plan.base))
+        said = _said(verdict, name in unfinished, bool(summary.assessment.plan.base))
         lines.append(
             VariantLine(name, tier, len(shown), _rate(base), _rate([c.head for c in shown]), said)
         )
-    bad = set(summary.outcome.regressions)
+    bad = set(summary.assessment.regressions)
     tiers = get_args(Tier)
     return sorted(lines, key=lambda each: (each.name not in bad, tiers.index(each.tier)))
 
@@ -135,8 +117,8 @@ def _said(verdict: Verdict | None, unfinished: bool, has_base: bool) -> str:
     )
 
 
-def _rate(tallies: Sequence[Tally]) -> str:
-    counts = [each.count for each in tallies if each.count.scored]
+def _rate(scores: Sequence[CellScore]) -> str:
+    counts = [each.count for each in scores if each.count.scored]
     if not counts:
         return "–"
     rate = percent(mean(each.rate for each in counts))
@@ -144,9 +126,10 @@ def _rate(tallies: Sequence[Tally]) -> str:
 
 
 def worse_lines(summary: Summary) -> list[EvalLine]:
+    """A row for each compared cell whose rate fell, with the surest falls first."""
     ranked = []
-    for cell in summary.outcome.cells:
-        pair, verdict = cell.pair, summary.outcome.verdicts.get(cell.planned.variant)
+    for cell in summary.assessment.cells:
+        pair, verdict = cell.pair, summary.assessment.verdicts.get(cell.planned.variant)
         if not (pair and verdict and pair.fall > 0):
             continue
         fresh = f" in fresh trials: {pair.fresh[0]} → {pair.fresh[1]}" if pair.fresh else ""
@@ -168,7 +151,7 @@ def worse_lines(summary: Summary) -> list[EvalLine]:
 def unfinished_lines(summary: Summary) -> list[EvalLine]:
     lines = []
     for cell in summary.unfinished:
-        lacking = summary.outcome.lacking(cell)
+        lacking = summary.assessment.lacking(cell)
         errors = [trial.reason for each in lacking for trial in each.errors]
         count = sum(each.target.runs - each.count.scored for each in lacking)
         shard = cell.planned.shard
@@ -182,14 +165,14 @@ def other_lines(summary: Summary, *, compared: bool) -> list[EvalLine]:
     """The compared cells that didn't get worse, or the cells that the gate leaves alone."""
     cells = [
         cell
-        for cell in summary.outcome.cells
+        for cell in summary.assessment.cells
         if bool(cell.pair) == compared and not (cell.pair and cell.pair.fall > 0)
     ]
     cells.sort(key=lambda cell: cell.head.count.rate if cell.head.count.scored else 2)
     return [_line(cell, _why_listed(cell)) for cell in cells]
 
 
-def _why_listed(cell: CellOutcome) -> str:
+def _why_listed(cell: CellAssessment) -> str:
     planned = cell.planned
     if broken := cell.broken_base:
         return f"the base can't run: {broken.reason}"
@@ -202,7 +185,7 @@ def _why_listed(cell: CellOutcome) -> str:
     return "; ".join(filter(None, [notes.get(planned.change, planned.change), forced]))
 
 
-def _line(cell: CellOutcome, status: str, reason: str | None = None) -> EvalLine:
+def _line(cell: CellAssessment, status: str, reason: str | None = None) -> EvalLine:
     base, head = (
         str(each.count) if each and each.count.scored else "–" for each in (cell.base, cell.head)
     )
@@ -214,7 +197,7 @@ def _line(cell: CellOutcome, status: str, reason: str | None = None) -> EvalLine
 
 
 def reproduction(summary: Summary) -> str:
-    plan, command = summary.outcome.plan, ["ci-evals", "run"]
+    plan, command = summary.assessment.plan, ["ci-evals", "run"]
     command += ["--base", plan.base[:12]] if plan.base else []
     if worst := worse_lines(summary)[:1]:
         command += ["--experiment", worst[0].variant, "--eval", worst[0].eval]

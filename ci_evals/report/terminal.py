@@ -1,16 +1,17 @@
 """A plan, and what came of it, in the terminal."""
 
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
+from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.report import summary as lines
 from ci_evals.report.console import Console
-from ci_evals.report.summary import Summary
 from ci_evals.report.words import dollars, duration, first_lines, percent, plural
 
 _FILES_SHOWN = 3
 
 
 def plan_in_brief(plan: Plan) -> str:
+    """A plan's work, cost and time, in a sentence or three."""
     cells = (*plan.cells, *plan.base_cells)
     if not plan.has_work:
         if not plan.cells:
@@ -54,7 +55,7 @@ def _row(cell: PlannedCell, side: str) -> list[str]:
 
 
 def print_summary(console: Console, summary: Summary) -> None:
-    plan = summary.outcome.plan
+    plan = summary.assessment.plan
     console.say(" · ".join(lines.headline(summary)))
     if plan.hold:
         console.say(summary.approval if plan.hold == "budget" else plan_in_brief(plan))

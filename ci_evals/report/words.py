@@ -1,14 +1,14 @@
 """Figures and verdicts in words, the same in every view."""
 
+from ci_evals.analysis.assessment import Money
 from ci_evals.analysis.gate import FEWEST_RUNS, Verdict
-from ci_evals.analysis.outcome import Money
 from ci_evals.analysis.statistics import Interval
 
 UNKNOWN = "–"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def dollars(amount: float | None) -> str:
@@ -24,7 +24,7 @@ def sum_of(money: Money) -> str:
 
 
 def percent(rate: float | None) -> str:
-    """Only all or nothing rounds to 100% or 0%."""
+    """A rate in whole percent. Only all or nothing rounds to 100% or 0%."""
     if rate is None:
         return UNKNOWN
     whole = int(rate * 100 + 0.5)

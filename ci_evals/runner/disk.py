@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ci_evals.errors import StoreError
-from ci_evals.model.digest import digest
-from ci_evals.sandbox.folders import remove_tree
+from ci_evals.sandbox.cache import remove_tree
 from ci_evals.sandbox.protocol import Context
-from ci_evals.store.bundle import Intake, add_bundle
+from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 
 _RESERVE_FILE = "reserve"
@@ -38,14 +37,18 @@ def keep_reserve(context: Context) -> None:
             os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
 
 
-def save(context: Context, store: Store, write: Callable[[Store], None]) -> None:
-    """Raises `StoreError` after any trouble, so that no further trial starts."""
+def save(context: Context, store: Store, write: Callable[[Store], object]) -> None:
+    """Calls `write` on the store or, if the disk refuses, on a folder in the cache.
+
+    It raises `StoreError` after any trouble, so that no further trial starts.
+    """
     try:
         write(store)
     except StoreError as problem:
         (context.folder / _RESERVE_FILE).unlink(missing_ok=True)
-        rescue = store.writing_to(_rescued(context.cache, store))
-        for target, where in ((store, "the store"), (rescue, f"{rescue.root}, for the next run")):
+        folder = _rescued(context.cache, store)
+        rescue = store.writing_to(folder)
+        for target, where in ((store, "the store"), (rescue, f"{folder}, for the next run")):
             try:
                 write(target)
             except StoreError:
@@ -56,13 +59,13 @@ def save(context: Context, store: Store, write: Callable[[Store], None]) -> None
 
 def take_rescued(cache: Path, store: Store) -> int:
     """Moves in the trials that an earlier run couldn't write there, and says how many."""
-    folder, intake = _rescued(cache, store), Intake()
+    folder, report = _rescued(cache, store), BundleReport()
     if folder.is_dir():
-        add_bundle(store, folder, intake)
-        if not intake.refused:
+        add_bundle(store, folder, report)
+        if not report.refused:
             remove_tree(folder)
-    return intake.added
+    return report.added
 
 
 def _rescued(cache: Path, store: Store) -> Path:
-    return cache / "rescued" / digest(str(store.root.resolve()))
+    return cache / "rescued" / store.identity

@@ -4,28 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ci_evals.analysis.outcome import CellOutcome, awaiting_confirmation, cell_outcome
-from ci_evals.analysis.standing import Standing, standing
-from ci_evals.config.keys import absent_key
+from ci_evals.analysis.assessment import CellAssessment, assess_cell, awaiting_confirmation
+from ci_evals.analysis.slots import CellTrials, cell_trials
+from ci_evals.config.secrets import missing_key
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, Target
 from ci_evals.model.trial import Attempt, Trial, TrialSet
 from ci_evals.model.variant import Variant
-from ci_evals.planning.files import Located
-from ci_evals.runner.lab import Lab
+from ci_evals.planning.plan_file import ResolvedCell
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.scheduler import run_jobs
-from ci_evals.runner.trial import Slot, regrade, run_trial
-from ci_evals.sandbox.locks import building
-from ci_evals.store.layout import folder_of
+from ci_evals.runner.session import Session
+from ci_evals.runner.trial import Slot, grade_and_save, run_trial
+from ci_evals.sandbox.cache import building
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
 
 @dataclass(frozen=True)
-class Side:
+class SetToFill:
     """One set of trials to fill."""
 
     name: str
@@ -35,34 +34,39 @@ class Side:
     seconds: float = 0.0
     confirmation: bool = False
 
-    def standing(self, store: Store) -> Standing:
-        return standing(store.histories(self.target.attempt_fingerprint), self.target, self.set)
+    def stored(self, store: Store) -> CellTrials:
+        return cell_trials(store.histories(self.target.attempt_fingerprint), self.target, self.set)
 
 
-def sides_of(cells: Sequence[Located], store: Store) -> list[Side]:
-    sides = []
+def sets_to_fill(cells: Sequence[ResolvedCell], store: Store) -> list[SetToFill]:
+    sets = []
     for each in cells:
         planned = each.planned
         name = f"{planned.variant} · {planned.eval}"
         seconds = planned.estimated_seconds / max(1, planned.trials)
-        sides.append(Side(name, each.cell, planned.target, planned.set, seconds))
+        sets.append(SetToFill(name, each.cell, planned.target, planned.set, seconds))
         if each.base and planned.base:
-            current = standing(store.histories(planned.base.attempt_fingerprint), planned.base).set
-            sides.append(Side(f"{name} (base)", each.base, planned.base, current, seconds))
-    return sides
+            current = cell_trials(
+                store.histories(planned.base.attempt_fingerprint), planned.base
+            ).set
+            sets.append(SetToFill(f"{name} (base)", each.base, planned.base, current, seconds))
+    return sets
 
 
-def require_keys(project: Project, cells: Sequence[Located], store: Store) -> None:
-    """The base's key may be gone for good, as after a change of provider, so it isn't required."""
+def require_keys(project: Project, cells: Sequence[ResolvedCell], store: Store) -> None:
+    """Raises `UsageError` if a key is missing for work that is due.
+
+    The base's key may be gone for good, as after a change of provider, so it isn't required.
+    """
     paying = [
         each.cell
         for each in cells
-        if each.planned.confirmations or sides_of([each], store)[0].standing(store).missing
+        if each.planned.confirmations or sets_to_fill([each], store)[0].stored(store).missing
     ]
     for variant in dict.fromkeys(cell.variant for cell in paying):
         require_key(project, variant)
     for judge in {each.cell.judge for each in cells if each.cell.judge}:
-        if names := absent_key(judge.provider, project.environment):
+        if names := missing_key(judge.provider, project.environment):
             raise UsageError(
                 f"The judge needs {names}. Set it in the environment, in .env.local, or as an "
                 "Actions secret."
@@ -70,77 +74,92 @@ def require_keys(project: Project, cells: Sequence[Located], store: Store) -> No
 
 
 def require_key(project: Project, variant: Variant) -> None:
-    if names := absent_key(variant.provider, project.environment):
+    if names := missing_key(variant.provider, project.environment):
         raise UsageError(
             f"`{variant.name}` needs {names}. Set it in the environment, in .env.local, or as an "
             f"Actions secret; or add optional = true to {variant.sources[0]} to leave it out."
         )
 
 
-def execute(lab: Lab, plan: Plan, cells: Sequence[Located], jobs: int, progress: Progress) -> None:
-    _fill(lab, sides_of(cells, lab.store), jobs, progress)
+def execute(
+    session: Session, plan: Plan, cells: Sequence[ResolvedCell], jobs: int, progress: Progress
+) -> None:
+    """Fills the slots that the cells lack, on both sides, and then confirms any suspect falls."""
+    _fill(session, sets_to_fill(cells, session.store), jobs, progress)
     if not plan.gate:
         return
     own = {each.planned.key: each for each in cells}
     compared = (each for each in plan.cells if each.change == "compared")
-    outcomes = [cell_outcome(each, lab.store.histories) for each in compared]
-    suspects = [each for each in awaiting_confirmation(outcomes) if each.planned.key in own]
+    assessments = [assess_cell(each, session.store.histories) for each in compared]
+    suspects = [each for each in awaiting_confirmation(assessments) if each.planned.key in own]
     for each in suspects:
         assert each.base
         fall = f"fell from {each.base.count} to {each.head.count}"
         progress.note(f"{each.planned.variant} · {each.planned.eval} {fall}. Confirming.")
-    sides = [side for each in suspects for side in _fresh_sides(own[each.planned.key], each)]
-    _fill(lab, sides, jobs, progress)
+    sets = [
+        wanted for each in suspects for wanted in _confirmation_sets(own[each.planned.key], each)
+    ]
+    _fill(session, sets, jobs, progress)
 
 
-def _fresh_sides(located: Located, outcome: CellOutcome) -> list[Side]:
-    assert located.base and outcome.fresh
-    name = f"{located.planned.variant} · {located.planned.eval}"
-    cells = {"confirming the base": located.base, "confirming": located.cell}
+def _confirmation_sets(resolved: ResolvedCell, assessment: CellAssessment) -> list[SetToFill]:
+    assert resolved.base and assessment.fresh
+    name = f"{resolved.planned.variant} · {resolved.planned.eval}"
+    cells = {"confirming the base": resolved.base, "confirming": resolved.cell}
     return [
-        Side(f"{name} ({role})", cell, fresh.target, fresh.set, confirmation=True)
-        for (role, cell), fresh in zip(cells.items(), outcome.fresh, strict=True)
+        SetToFill(f"{name} ({role})", cell, fresh.target, fresh.set, confirmation=True)
+        for (role, cell), fresh in zip(cells.items(), assessment.fresh, strict=True)
     ]
 
 
-def _fill(lab: Lab, sides: Sequence[Side], workers: int, progress: Progress) -> None:
-    tried: set[tuple[str, str]] = set()
-    attempts: dict[tuple[object, ...], tuple[Side, int]] = {}
-    for side in sides:
-        for number in side.standing(lab.store).missing:
-            key = side.target.attempt_fingerprint, side.set.id, side.target.limits, number
-            attempts.setdefault(key, (side, number))
+def _fill(session: Session, sets: Sequence[SetToFill], workers: int, progress: Progress) -> None:
+    """Runs the missing attempts and grades of some sets, `workers` at a time.
 
-    def attempt(side: Side, number: int) -> None:
-        if trial := _attempt(lab, side, number, progress):
-            tried.add((trial.attempt.id, side.target.grade_fingerprint))
+    It goes by the store, not by the plan's counts, so resuming and retrying need no code of their
+    own. Sets that share a fingerprint share their attempts.
+    """
+    tried: set[tuple[str, str]] = set()
+    attempts: dict[tuple[object, ...], tuple[SetToFill, int]] = {}
+    for wanted in sets:
+        for number in wanted.stored(session.store).missing:
+            key = wanted.target.attempt_fingerprint, wanted.set.id, wanted.target.limits, number
+            attempts.setdefault(key, (wanted, number))
+
+    def fill(wanted: SetToFill, number: int) -> None:
+        if trial := _fill_slot(session, wanted, number, progress):
+            tried.add((trial.attempt.id, wanted.target.grade_fingerprint))
 
     def regrades() -> list[Callable[[], None]]:
         found = {
-            (each.id, side.target.grade_fingerprint): partial(_regrade, lab, side, each, progress)
-            for side in sides
-            for each in side.standing(lab.store).ungraded
+            (each.id, wanted.target.grade_fingerprint): partial(
+                _regrade, session, wanted, each, progress
+            )
+            for wanted in sets
+            for each in wanted.stored(session.store).ungraded
         }
         jobs: list[Callable[[], None]] = [job for key, job in found.items() if key not in tried]
         tried.update(found)
         return jobs
 
-    # Longest first. Among equals, slot by slot, so that both sides meet the same provider.
+    # Longest first. Among equals, slot by slot, so that both sets meet the same provider.
     order = sorted(attempts.values(), key=lambda each: (-each[0].seconds, each[1]))
-    first: list[Callable[[], None]] = [partial(attempt, *each) for each in order]
+    first: list[Callable[[], None]] = [partial(fill, *each) for each in order]
     first += regrades()
     progress.queued(len(first))
-    run_jobs(first, workers, lab.context.stop)
+    run_jobs(first, workers, session.context.stop)
     # A cell that shares its attempts with another may have graders of its own.
     second = regrades()
     progress.queued(len(second))
-    run_jobs(second, workers, lab.context.stop)
+    run_jobs(second, workers, session.context.stop)
 
 
-def _attempt(lab: Lab, side: Side, number: int, progress: Progress) -> Trial | None:
-    name, fingerprint = f"{side.name} #{number}", side.target.attempt_fingerprint
-    slot = Slot(side.cell, side.target, side.set, number, side.confirmation)
-    lab.store.watch(folder_of(side.cell), fingerprint)
+def _fill_slot(
+    session: Session, wanted: SetToFill, number: int, progress: Progress
+) -> Trial | None:
+    """Runs one slot's trial, unless another process has done so meanwhile."""
+    name, fingerprint = f"{wanted.name} #{number}", wanted.target.attempt_fingerprint
+    slot = Slot(wanted.cell, wanted.target, wanted.set, number, wanted.confirmation)
+    session.store.watch(wanted.cell, fingerprint)
     trial = None
 
     def retrying(failed: Trial) -> None:
@@ -148,16 +167,17 @@ def _attempt(lab: Lab, side: Side, number: int, progress: Progress) -> Trial | N
 
     # Another process may be filling the same store.
     with building(
-        lab.context, "slot-" + digest([str(lab.store.root), fingerprint, side.set.id, number])
+        session.context,
+        "slot-" + digest([session.store.identity, fingerprint, wanted.set.id, number]),
     ):
-        if number in side.standing(lab.store).missing:
+        if number in wanted.stored(session.store).missing:
             progress.started(name)
-            trial = run_trial(lab, slot, retrying)
-    progress.ended(name, trial, trial.attempt.cost(side.target.pricing) if trial else 0)
+            trial = run_trial(session, slot, retrying)
+    progress.ended(name, trial, trial.attempt.cost(wanted.target.pricing) if trial else 0)
     return trial
 
 
-def _regrade(lab: Lab, side: Side, attempt: Attempt, progress: Progress) -> None:
-    name = f"{side.name} #{attempt.slot} (regrade)"
+def _regrade(session: Session, wanted: SetToFill, attempt: Attempt, progress: Progress) -> None:
+    name = f"{wanted.name} #{attempt.slot} (regrade)"
     progress.started(name)
-    progress.ended(name, regrade(lab, side.cell, side.target, attempt), 0)
+    progress.ended(name, grade_and_save(session, wanted.cell, wanted.target, attempt), 0)

@@ -7,70 +7,72 @@ from dataclasses import replace
 from ci_evals.agents.registry import agent_of
 from ci_evals.errors import GraderError, SandboxError
 from ci_evals.graders.judge import Judge
-from ci_evals.graders.question import grade_answer
-from ci_evals.graders.sequence import tools_of
-from ci_evals.graders.work import Action, Work
+from ci_evals.graders.protocol import AttemptOutput
+from ci_evals.graders.registry import Findings, tools_of
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import Question
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
-from ci_evals.runner.clean_room import Case, Marks, check_in_place, check_patch
-from ci_evals.runner.dependencies import parse_dependencies, with_dependencies
-from ci_evals.runner.lab import Lab
-from ci_evals.runner.layers import provide_tools
-from ci_evals.runner.patch import decode_patch
-from ci_evals.runner.prepare import Prepared, prepare
-from ci_evals.runner.spare import Spare
+from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
+from ci_evals.runner.session import Session
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, TRANSCRIPT_FILE
+from ci_evals.workspace.dependencies import parse_dependencies, with_dependencies
+from ci_evals.workspace.patch import Patch, decode_patch
+from ci_evals.workspace.prepare import Prepared
 
 _LONGEST_DETAIL = 3000
 _MOST_CHECKS = 500
 
 
-def grade_stored(
-    lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str, spare: Spare | None = None
-) -> Grade:
-    def checks(case: Case) -> Marks:
-        prepared = prepare(lab, cell)
-        if cell.eval.evidence and case.judge:
-            return Marks([grade_answer(case.judge, cell.eval, case.work, prepared.baseline)])
-        stored = lab.store.attachment(attempt, PATCH_FILE)
-        if stored is None:
-            raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
-        patch = decode_patch(stored.read_bytes())
-        provide_tools(lab, tools_of(cell))
-        as_it_was = _as_the_attempt_saw(lab, prepared, attempt)
-        return check_patch(replace(case, spare=spare), as_it_was, patch)
+def grade_stored(session: Session, cell: Cell, attempt: Attempt, fingerprint: str) -> Grade:
+    """Grades an attempt from what the store holds of it, in a clean room."""
 
-    return _grade(lab, cell, attempt, fingerprint, checks)
+    def find(grading: Grading) -> Findings:
+        prepared = session.workspaces.prepare(cell)
+        patch = Patch() if isinstance(cell.eval, Question) else _patch(session, attempt)
+        session.layers.provide_tools(tools_of(cell))
+        return check_patch(grading, _as_the_attempt_saw(session, prepared, attempt), patch)
+
+    return _grade(session, cell, attempt, fingerprint, find)
+
+
+def _patch(session: Session, attempt: Attempt) -> Patch:
+    stored = session.store.read(attempt, PATCH_FILE)
+    if stored is None:
+        raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
+    return decode_patch(stored)
 
 
 def grade_in_place(
-    lab: Lab, cell: Cell, attempt: Attempt, fingerprint: str, sandbox: Sandbox
+    session: Session, cell: Cell, attempt: Attempt, fingerprint: str, sandbox: Sandbox
 ) -> Grade:
-    spec = prepare(lab, cell).spec
-    return _grade(lab, cell, attempt, fingerprint, lambda case: check_in_place(case, spec, sandbox))
+    spec = session.workspaces.prepare(cell).spec
+    return _grade(
+        session, cell, attempt, fingerprint, lambda grading: check_in_place(grading, spec, sandbox)
+    )
 
 
 def _grade(
-    lab: Lab,
+    session: Session,
     cell: Cell,
     attempt: Attempt,
     fingerprint: str,
-    find: Callable[[Case], Marks],
+    find: Callable[[Grading], Findings],
 ) -> Grade:
+    """Calls `find`, and makes a scrubbed grade of its findings or of its error."""
     started, judging = time.monotonic(), cell.judge
-    judge = Judge(lab.gateway, judging, lab.context.stop) if judging else None
+    judge = Judge(session.gateway, judging, session.context.stop) if judging else None
     status: Status
     try:
-        marks = find(Case(lab, cell, _work(lab, cell, attempt), judge))
+        findings = find(Grading(session, cell, _output_of(session, cell, attempt), judge))
     except (GraderError, SandboxError) as error:
-        marks, status, reason = Marks([]), "error", str(error)
+        findings, status, reason = Findings([]), "error", str(error)
     else:
-        failed = [check for check in marks.checks if not check.passed]
+        failed = [check for check in findings.checks if not check.passed]
         status = "failed" if failed else "passed"
         reason = ": ".join(filter(None, [failed[0].name, failed[0].detail])) if failed else ""
-    checks = marks.checks
+    checks = findings.checks
     if len(checks) > _MOST_CHECKS:
         checks = sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]
     spend = judge.close() if judge else ()
@@ -80,7 +82,7 @@ def _grade(
     ]
 
     def clean(text: str) -> str:
-        return lab.secrets.text(text)[:_LONGEST_DETAIL]
+        return session.secret_scrubber.text(text)[:_LONGEST_DETAIL]
 
     return Grade(
         id=new_id(),
@@ -93,42 +95,44 @@ def _grade(
         ),
         graded_at=now(),
         duration_s=round(time.monotonic() - started, 3),
-        hit_timeout=lab.context.settings.timeouts.grader if marks.out_of_time else None,
+        hit_timeout=session.project.settings.timeouts.grader if findings.out_of_time else None,
         judge_spend=spend,
         judge_cost_usd=total(costs),
     )
 
 
-def _work(lab: Lab, cell: Cell, attempt: Attempt) -> Work:
-    transcript = _unpacked(lab, attempt, TRANSCRIPT_FILE) or b""
+def _output_of(session: Session, cell: Cell, attempt: Attempt) -> AttemptOutput:
+    transcript = _unpacked(session, attempt, TRANSCRIPT_FILE) or b""
     steps = agent_of(cell.variant).read(transcript).steps
-    diff = lab.store.attachment(attempt, DIFF_FILE) if cell.judge else None
-    return Work(
+    diff = session.store.read(attempt, DIFF_FILE) if cell.judge else None
+    return AttemptOutput(
         answer=attempt.answer,
-        actions=[Action(c.name, c.arguments, c.command) for step in steps for c in step.calls],
+        calls=[call for step in steps for call in step.calls],
         turns=attempt.turns,
         thoughts=sum(bool(step.reasoning) for step in steps),
         transcript=transcript,
-        diff=diff.read_bytes().decode(errors="replace") if diff else "",
-        by_agent=attempt.agent != "reference",
+        diff=diff.decode(errors="replace") if diff else "",
+        by_agent=not cell.variant.applies_solution,
     )
 
 
-def _as_the_attempt_saw(lab: Lab, prepared: Prepared, attempt: Attempt) -> Prepared:
-    stored = _unpacked(lab, attempt, DEPENDENCIES_FILE)
+def _as_the_attempt_saw(session: Session, prepared: Prepared, attempt: Attempt) -> Prepared:
+    stored = _unpacked(session, attempt, DEPENDENCIES_FILE)
     if stored is None:
         return prepared
     try:
         wanted = parse_dependencies(stored)
     except (ValueError, AttributeError, RecursionError):
         raise GraderError(f"{DEPENDENCIES_FILE} is damaged. Restore it from git.") from None
-    spec = with_dependencies(lab, prepared.spec, prepared.dependencies or {}, wanted)
+    spec = with_dependencies(session.layers, prepared.spec, prepared.dependencies or {}, wanted)
     return replace(prepared, spec=spec)
 
 
-def _unpacked(lab: Lab, attempt: Attempt, name: str) -> bytes | None:
-    path = lab.store.attachment(attempt, name)
+def _unpacked(session: Session, attempt: Attempt, name: str) -> bytes | None:
+    stored = session.store.read(attempt, name)
     try:
-        return decompress(path.read_bytes()) if path else None
+        return None if stored is None else decompress(stored)
     except ValueError as error:
-        raise GraderError(f"{path} is damaged ({error}). Restore it from git.") from None
+        raise GraderError(
+            f"{name} of the trial {attempt.id} is damaged ({error}). Restore it from git."
+        ) from None

@@ -6,7 +6,7 @@ from ci_evals.model.trial import Trial
 
 
 class Progress(Protocol):
-    """Called from many threads."""
+    """A listener to a run. It is called from many threads."""
 
     def note(self, message: str) -> None: ...
 
@@ -15,10 +15,12 @@ class Progress(Protocol):
     def started(self, name: str) -> None: ...
 
     def ended(self, name: str, trial: Trial | None, cost: float | None) -> None:
-        """`trial` is None if another process ran it meanwhile."""
+        """A job has ended. `trial` is None if another process ran it meanwhile."""
 
 
 class Silence:
+    """A listener that shows nothing."""
+
     def note(self, message: str) -> None:
         pass
 

@@ -12,7 +12,10 @@ _GRACE_SECONDS = 3
 
 
 def run_jobs(jobs: Sequence[Callable[[], None]], workers: int, stop: threading.Event) -> None:
-    """Starts them in order. After a failure none starts, but those under way end and are saved."""
+    """Runs jobs in order, on `workers` threads.
+
+    After a failure no job starts, but those under way end and are saved.
+    """
     waiting = deque(jobs)
     failures: list[BaseException] = []
 

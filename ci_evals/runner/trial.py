@@ -2,24 +2,22 @@
 
 import json
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
-from ci_evals.config.keys import absent_key
+from ci_evals.config.secrets import missing_key
 from ci_evals.errors import Interrupted, SandboxError, SetupError, StoreError
-from ci_evals.gateway.ticket import Verdict
+from ci_evals.gateway.ticket import Stop
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, TrialSet, new_id, now
-from ci_evals.runner.attempt import Traces, attempting
+from ci_evals.runner.attempt import AttemptRecord, agent_at_work
 from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_in_place, grade_stored
-from ci_evals.runner.install_faults import is_passing_trouble
-from ci_evals.runner.lab import Lab
-from ci_evals.runner.spare import Spare
+from ci_evals.runner.session import Session
 from ci_evals.store.compression import compress
 from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
+from ci_evals.workspace.install_faults import is_passing_trouble
 
 _LONGEST_ANSWER = 100_000
 _LONGEST_REASON = 4000
@@ -29,6 +27,8 @@ _MOST_COMMANDS = 500
 
 @dataclass(frozen=True)
 class Slot:
+    """One numbered place in a set of a cell, which one trial is to fill."""
+
     cell: Cell
     target: Target
     set: TrialSet
@@ -36,82 +36,79 @@ class Slot:
     confirmation: bool = False
 
 
-def run_trial(lab: Lab, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
-    """Tries again, a bounded number of times, after a fault that isn't the agent's."""
-    for _ in range(lab.context.settings.retries.trials):
-        trial = _try_once(lab, slot)
-        if not WHOSE_FAULT[trial.attempt.ending].retry or lab.context.stop.is_set():
+def run_trial(session: Session, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
+    """Fills a slot. After a fault that isn't the agent's, it tries up to `retries.trials` more."""
+    retries_left = session.project.settings.retries.trials
+    while True:
+        if complaint := shortage(session.context):
+            raise StoreError(complaint)
+        record = AttemptRecord(_reason_not_to_start(session, slot.cell))
+        trial = _attempt_and_save(session, slot, record)
+        if trial.attempt.ending == "finished" and not slot.target.in_place:
+            return grade_and_save(session, slot.cell, slot.target, trial.attempt)
+        worth_retrying = WHOSE_FAULT[trial.attempt.ending].retry and not record.lasting_fault
+        if not (worth_retrying and retries_left) or session.context.stop.is_set():
             return trial
+        retries_left -= 1
         retrying(trial)
-    return _try_once(lab, slot)
 
 
-def regrade(
-    lab: Lab, cell: Cell, target: Target, attempt: Attempt, spare: Spare | None = None
-) -> Trial:
-    grade = grade_stored(lab, cell, attempt, target.grade_fingerprint, spare)
-    if grade.status == "error" and lab.context.settings.retries.trials:
+def grade_and_save(session: Session, cell: Cell, target: Target, attempt: Attempt) -> Trial:
+    """Grades a stored attempt, once more after an error, and stores the grade."""
+    grade = grade_stored(session, cell, attempt, target.grade_fingerprint)
+    if grade.status == "error" and session.project.settings.retries.trials:
         if grade.judge_spend:
-            _save_grade(lab, attempt, grade)
-        grade = grade_stored(lab, cell, attempt, target.grade_fingerprint)
-    _save_grade(lab, attempt, grade)
+            _save_grade(session, attempt, grade)
+        grade = grade_stored(session, cell, attempt, target.grade_fingerprint)
+    _save_grade(session, attempt, grade)
     return Trial(attempt, grade)
 
 
-def _try_once(lab: Lab, slot: Slot) -> Trial:
-    if complaint := shortage(lab.context):
-        raise StoreError(complaint)
-    with closing(Spare(lab.backend)) as spare:
-        trial = _attempt(lab, slot, spare)
-        if trial.attempt.ending == "finished" and not slot.target.in_place:
-            return regrade(lab, slot.cell, slot.target, trial.attempt, spare)
-        return trial
-
-
-def _attempt(lab: Lab, slot: Slot, spare: Spare) -> Trial:
+def _attempt_and_save(session: Session, slot: Slot, record: AttemptRecord) -> Trial:
     """Stores the attempt, and its grade if that needs the attempt's own sandbox."""
-    cell, traces = slot.cell, Traces(_reason_not_to_start(lab, slot.cell))
-    begun = _blank_attempt(lab, slot)
+    cell, begun = slot.cell, _blank_attempt(session, slot)
     saved: Trial | None = None
     try:
-        if traces.verdict is None:
-            with attempting(lab, cell, slot.number, traces, spare) as sandbox:
-                saved = Trial(_save(lab, cell, begun, traces), None)
+        if record.stop is None:
+            with agent_at_work(session, cell, slot.number, record) as sandbox:
+                saved = Trial(_save(session, cell, begun, record), None)
                 if slot.target.in_place and saved.attempt.ending == "finished":
                     fingerprint = slot.target.grade_fingerprint
-                    grade = grade_in_place(lab, cell, saved.attempt, fingerprint, sandbox)
-                    _save_grade(lab, saved.attempt, grade)
+                    grade = grade_in_place(session, cell, saved.attempt, fingerprint, sandbox)
+                    _save_grade(session, saved.attempt, grade)
                     saved = Trial(saved.attempt, grade)
     except SandboxError as error:
-        in_setup = isinstance(error, SetupError) and traces.transcript is None
+        in_setup = isinstance(error, SetupError) and record.transcript is None
         in_setup &= not is_passing_trouble(str(error))
         # An agent that has already failed gets no second chance from a fault that came after.
-        if not (traces.verdict and WHOSE_FAULT[traces.verdict[0]].status == "failed"):
-            traces.verdict = "setup_fault" if in_setup else "sandbox_fault", str(error)
+        if not (record.stop and WHOSE_FAULT[record.stop.ending].status == "failed"):
+            record.stop = Stop("setup_fault" if in_setup else "sandbox_fault", str(error))
+            record.lasting_fault = error.lasting
     except StoreError:
         raise
     except Exception as error:
         # Whatever ends the run, what the attempt has spent is recorded.
-        if not saved and traces.spend != ():
-            traces.verdict = "sandbox_fault", f"ci-evals failed: {error!r}"
+        if not saved and record.spend != ():
+            record.stop = Stop("sandbox_fault", f"ci-evals failed: {error!r}")
             if isinstance(error, Interrupted):
-                traces.verdict = "interrupted", "The run was interrupted."
-            _save(lab, cell, begun, traces)
+                record.stop = Stop("interrupted", "The run was interrupted.")
+            _save(session, cell, begun, record)
         raise
-    return saved or Trial(_save(lab, cell, begun, traces), None)
+    return saved or Trial(_save(session, cell, begun, record), None)
 
 
-def _reason_not_to_start(lab: Lab, cell: Cell) -> Verdict | None:
-    if verdict := lab.gateway.stopped(cell.variant):
-        return verdict
-    if names := absent_key(cell.variant.provider, lab.context.environment):
-        return "account_refusal", f"{names} is not set."
-    if cell.variant.model and lab.gateway.budget.used_up:
-        return "run_usd", lab.gateway.budget.complaint
+def _reason_not_to_start(session: Session, cell: Cell) -> Stop | None:
+    caller = cell.variant.caller
+    if caller and (refusal := session.gateway.refusal_of(caller)):
+        return refusal
+    if names := missing_key(cell.variant.provider, session.context.environment):
+        return Stop("account_refusal", f"{names} is not set.")
+    if cell.variant.model and session.gateway.budget.used_up:
+        return Stop("run_usd", session.gateway.budget.complaint)
     return None
 
 
-def _blank_attempt(lab: Lab, slot: Slot) -> Attempt:
+def _blank_attempt(session: Session, slot: Slot) -> Attempt:
     variant = slot.cell.variant
     return Attempt(
         id=new_id(),
@@ -125,39 +122,40 @@ def _blank_attempt(lab: Lab, slot: Slot) -> Attempt:
         set=slot.set,
         slot=slot.number,
         confirmation=slot.confirmation,
-        sandbox=lab.backend.kind,
+        sandbox=session.backend.kind,
         limits=slot.cell.limits,
         started_at=now(),
         ending="interrupted",
     )
 
 
-def _save(lab: Lab, cell: Cell, begun: Attempt, traces: Traces) -> Attempt:
-    assert traces.verdict
-    scrub, reading = lab.secrets.text, traces.reading
+def _save(session: Session, cell: Cell, begun: Attempt, record: AttemptRecord) -> Attempt:
+    """Scrubs what an attempt has left, and stores it."""
+    assert record.stop
+    scrub, reading = session.secret_scrubber.text, record.reading
     attempt = begun.model_copy(
         update={
-            "agent_version": traces.version,
-            "duration_s": round(traces.duration, 3),
-            "ending": traces.verdict[0],
-            "reason": scrub(traces.verdict[1])[:_LONGEST_REASON],
-            "turns": traces.turns,
-            "retried_requests": traces.retries,
-            "spend": traces.spend,
+            "agent_version": record.version,
+            "duration_s": round(record.duration, 3),
+            "ending": record.stop.ending,
+            "reason": scrub(record.stop.reason)[:_LONGEST_REASON],
+            "turns": record.turns,
+            "retried_requests": record.retries,
+            "spend": record.spend,
             "answer": scrub(reading.answer)[:_LONGEST_ANSWER],
             "commands": tuple(
                 scrub(each)[:_LONGEST_COMMAND] for each in reading.commands[:_MOST_COMMANDS]
             ),
         }
     )
-    files = dict(traces.files)
-    if traces.transcript is not None:
+    files = dict(record.files)
+    if record.transcript is not None:
         steps = json.dumps(trajectory(attempt, cell.eval.prompt, reading)).encode()
-        files[TRANSCRIPT_FILE] = compress(traces.transcript)
-        files[TRAJECTORY_FILE] = compress(lab.secrets.bytes(steps))
-    save(lab.context, lab.store, lambda store: store.add(attempt, files))
+        files[TRANSCRIPT_FILE] = compress(record.transcript)
+        files[TRAJECTORY_FILE] = compress(session.secret_scrubber.bytes(steps))
+    save(session.context, session.store, lambda store: store.add(attempt, files))
     return attempt
 
 
-def _save_grade(lab: Lab, attempt: Attempt, grade: Grade) -> None:
-    save(lab.context, lab.store, lambda store: store.add_grade(attempt, grade))
+def _save_grade(session: Session, attempt: Attempt, grade: Grade) -> None:
+    save(session.context, session.store, lambda store: store.add_grade(attempt, grade))

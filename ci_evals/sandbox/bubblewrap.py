@@ -27,6 +27,8 @@ _SCRATCH, _TOOLS = "/run/ci-evals", "/opt/ci-evals"
 
 
 class BubblewrapBackend(LocalBackend):
+    """Sandboxes as Linux namespaces, made by bubblewrap."""
+
     kind = "bubblewrap"
 
     def __init__(self, context: Context) -> None:
@@ -90,7 +92,10 @@ class BubblewrapBackend(LocalBackend):
 
     @cached_property
     def _has_overlays(self) -> bool:
-        """Takes bubblewrap 0.11, and a cache on a file system that can hold an upper layer."""
+        """Whether a layer can be mounted as an overlay instead of being copied.
+
+        Takes bubblewrap 0.11, and a cache on a file system that can hold an upper layer.
+        """
         folder = Path(tempfile.mkdtemp(dir=self.context.folder))
         (folder / "lower" / "inner").mkdir(parents=True)
         overlay = _overlay(folder / "lower", folder / "probe", "/workspace")
@@ -102,6 +107,7 @@ class BubblewrapBackend(LocalBackend):
 
     @cached_property
     def _isolation(self) -> list[str]:
+        """The arguments that cut a sandbox off, and lend it the toolchain."""
         arguments = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
         arguments += ["--cap-drop", "ALL", "--hostname", "sandbox"]
         arguments += ["--proc", "/proc", "--dev", "/dev"]

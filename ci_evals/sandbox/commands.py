@@ -34,6 +34,8 @@ class Capture:
 
 @dataclass(frozen=True)
 class Output:
+    """The exit code of a command, and what it printed."""
+
     code: int | None
     """None if the time ran out."""
     stdout: bytes
@@ -59,6 +61,7 @@ def run(
     limit: int = 1 << 20,
     user: str | None = None,
 ) -> Output:
+    """Runs a command to its end or its timeout, keeping at most `limit` bytes of each stream."""
     stdout, stderr = Capture(limit), Capture(limit)
     deadline = time.monotonic() + timeout
     code = sandbox.execute(
@@ -83,7 +86,7 @@ def require(
     stdin: bytes = b"",
     user: str | None = None,
 ) -> Output:
-    """For a command that must succeed. `what` names it in the error."""
+    """Runs a command, and raises `SetupError` unless it succeeds. `what` names it in the error."""
     output = run(sandbox, script, timeout=timeout, env=env, stdin=stdin, user=user)
     if output.code is None:
         raise SetupError(f"{what} took over {timeout:g} s.\n{output.tail()}")

@@ -19,7 +19,7 @@ _SECONDS = 600
 
 @contextmanager
 def kept_downloads(context: Context, sandbox: Sandbox, name: str) -> Iterator[None]:
-    """For the block, the sandbox has what the install called `name` downloaded the last time."""
+    """Gives the sandbox what the install `name` downloaded last time, and keeps the rest."""
     folder = context.environment.get("CI_EVALS_DOWNLOADS")
     path = Path(folder, f"{name}.tar").expanduser() if folder else None
     if path and path.is_file():

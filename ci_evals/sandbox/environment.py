@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import requests
+
 _CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -17,6 +19,7 @@ CERTIFICATES_FILE = "certificates.pem"
 
 
 def base_environment(home: str, system_path: str, user: str) -> dict[str, str]:
+    """The variables of every command in a sandbox."""
     return {
         "HOME": home,
         "PATH": f"{home}/.venv/bin:{home}/.local/bin:{system_path}",
@@ -41,8 +44,6 @@ def certificates(host: Mapping[str, str]) -> bytes:
     own = [path.read_bytes() for path in sorted(paths) if path.is_file()]
     if not own:
         return b""
-    import requests
-
     blocks = (
         b"-----BEGIN CERTIFICATE-----%s-----END CERTIFICATE-----\n" % block.split(b"-----END")[0]
         for bundle in (*own, Path(requests.utils.DEFAULT_CA_BUNDLE_PATH).read_bytes())

@@ -12,6 +12,8 @@ _NAME_THEIR_FOLDER = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages
 
 
 class HostBackend(LocalBackend):
+    """Sandboxes as plain folders of this machine."""
+
     kind = "host"
 
     def launch(self, spec: Spec, folder: Path) -> Launch:
@@ -34,7 +36,10 @@ class HostBackend(LocalBackend):
 
 
 def _relocate(venv: Path, old: bytes, new: bytes) -> None:
-    """A virtual environment records where it was made, and each copy lives somewhere else."""
+    """Rewrites the paths in a copy of a virtual environment.
+
+    A virtual environment records where it was made, and each copy lives somewhere else.
+    """
     for pattern in _NAME_THEIR_FOLDER:
         for path in venv.glob(pattern):
             if path.is_file() and not path.is_symlink():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ci_evals.errors import SandboxError
 from ci_evals.sandbox import guest, toolchain
+from ci_evals.sandbox.cache import copy_tree, remove_tree
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
@@ -18,7 +19,6 @@ from ci_evals.sandbox.environment import (
     certificates,
     network_environment,
 )
-from ci_evals.sandbox.folders import copy_tree, remove_tree
 from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths, SupervisedSandbox
 
@@ -27,6 +27,8 @@ Launch = tuple[Callable[[int], Sequence[str]], Paths]
 
 
 class LocalBackend(ABC):
+    """The base class of the backends whose sandboxes are local processes."""
+
     kind: str
 
     def __init__(self, context: Context) -> None:
@@ -70,7 +72,7 @@ class LocalBackend(ABC):
             remove_tree((self.kept / name).rename(self.context.folder / f"discarded-{name}"))
 
     def remove_run(self, run: str) -> None:  # noqa: B027
-        """A supervisor ends with its host, and its files are in the run's folder."""
+        """Does nothing: a supervisor ends with its host, and the caller has the files."""
 
     def supervisor(self, control: int) -> list[str]:
         return [str(toolchain.python()), "-I", "-S", "-c", self._supervisor, str(control)]

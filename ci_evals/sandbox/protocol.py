@@ -16,6 +16,11 @@ Handler = Callable[[socket.socket], None]
 NODE_IMAGE = "node:24-slim"
 PYTHON_IMAGE = "python:3.12-slim"
 
+# Whom `Sandbox.execute` can run a command as, in a container that an eval defines itself.
+AGENT_USER = None
+IMAGE_USER = ""
+ROOT_USER = "0"
+
 
 @dataclass(frozen=True)
 class Context:
@@ -42,6 +47,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Spec:
+    """What a sandbox is to start with."""
+
     image: str
     layer: str | None = None
     """The snapshot to start from. None gives an empty workspace."""
@@ -54,6 +61,8 @@ class Spec:
 
 
 class Sandbox(Protocol):
+    """A place where untrusted commands run, with a workspace and a home folder."""
+
     workspace: str
     home: str
     scratch: str
@@ -61,7 +70,8 @@ class Sandbox(Protocol):
     system_path: str
     """A PATH with nothing on it from the workspace or the home folder."""
 
-    def tool_path(self, tool: Tool) -> str: ...
+    def tool_path(self, tool: Tool) -> str:
+        """The folder in which the sandbox sees one of its spec's tools."""
 
     def execute(
         self,
@@ -72,43 +82,50 @@ class Sandbox(Protocol):
         stdout: Sink,
         stderr: Sink,
         until: Callable[[], bool],
-        user: str | None = None,
+        user: str | None = AGENT_USER,
     ) -> int | None:
         """Runs `sh -c script` in the workspace, and returns its exit code.
 
         As soon as `until()` holds, it stops every process and returns None. It raises
-        `Interrupted` once `Context.stop` is set. Only a `Spec.machine` has other users: there,
-        None is its agent's, and "" its own.
+        `Interrupted` once `Context.stop` is set. `user` matters only with a `Spec.machine`. It is
+        `AGENT_USER`, `IMAGE_USER` for the one that the image names, or a user's name or number.
         """
 
     def listen(self, handler: Handler) -> int:
         """Opens a port on the sandbox's loopback. Each connection gets `handler`, in a thread."""
 
-    def stop_processes(self) -> None: ...
+    def stop_processes(self) -> None:
+        """Kills every process that commands have left running."""
 
     def snapshot(self, layer: str) -> None:
         """Keeps the present state as a layer. Only `close` may follow."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends the sandbox, and frees all that it holds."""
 
 
 class Backend(Protocol):
+    """One kind of sandbox. It starts sandboxes, and keeps their layers and tools."""
+
     kind: str
 
     def identity(self, spec: Spec) -> str:
-        """Changes whenever layers that were built on `spec.image` must be built again."""
+        """A name that changes whenever layers on `spec.image` must be built again."""
 
-    def start(self, spec: Spec) -> Sandbox: ...
+    def start(self, spec: Spec) -> Sandbox:
+        """Starts a fresh sandbox, or raises `SandboxError`. Many threads call it at once."""
 
     def install(self, tool: Tool) -> None:
-        """Called only for a tool that `has` denies, and never twice at once."""
+        """Installs a tool. It is called only if `has` denies the tool, and never twice at once."""
 
     def has(self, name: str) -> bool:
         """Whether this layer or tool exists."""
 
-    def size(self, name: str) -> int: ...
+    def size(self, name: str) -> int:
+        """The bytes that a layer or tool takes on disk."""
 
-    def discard(self, name: str) -> None: ...
+    def discard(self, name: str) -> None:
+        """Removes a layer or tool, if it exists."""
 
     def remove_run(self, run: str) -> None:
         """Removes whatever the run with this folder name left behind."""

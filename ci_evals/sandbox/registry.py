@@ -25,8 +25,13 @@ def check_kind(kind: str, where: str) -> None:
 
 
 def open_backend(kind: str, context: Context, *, host_will_do: bool) -> Backend:
-    """`auto` takes the first kind that works. A named kind never falls back to another."""
-    kinds = [kind] if kind != "auto" else ["docker", "bubblewrap", *["host"] * host_will_do]
+    """Opens the backend of a kind of sandbox.
+
+    `auto` takes the first kind that works. A named kind never falls back to another.
+    """
+    kinds = [kind] if kind != "auto" else ["docker", "bubblewrap"]
+    if kind == "auto" and host_will_do:
+        kinds.append("host")
     problems = []
     for each in kinds:
         try:

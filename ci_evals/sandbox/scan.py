@@ -29,11 +29,13 @@ _MOST_FILES = 500_000
 
 
 class TooLarge(Exception):
-    pass
+    """A workspace or a patch is over a limit. The message says by which measure."""
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class ScannedFile:
+    """One file, link or folder of a scan. Two are equal if their content and mode are."""
+
     kind: Literal["file", "link", "folder"]
     mode: int
     identity: bytes = b""
@@ -45,8 +47,10 @@ class Item:
 
 @dataclass(frozen=True)
 class Scan:
+    """A workspace at one moment: an archive on the host, and an index of it."""
+
     archive: Path
-    items: Mapping[str, Item]
+    items: Mapping[str, ScannedFile]
 
     def without(self, paths: Container[str]) -> "Scan":
         return Scan(self.archive, {k: item for k, item in self.items.items() if k not in paths})
@@ -75,11 +79,12 @@ def scanned(
 def scan(
     sandbox: Sandbox, folder: Path, limit: int, keeping: Iterable[str] = (), *, timed: bool = False
 ) -> Scan:
-    """Raises `TooLarge` past `limit` bytes. `keeping` names folders of `LEFT_OUT` to read too.
+    """Copies a workspace, less `LEFT_OUT`, into an archive in `folder`.
 
+    It raises `TooLarge` past `limit` bytes. `keeping` names folders of `LEFT_OUT` to read too.
     `timed` gets times to less than a second, for a kilobyte more a file.
     """
-    exact = "--format=posix" * timed
+    exact = "--format=posix" if timed else ""
     excluded = " ".join(f"--exclude={quote(name)}" for name in LEFT_OUT if name not in keeping)
     tagged = "" if keeping else "--exclude-tag-all=CACHEDIR.TAG --exclude-tag-all=pyvenv.cfg"
     script = f"""tagged='{tagged}' exact='{exact}'
@@ -103,7 +108,7 @@ exec tar -cf - $exact $tagged {excluded} ."""
 
 
 def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | None:
-    """Returns tar's complaint, if it failed."""
+    """Writes the output of `script` to `archive`. Returns tar's complaint, if it failed."""
     stderr, deadline = Capture(4096), time.monotonic() + _SECONDS
     problems: list[Exception] = []
     with archive.open("wb", buffering=0) as file:
@@ -133,8 +138,8 @@ def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | No
     return complaint or f"tar ended with {code}"
 
 
-def _index(archive: Path) -> dict[str, Item]:
-    items: dict[str, Item] = {}
+def _index(archive: Path) -> dict[str, ScannedFile]:
+    items: dict[str, ScannedFile] = {}
     with tarfile.open(archive, "r:") as tar:
         for count, member in enumerate(tar):
             if count > _MOST_FILES:
@@ -143,9 +148,9 @@ def _index(archive: Path) -> dict[str, Item]:
             if path is None:
                 continue
             if member.isdir():
-                items[path] = Item("folder", mode)
+                items[path] = ScannedFile("folder", mode)
             elif member.issym():
-                items[path] = Item("link", 0o777, fsencode(member.linkname))
+                items[path] = ScannedFile("link", 0o777, fsencode(member.linkname))
             elif member.islnk() and (first := items.get(inside(member.linkname) or "")):
                 items[path] = replace(first)
             elif member.isreg() and not member.issparse() and (content := tar.extractfile(member)):
@@ -153,7 +158,7 @@ def _index(archive: Path) -> dict[str, Item]:
                 while chunk := content.read(1 << 20):
                     hashed.update(chunk)
                 place = member.offset_data, member.size
-                items[path] = Item("file", mode, hashed.digest(), *place, member.mtime)
+                items[path] = ScannedFile("file", mode, hashed.digest(), *place, member.mtime)
     return items
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from shlex import quote
 
 from ci_evals.errors import Interrupted, SandboxError
-from ci_evals.sandbox.folders import remove_tree
+from ci_evals.sandbox.cache import remove_tree
 from ci_evals.sandbox.protocol import Handler, Sink, Tool
 
 _POLL_SECONDS = 0.05
@@ -25,7 +25,7 @@ _LAST_READS = 32
 
 @dataclass(frozen=True)
 class Paths:
-    """As seen from inside."""
+    """A sandbox's folders and search path, as seen from inside it."""
 
     workspace: str
     home: str
@@ -41,6 +41,8 @@ def enter(workspace: str) -> str:
 
 
 class SupervisedSandbox:
+    """A sandbox whose commands are started and stopped by a supervisor process."""
+
     def __init__(
         self,
         command: Callable[[int], Sequence[str]],
@@ -82,6 +84,7 @@ class SupervisedSandbox:
         until: Callable[[], bool],
         user: str | None = None,
     ) -> int | None:
+        """Hands the supervisor a command and its pipes, and serves those until it ends."""
         with ExitStack() as stack:
             (their_in, feed), (out, their_out), (err, their_err) = os.pipe(), os.pipe(), os.pipe()
             feeder = stack.enter_context(open(feed, "wb", buffering=0))

@@ -33,14 +33,17 @@ python3 -m pip install --quiet --no-cache-dir --no-warn-script-location --target
 
 
 def npm_tool(program: str, *packages: str) -> Tool:
-    """Gives $TOOL/run, which starts `program`, and $TOOL/version, that of the first package."""
+    """A tool of npm packages, with its own copy of Node.
+
+    $TOOL/run starts `program`, and $TOOL/version holds the first package's version.
+    """
     main = packages[0].rpartition("@")[0]
     script = _NPM % {"packages": join(packages), "program": program, "main": quote(main)}
     return Tool(_name(program, packages[0].rpartition("@")[2], script), NODE_IMAGE, script)
 
 
 def pip_tool(name: str, *packages: str) -> Tool:
-    """Gives a folder to put on Python's path."""
+    """A tool of Python packages, as a folder to put on Python's path."""
     script = _PIP % join(packages)
     return Tool(_name(name, packages[0].rpartition("=")[2], script), PYTHON_IMAGE, script)
 

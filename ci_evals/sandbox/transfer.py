@@ -3,15 +3,14 @@
 import io
 import tarfile
 import time
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import fsdecode
 from shlex import quote
 from typing import Literal
 
-from ci_evals.model.files import Listing
-from ci_evals.model.listings import parents
+from ci_evals.config.text import as_utf8
+from ci_evals.model.listing import Listing, parents
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox
 
@@ -20,6 +19,8 @@ _LONGEST_STEP_NS, _LONGEST_SPAN_NS = 10**6, 20 * 10**6
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, link or folder with its content, on its way into or out of a sandbox."""
+
     content: bytes = b""
     """For a link, its target."""
     kind: Literal["file", "link", "folder"] = "file"
@@ -40,9 +41,12 @@ def entries(listing: Listing) -> dict[str, Entry]:
 
 
 def with_runnable_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
-    """A shell script that was saved with Windows line ends fails in ways that don't say so."""
+    """The same files, with solve.sh and test.sh made executable and given Unix line ends.
+
+    A shell script that was saved with Windows line ends fails in ways that don't say so.
+    """
     return {
-        path: Entry(entry.content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"), mode=0o755)
+        path: Entry(as_utf8(entry.content).replace(b"\r\n", b"\n"), mode=0o755)
         if path in ("solve.sh", "test.sh") and entry.kind == "file"
         else entry
         for path, entry in files.items()
@@ -50,7 +54,10 @@ def with_runnable_scripts(files: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 def archive(files: Mapping[str, Entry], now_ns: int | None = None) -> bytes:
-    """Times end at `now_ns`. Without it, each file's time is its `order`, in seconds."""
+    """Files as a tar archive, whose times end at `now_ns`.
+
+    Without `now_ns`, each file's time is its `order`, in seconds.
+    """
     buffer, last = io.BytesIO(), max((each.order for each in files.values()), default=0)
     step = min(_LONGEST_STEP_NS, _LONGEST_SPAN_NS // (last or 1))
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as tar:
@@ -71,7 +78,10 @@ def archive(files: Mapping[str, Entry], now_ns: int | None = None) -> bytes:
 
 
 def _add_exact_time(tar: tarfile.TarFile, time_ns: int) -> None:
-    """For the next member. A whole pax archive would subject names to the sandbox's locale."""
+    """Gives the next member a time in nanoseconds.
+
+    A whole pax archive would do so too, but would subject names to the sandbox's locale.
+    """
     record = b"30 mtime=%010d.%09d\n" % divmod(time_ns, 10**9)
     header = tarfile.TarInfo("time")
     header.type, header.size = tarfile.XHDTYPE, len(record)
@@ -79,7 +89,7 @@ def _add_exact_time(tar: tarfile.TarFile, time_ns: int) -> None:
 
 
 def unpack_script(sandbox: Sandbox, folder: str) -> str:
-    """Reads `archive`'s output from stdin."""
+    """A script that unpacks the output of `archive` from stdin into `folder`."""
     tar = f"PATH={quote(sandbox.system_path)} tar -xpof - -C {quote(folder)}"
     return f"mkdir -p {quote(folder)} && {tar}"
 

@@ -21,7 +21,9 @@ Entries = list[os.DirEntry[str]]
 
 
 @dataclass
-class Intake:
+class BundleReport:
+    """What was taken from bundles, and what was refused."""
+
     added: int = 0
     """The trials that the store lacked, or lacked a grade of."""
     earliest: datetime | None = None
@@ -30,28 +32,29 @@ class Intake:
 
 
 def add_bundle(
-    store: Store, bundle: Path, intake: Intake, wanted: Callable[[Attempt], bool] | None = None
+    store: Store,
+    bundle: Path,
+    report: BundleReport,
+    wanted: Callable[[Attempt], bool] | None = None,
 ) -> None:
     """Copies the bundle's sound trials. One bad trial doesn't cost the others."""
-    for folder, entries in _trial_folders(str(bundle), intake):
+    for folder, entries in _trial_folders(str(bundle), report):
         try:
             files = _checked_files(entries)
             attempt = _checked_attempt(folder, files)
         except UsageError as problem:
-            intake.refused.append(str(problem))
+            report.refused.append(str(problem))
             continue
         if wanted and not wanted(attempt):
             continue
-        held = _names_in(store.place_of(attempt))
-        new = {name: content for name, content in files.items() if name not in held}
-        if new:
-            store.add(attempt, new)
-            intake.added += 1
+        if new := store.add(attempt, files):
+            report.added += 1
         if ATTEMPT_FILE in new:
-            intake.earliest = min(intake.earliest or attempt.started_at, attempt.started_at)
+            report.earliest = min(report.earliest or attempt.started_at, attempt.started_at)
 
 
-def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]:
+def _trial_folders(bundle: str, report: BundleReport) -> Iterator[tuple[str, Entries]]:
+    """Each folder of a bundle that holds an attempt, with its entries. Links are refused."""
     pending = [bundle] if os.path.isdir(bundle) else []
     stray, has_trials = None, False
     while pending:
@@ -60,11 +63,11 @@ def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]
             with os.scandir(folder) as found:
                 entries = sorted(found, key=lambda each: each.name)
         except OSError as error:
-            intake.refused.append(f"{folder} can't be read: {error.strerror}.")
+            report.refused.append(f"{folder} can't be read: {error.strerror}.")
             continue
         for entry in reversed(entries):
             if entry.is_symlink() and os.path.isdir(entry):
-                intake.refused.append(f"{entry.path} is a link.")
+                report.refused.append(f"{entry.path} is a link.")
             elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".partial-"):
                 pending.append(entry.path)
             elif not entry.name.startswith("."):
@@ -73,7 +76,7 @@ def _trial_folders(bundle: str, intake: Intake) -> Iterator[tuple[str, Entries]]
             has_trials = True
             yield folder, entries
     if stray and not has_trials:
-        intake.refused.append(
+        report.refused.append(
             f"{bundle} holds no trial, but other files, such as {stray}. Name the --output of a "
             "`ci-evals run`, unpacked if it is an archive."
         )
@@ -102,7 +105,3 @@ def _checked_attempt(folder: str, files: dict[str, bytes]) -> Attempt:
         if grade_file(parse_record(Grade, files[name], f"{folder}/{name}")) != name:
             raise UsageError(f"{folder} holds a grade under another grade's name.")
     return attempt
-
-
-def _names_in(folder: str) -> list[str]:
-    return os.listdir(folder) if os.path.isdir(folder) else []

@@ -10,7 +10,7 @@ def compress(content: bytes) -> bytes:
 
 
 def decompress(content: bytes, limit: int = 256 << 20) -> bytes:
-    """Raises ValueError, also for content that would grow past `limit`."""
+    """The content of a gzip file. Raises ValueError if it is damaged or larger than `limit`."""
     inflater = zlib.decompressobj(wbits=31)
     try:
         plain = inflater.decompress(content, limit)

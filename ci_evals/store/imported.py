@@ -13,6 +13,8 @@ from ci_evals.store.writing import replace_file
 
 
 class ImportedRow(Record):
+    """Another tool's result for one eval."""
+
     passed: NonNegativeInt
     runs: PositiveInt
     first_passed: bool
@@ -21,18 +23,20 @@ class ImportedRow(Record):
 
 
 class Imported(Versioned):
+    """Another tool's results for one variant, by eval."""
+
     variant: str
     rows: dict[str, ImportedRow]
 
 
-def add_imported(root: Path, record: Imported) -> None:
-    """Named by its content, so that importing the same again changes nothing."""
+def write_imported(root: Path, record: Imported) -> None:
+    """Stores results under a name made of their content, so a second import changes nothing."""
     text = record.model_dump_json(indent=1) + "\n"
     replace_file(root / imports_folder(record.variant) / f"imported-{digest(text)[:16]}.json", text)
 
 
-def imported_rows(roots: Sequence[Path], variant: str) -> dict[str, ImportedRow]:
-    """The newest for each eval."""
+def read_imported(roots: Sequence[Path], variant: str) -> dict[str, ImportedRow]:
+    """A variant's newest imported result for each eval."""
     folders = (root / imports_folder(variant) for root in roots)
     paths = (path for folder in folders for path in sorted(folder.glob("imported-*.json")))
     rows = (row for path in paths for row in read_record(Imported, path).rows.items())

@@ -41,7 +41,7 @@ def cell_folder_of(attempt: Attempt) -> str:
 
 
 def trial_folder(attempt: Attempt) -> str:
-    """Follows from the record alone, so a bundle has no say in where its files land."""
+    """A trial's folder. It follows from the record alone, so a bundle can't choose it."""
     return f"{cell_folder_of(attempt)}/{attempt.fingerprint}/{attempt.id}"
 
 

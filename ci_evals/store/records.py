@@ -2,11 +2,11 @@
 
 import json
 import os
-from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
+import webencodings
 from pydantic import ValidationError
 
 from ci_evals.errors import UsageError
@@ -21,7 +21,10 @@ def encode(record: Attempt | Grade) -> bytes:
 
 
 def read_histories(folders: Iterable[str]) -> list[History]:
-    """Earliest first. Copies of one attempt count once, with the grades of them all."""
+    """Reads trials' folders, earliest first.
+
+    Copies of one attempt count once, with the grades of them all.
+    """
     found: dict[str, History] = {}
     for folder in folders:
         names = os.listdir(folder)
@@ -44,7 +47,10 @@ def _read_history(folder: str, names: list[str]) -> History:
 
 
 def read_record(kind: type[Stored], path: Path | str) -> Stored:
-    """An unreadable record stops the command: skipping it would mean paying for it again."""
+    """Reads one record from its file.
+
+    An unreadable record stops the command: skipping it would mean paying for it again.
+    """
     return parse_record(kind, read_file(path), path)
 
 
@@ -58,7 +64,9 @@ def read_file(path: Path | str) -> bytes:
 
 def parse_record(kind: type[Stored], content: bytes, path: Path | str) -> Stored:
     try:
-        record = kind.model_validate_json(content.removeprefix(BOM_UTF8))
+        record = kind.model_validate_json(webencodings.decode(content, "utf-8", errors="strict")[0])
+    except UnicodeDecodeError:
+        raise _damaged(path, "it is not text") from None
     except ValidationError as error:
         _refuse_newer(path, _stated_format(content))
         first = error.errors()[0]

@@ -38,7 +38,7 @@ def write_folder(folder: str, files: Mapping[str, bytes]) -> None:
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
-    """Leaves the old file in place if the new one can't be written in full."""
+    """Writes a file, leaving the old one in place if the new one can't be written in full."""
     staging = path.with_name(_partial_name())
     encoded = content.encode() if isinstance(content, str) else content
     try:

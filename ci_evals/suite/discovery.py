@@ -14,11 +14,10 @@ from ci_evals.model.eval import (
     TEST_FILES,
     Eval,
 )
-from ci_evals.model.files import File, Listing, Tree
-from ci_evals.model.listings import parents
-from ci_evals.suite.files import refuse_submodules
+from ci_evals.model.listing import File, Listing, Tree, parents
 from ci_evals.suite.folder import load_folder
 from ci_evals.suite.harbor.task import load_task
+from ci_evals.suite.product_files import refuse_submodules
 from ci_evals.suite.questions import load_questions
 
 EVALS_FOLDER = "evals"
@@ -68,7 +67,7 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
 
 
 def _check_stray(path: str, file: File) -> None:
-    """An eval is never skipped in silence."""
+    """Complains of a file outside any eval that looks like part of one."""
     folder, name = posixpath.split(path)
     if any(part.startswith(".") for part in path.split("/")):
         return

@@ -1,21 +1,21 @@
 """An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
 
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from dataclasses import replace
 from typing import Annotated, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator
 
-from ci_evals.config.text import decode
+from ci_evals.config.text import as_utf8, decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.checks import Check, Glob, JudgeCheck, Seconds, Strict, Text
+from ci_evals.model.checks import JudgeCheck, StatedCheck
 from ci_evals.model.eval import CONFIG_FILE, PROMPT_FILE, TEST_FILES, VITEST_FILES, Eval
-from ci_evals.model.files import File, Listing, Tree
-from ci_evals.model.listings import below, without
-from ci_evals.suite.files import refuse_submodules, resolve_files
+from ci_evals.model.fields import Glob, Seconds, Strict, Text
+from ci_evals.model.listing import File, Listing, Tree, below, without
 from ci_evals.suite.near_misses import is_by_product, refuse_misnamed, refuse_shown_solutions
+from ci_evals.suite.product_files import refuse_submodules, resolve_files
 
 SOLUTION_FOLDER = "solution/"
 _OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
@@ -33,6 +33,8 @@ def _host(host: str) -> str:
 
 
 class EvalFile(Strict):
+    """The keys of eval.toml."""
+
     suites: list[Text] = []
     image: Text | None = None
     setup: list[Text] | None = None
@@ -44,7 +46,7 @@ class EvalFile(Strict):
     timeout: Seconds | None = None
     one_turn: bool = False
     files: dict[str, Text] = {}
-    checks: list[Check] = []
+    checks: list[StatedCheck] = []
 
 
 Config = TypeVar("Config", bound=EvalFile)
@@ -65,6 +67,7 @@ def read_config(model: type[Config], folder: str, listing: Listing) -> Config:
 def build_eval(
     name: str, folder: str, prompt: str, listing: Listing, config: EvalFile, tree: Tree
 ) -> Eval:
+    """Sorts an eval's files into its workspace, its hidden files and its solution."""
     config_name = f"{folder}/{CONFIG_FILE}"
     own = {
         path: file
@@ -98,22 +101,22 @@ def build_eval(
 
 
 def _asks_judge(hidden: Listing) -> bool:
-    scripts = (file for path, file in hidden.items() if _SCRIPT.search(path) or path in TEST_FILES)
-    code = {file.source: _source_code(file) for file in scripts}
-    return any(_JUDGE_MATCHER.search(code[name]) for name in code if _SCRIPT.search(name))
+    scripts = (file for path, file in hidden.items() if _SCRIPT.search(path))
+    return any(_JUDGE_MATCHER.search(file.read()) for file in scripts)
 
 
-def _source_code(file: File) -> bytes:
-    content = file.read()
-    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise UsageError(f"{file.source}: is UTF-16, which no test runner reads. Save it as UTF-8.")
-    return content
+def _readable_code(path: str, file: File) -> File:
+    """A hidden file as it is copied: code is converted, since no test runner reads UTF-16."""
+    is_code = file.mode != "link" and (_SCRIPT.search(path) or path in TEST_FILES)
+    return replace(file, reader=lambda _: as_utf8(file.read())) if is_code else file
 
 
 def _prompt(file: File) -> str:
     prompt = decode(file.read(), file.source)
     if not prompt.strip():
         raise UsageError(f"{file.source}: is empty. Write the task for the agent in it.")
+    if "\0" in prompt:
+        raise UsageError(f"{file.source}: holds NUL characters. Save the file as UTF-8.")
     return prompt
 
 
@@ -128,4 +131,8 @@ def _hidden(own: Listing, patterns: list[str], config_name: str) -> Listing:
                 "this eval. Correct or remove it."
             )
     matched = set(GitIgnoreSpec.from_lines(patterns).match_files(own)) if patterns else set()
-    return {path: file for path, file in own.items() if path in matched or path in _OF_TESTS}
+    return {
+        path: _readable_code(path, file)
+        for path, file in own.items()
+        if path in matched or path in _OF_TESTS
+    }

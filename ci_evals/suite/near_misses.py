@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ci_evals.errors import UsageError
 from ci_evals.model.eval import CONFIG_FILE, RESERVED_NAMES, TEST_FILES
-from ci_evals.model.files import Listing
+from ci_evals.model.listing import Listing
 
 _TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
 _TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL([._](test|spec))?\.\w+")
@@ -15,7 +15,7 @@ _BY_PRODUCT = re.compile(
 
 
 def is_by_product(path: str) -> bool:
-    """An editor's, git's or Python's copy of a hidden file."""
+    """Whether a file is an editor's, git's or Python's copy of a hidden one."""
     return bool(_BY_PRODUCT.fullmatch(path))
 
 
@@ -28,6 +28,7 @@ def refuse_shown_solutions(folder: str, visible: Iterable[str], has_solution: bo
 
 
 def refuse_misnamed(listing: Listing) -> None:
+    """Raises `UsageError` for a grader, config or solution under a nearly right name."""
     for path, file in listing.items():
         top, slash, _ = path.partition("/")
         if path in RESERVED_NAMES and file.mode == "link":
@@ -36,7 +37,9 @@ def refuse_misnamed(listing: Listing) -> None:
             raise UsageError(f"{file.source}: rename the folder `{top}` to `solution`.")
         if slash or path in RESERVED_NAMES:
             continue
-        for reserved in (each for each in RESERVED_NAMES if each.lower() == path.lower()):
+        if reserved := next(
+            (each for each in RESERVED_NAMES if each.lower() == path.lower()), None
+        ):
             # eval.py and eval.ts are plausible source files, unless they hold tests.
             is_meant = reserved not in TEST_FILES or _TESTS.search(file.read())
             if is_meant and reserved not in listing:

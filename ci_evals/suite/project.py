@@ -8,26 +8,28 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
-from ci_evals.config.keys import load_environment
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.providers import load_providers
+from ci_evals.config.secrets import load_environment
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import FetchError, UsageError
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.git.working_tree import WorkingTree
 from ci_evals.model.eval import Eval
-from ci_evals.model.files import Listing, Tree
+from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
-from ci_evals.model.variant import Provider, Variant
+from ci_evals.model.variant import Caller, Provider, Variant
 from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals
 from ci_evals.suite.selection import unlisted_models
 from ci_evals.suite.synced import with_synced
-from ci_evals.suite.variants import load_variants, overridden
+from ci_evals.suite.variants import load_judge, load_variants, overridden
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
+    """A repository's settings, evals and variants, as they are on disk or in one commit."""
+
     root: Path
     repository: Repository | None
     tree: Tree
@@ -37,11 +39,23 @@ class Project:
     evals: Mapping[str, Eval]
     variants: Mapping[str, Variant]
     selection: Selection
-    folders: Mapping[str, tuple[Listing, list[Eval]]]
-    """The files of each folder of evals, and what they loaded as."""
     notices: tuple[str, ...] = ()
     borrowed: Mapping[str, Eval] = field(default_factory=dict)
     """For a base: the evals that git ignores, as they are on disk, with their `files` as then."""
+
+    @property
+    def judge(self) -> Caller:
+        return load_judge(self.settings, self.providers)
+
+    @property
+    def key_names(self) -> set[str]:
+        """The variables that may hold a key to a model, the judge's included."""
+        providers = (*self.providers.values(), self.judge.provider)
+        return {name for provider in providers for name in provider.key_variables}
+
+    def reselected(self, selection: Selection) -> "Project":
+        """The same project under another selection, whose overrides may change its variants."""
+        return self if selection == self.selection else load_project(self.root, selection)
 
 
 def find_root(start: Path) -> Path:
@@ -81,7 +95,7 @@ def load_base(project: Project, commit: str) -> Project:
     assert project.repository
     tree = CommitTree(project.root, project.repository, commit)
     base, problems = _load(
-        project.root, project.repository, tree, project.environment, project.selection, project
+        project.root, project.repository, tree, project.environment, project.selection
     )
     for problem in problems:
         if isinstance(problem, FetchError):
@@ -104,8 +118,8 @@ def _load(
     tree: Tree,
     environment: Mapping[str, str],
     selection: Selection,
-    present: Project | None = None,
 ) -> tuple[Project, list[UsageError]]:
+    """Loads as much of a project as it can, and returns the problems of the rest."""
     problems: list[UsageError] = []
     settings = Settings()
     providers = load_providers(settings, environment)
@@ -113,7 +127,7 @@ def _load(
         settings = load_settings(tree)
         providers = load_providers(settings, environment)
 
-    folders: dict[str, tuple[Listing, list[Eval]]] = {}
+    evals: dict[str, Eval] = {}
     listing = tree.files_even_if_ignored(EVALS_FOLDER)
     with _noting(problems):
         listing = with_synced(listing, tree, root, settings, environment)
@@ -121,9 +135,7 @@ def _load(
     problems += strays
     for name, own in listings.items():
         with _noting(problems):
-            same = _unchanged(present, name, own) if present else None
-            folders[name] = own, same or load_evals(name, own, tree, selection.ref)
-    evals = {each.name: each for _, loaded in folders.values() for each in loaded}
+            evals |= {each.name: each for each in load_evals(name, own, tree, selection.ref)}
 
     variants: list[Variant] = []
     with _noting(problems):
@@ -150,21 +162,13 @@ def _load(
         evals,
         by_name,
         selection,
-        folders,
         _notices(root, tree),
     )
     return loaded, problems
 
 
-def _unchanged(present: Project, name: str, listing: Listing) -> list[Eval] | None:
-    """The folder's evals as they are now, if they are made of these very files and no others."""
-    files, evals = present.folders.get(name, ({}, []))
-    is_whole = not any(each.files or each.exclude for each in evals)
-    return evals if is_whole and files == listing else None
-
-
 def _notices(root: Path, tree: Tree) -> tuple[str, ...]:
-    """About files that look like config, and aren't read."""
+    """Notices about files that look like config, and aren't read."""
     files = tree.files_even_if_ignored(EXPERIMENTS_FOLDER)
     unread = [
         file.source

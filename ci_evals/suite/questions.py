@@ -8,10 +8,18 @@ from shlex import quote
 from ci_evals.config.text import decode
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
-from ci_evals.model.checks import Strict, Text
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import CONFIG_FILE, QUESTIONS_FILE, TEST_FILES, Checkout, Eval, Evidence
-from ci_evals.model.files import File, Listing, Tree, file_of
+from ci_evals.model.eval import (
+    CONFIG_FILE,
+    QUESTIONS_FILE,
+    TEST_FILES,
+    Checkout,
+    Eval,
+    Evidence,
+    Question,
+)
+from ci_evals.model.fields import Strict, Text
+from ci_evals.model.listing import File, Listing, Tree, file_of
 from ci_evals.suite.folder import EvalFile, build_eval, read_config
 
 SYSTEM_PROMPT = (
@@ -22,6 +30,8 @@ SYSTEM_PROMPT = (
 
 
 class SetFile(EvalFile):
+    """The keys of eval.toml. `repo` and `ref` are for question sets alone."""
+
     repo: Text | None = None
     ref: Text | None = None
 
@@ -36,7 +46,7 @@ class _Row(Strict, extra="ignore"):
 def load_questions(
     name: str, folder: str, listing: Listing, tree: Tree, ref: str | None
 ) -> list[Eval]:
-    """`ref` overrides the one that the set is pinned to."""
+    """An eval for each row of a question set. `ref` overrides the set's own."""
     config = read_config(SetFile, folder, listing)
     if bool(config.repo) != bool(config.ref):
         raise UsageError(f"{folder}/{CONFIG_FILE}: `repo` and `ref` go together. Add the other.")
@@ -54,10 +64,10 @@ def load_questions(
     shared = replace(
         shared,
         setup=shared.setup or (),
-        checkout=Checkout(config.repo, ref or config.ref) if config.repo and config.ref else None,
         system_prompt=SYSTEM_PROMPT,
         judged=True,
     )
+    checkout = Checkout(config.repo, ref or config.ref) if config.repo and config.ref else None
     evals: dict[str, Eval] = {}
     for where, row in _rows(listing[QUESTIONS_FILE]):
         own_name = f"{name}/{_name(row, where)}"
@@ -65,13 +75,8 @@ def load_questions(
             raise UsageError(f"{where}: repeats an earlier row's question or `id`. Remove one.")
         script = f"printf %s {quote(row.answer or '')}".encode()
         solution = {"solve.sh": file_of(where, script)} if row.answer else {}
-        evals[own_name] = replace(
-            shared,
-            name=own_name,
-            prompt=row.question,
-            evidence=row.expected_evidence,
-            solution=solution,
-        )
+        plain = replace(shared, name=own_name, prompt=row.question, solution=solution)
+        evals[own_name] = Question(**vars(plain), evidence=row.expected_evidence, checkout=checkout)
     return list(evals.values())
 
 
@@ -99,7 +104,7 @@ def _rows(file: File) -> list[tuple[str, _Row]]:
 
 
 def _name(row: _Row, where: str) -> str:
-    """From the row itself and never its position, so that reordering changes nothing."""
+    """A row's name, which never depends on its position, so that reordering changes nothing."""
     if row.id is None:
         words = re.findall(r"[a-z0-9]+", row.question.lower())
         return "-".join([*words[:5], digest(row.question)[:6]])[-60:]

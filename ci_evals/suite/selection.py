@@ -14,7 +14,7 @@ FIXTURE_SUFFIX = "--fixture"
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A glob, where a folder's name also stands for all that is in it."""
+    """Whether a name matches a glob, or lies in the folder that the pattern names."""
     pattern = pattern.rstrip("/")
     return name == pattern or fnmatchcase(name, pattern) or name.startswith(pattern + "/")
 
@@ -30,7 +30,7 @@ def _model_names(listed: str | None) -> list[str]:
 def unlisted_models(
     experiment: Experiment, everyone: Sequence[Experiment], selection: Selection
 ) -> list[str]:
-    """Beside `--experiment`, `--model` may name models that no chosen experiment lists."""
+    """The models that `--model` adds to an experiment, which it may beside `--experiment`."""
     chosen = [each for each in everyone if _any([each.name], selection.experiments)]
     if not selection.experiments or experiment not in chosen:
         return []
@@ -45,6 +45,7 @@ def unlisted_models(
 def select_cells(
     variants: Iterable[Variant], evals: Collection[Eval], selection: Selection
 ) -> list[Cell]:
+    """The cells that the variants ask for and the selectors pick."""
     picked = [
         each
         for each in evals
@@ -74,7 +75,7 @@ def _names(variant: Variant) -> list[str]:
 def check_selection(
     variants: Collection[Variant], evals: Collection[Eval], selection: Selection
 ) -> None:
-    """A pattern that matches nothing is a mistake, never a reason to run nothing."""
+    """Raises `UsageError` for a pattern that matches nothing, which is always a mistake."""
     names = [each.name for each in evals]
     suites = {suite for each in evals for suite in each.suites}
     for variant in variants:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ci_evals.config.cache import cache_folder
+from ci_evals.config.host import cache_folder
 from ci_evals.config.lock import LOCK_FILE, Locked, load_lock
 from ci_evals.config.settings import SETTINGS_FILE, Settings, Sync
 from ci_evals.errors import UsageError
 from ci_evals.git.checkout import clone
-from ci_evals.model.files import File, Listing, Tree
+from ci_evals.model.listing import File, Listing, Tree
 from ci_evals.suite.discovery import EVALS_FOLDER, is_eval_file
 
 _MARKER = ".ci-evals-sync"
@@ -48,7 +48,7 @@ def _is_of(locked: Locked, source: Sync) -> bool:
     return (locked.repo, locked.ref, locked.path) == (source.repo, source.ref, source.path)
 
 
-def sync(
+def fill_folders(
     root: Path, tree: Tree, settings: Settings, environment: Mapping[str, str], ref: str | None
 ) -> Iterator[tuple[str, dict[str, Locked], int]]:
     """Fills each folder, and yields its name, the lock so far, and its number of evals."""
@@ -74,7 +74,7 @@ def _fetch(
     source: Sync, ref: str, root: Path, environment: Mapping[str, str], *, refresh: bool
 ) -> tuple[str, Listing]:
     path = posixpath.normpath(source.path).strip("/") or "."
-    url = located(source.repo, root)
+    url = repository_url(source.repo, root)
     found = clone(url, ref, path, cache_folder(environment), environment, refresh=refresh)
     files = {key: file for key, file in found.files(path).items() if file.mode != "submodule"}
     if not any(map(is_eval_file, files)):
@@ -88,13 +88,13 @@ def _fetch(
     return found.commit, files
 
 
-def located(repo: str, root: Path) -> str:
-    """A URL as it is, and a path from the project's root."""
+def repository_url(repo: str, root: Path) -> str:
+    """Where to fetch `repo` from: a URL as it is, or a path from the project's root."""
     return repo if ":" in repo else str((root / repo).resolve())
 
 
 def _replace_folder(folder: Path, files: Listing, commit: str) -> None:
-    """The old evals stay until the new ones are whole."""
+    """Replaces a folder's files. The old ones stay until the new ones are whole."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent, prefix=".partial-") as staging:
         new = Path(staging, "new")

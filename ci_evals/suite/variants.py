@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ci_evals.config.experiments import Experiment
-from ci_evals.config.keys import JUDGE_KEY
+from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import SETTINGS_FILE, Settings
 from ci_evals.errors import UsageError, suggest
-from ci_evals.model.files import Tree
+from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
-from ci_evals.model.variant import Limits, Provider, Variant, model_slug
-from ci_evals.suite.files import resolve_files
+from ci_evals.model.variant import Caller, Limits, Provider, Variant, model_slug, pricing_advice
+from ci_evals.suite.product_files import resolve_files
 from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
 
 
@@ -21,6 +21,7 @@ def load_variants(
     tree: Tree,
     extra_models: Sequence[str] = (),
 ) -> list[Variant]:
+    """An experiment's variants: one for each model, or a single one if it has no model."""
     keys = experiment.keys
     assert keys.agent
     files = resolve_files(keys.files, tree, experiment.sources[0])
@@ -78,28 +79,27 @@ def load_variants(
     return variants
 
 
-def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Variant:
+def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Caller:
+    """The model that `[judge]` names, with the variables that may hold its key."""
     stated = settings.judge
     where = f"{SETTINGS_FILE}: `judge.{'provider' if stated.provider else 'model'}`"
     provider, model = _split(stated.model, stated.provider, where, providers)
     keys = (JUDGE_KEY, *provider.key_variables) if provider.key_variables else ()
-    return Variant(
+    return Caller(
         name="the judge",
-        experiment="judge",
-        sources=(SETTINGS_FILE,),
-        agent="judge",
-        limits=Limits(settings.timeouts.grader),
         provider=replace(
             provider, key_variables=(stated.api_key_env,) if stated.api_key_env else keys
         ),
         model=model,
         listed_model=stated.model,
         pricing=stated.pricing,
+        origin=SETTINGS_FILE,
+        how_to_price=pricing_advice("judge.pricing"),
     )
 
 
 def overridden(variants: list[Variant], selection: Selection) -> list[Variant]:
-    """With what the command's flags set."""
+    """The variants with what the command's flags set."""
     flags = selection.model_dump(include={"runs", "temperature", "max_tokens"}, exclude_none=True)
     if selection.fixture:
         live = {each.experiment: each for each in variants if not each.archived}

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection
 
-from ci_evals.model.listings import parents
+from ci_evals.model.listing import parents
 
 REPORT_MARK = "ci-evals-data.js"
 """Every report's folder has this file."""
@@ -14,7 +14,10 @@ _TRIAL = re.compile(r".*/[0-9a-f]{32}(?=/\d{8}T\d{6}-[0-9a-f]{8}/attempt\.json$)
 
 
 def withheld(sources: Collection[str], project: str) -> set[str]:
-    """Of paths from the repository's root. `project` is the project's own."""
+    """Those of `sources` that never enter a sandbox.
+
+    They and `project`, the project's folder, are paths from the repository's root.
+    """
     places = {posixpath.join(project, name) for name in _OF_A_PROJECT} | _outputs(sources)
     keys = ".env", posixpath.join(project, ".env")
     folders = tuple(f"{each}/" for each in places)
@@ -22,7 +25,7 @@ def withheld(sources: Collection[str], project: str) -> set[str]:
 
 
 def withheld_in_checkout(sources: Collection[str]) -> set[str]:
-    """For another repository, or this one's history: it may hold projects of its own."""
+    """Like `withheld`, for another repository, which may hold projects anywhere."""
     known = {*sources, *(parent for each in sources for parent in parents(each))}
 
     def has(folder: str, name: str) -> bool:

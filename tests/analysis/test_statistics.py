@@ -5,7 +5,7 @@ import random
 import pytest
 from scipy import stats
 
-from ci_evals.analysis.gate import CONFIRMATION_TRIALS, Pair, judge, suspects
+from ci_evals.analysis.gate import CONFIRMATION_TRIALS, Pair, decide, suspects
 from ci_evals.analysis.statistics import (
     Count,
     p_fell,
@@ -71,7 +71,7 @@ def pull_request(generator, fall, evals=50, runs=4):
         fresh = tuple(draw(rate, CONFIRMATION_TRIALS) for rate in rates[int(each.eval)])
         pairs[int(each.eval)] = Pair(each.eval, each.base, each.head, fresh)
     extra = 2 * CONFIRMATION_TRIALS * len(chosen) / (evals * runs)
-    return judge(list(pairs.values())).kind == "regression", extra
+    return decide(list(pairs.values())).kind == "regression", extra
 
 
 def simulate(fall):

@@ -45,7 +45,7 @@ CLAUDE = 'agent = "claude-code"\nmodels = ["anthropic/claude-sonnet-4-6"]\n'
         ("evals/hello/EVAL.js", "", "rename it"),
         ("evals/hello/eval.py", "def test_it(): ...", "rename it to EVAL.py"),
         ("evals/hello/EVAL.test.ts", "", "rename it"),
-        ("evals/hello/EVAL.py", "def test_it(): ...".encode("utf-16"), "Save it as UTF-8"),
+        ("evals/hello/PROMPT.md", "Do it.".encode("utf-16-le"), "Save the file as UTF-8"),
         (EVAL, "exclude = ['docs\\']\n" + CHECK, "`exclude[1]` is not a pattern"),
         (EVAL, '[[checks]]\nfile = "[z-a]"', "`checks[1].file` is not a pattern"),
         ("evals/two/prompt.md", "Do it.", "rename it to PROMPT.md"),

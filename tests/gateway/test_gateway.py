@@ -9,14 +9,14 @@ from http.client import HTTPConnection
 
 import pytest
 
-from ci_evals.config.scrubbing import Scrubber
-from ci_evals.gateway.budget import Budget
+from ci_evals.config.secrets import Scrubber
+from ci_evals.gateway.budget import RunBudget
 from ci_evals.gateway.faults import classify, stated_wait
 from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.server import Door
+from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.gateway.tunnel import matching_rule
-from ci_evals.model.variant import Limits, Provider, Variant
+from ci_evals.model.variant import Caller, Provider
 from tests.support import wire_formats
 from tests.support.http import Recorder
 from tests.support.model_server import KEY, Failure, Reply, running, shell
@@ -33,78 +33,76 @@ PATHS = {
 
 
 @pytest.fixture
-def door(model):
+def proxy(model):
     urls = {"messages": model.url, "gemini": model.url}
     urls |= dict.fromkeys(("chat", "responses"), f"{model.url}/v1")
-    variant = Variant(
-        "v", "v", (), "x", Limits(60), provider=Provider("p", urls, ("K",)), model="m"
-    )
-    gateway = Gateway({"K": KEY}, Scrubber([KEY]), Budget(None), retries=2)
-    return Door((), gateway, Ticket(variant, gateway.budget))
+    caller = Caller("v", Provider("p", urls, ("K",)), "m", "p/m")
+    gateway = Gateway({"K": KEY}, Scrubber([KEY]), RunBudget(None), retries=2)
+    return SandboxProxy((), gateway, Ticket(caller, gateway.budget))
 
 
-def post(door, path, key=None, **body):
+def post(proxy, path, key=None, **body):
     connection = HTTPConnection("gateway")
     connection.sock, theirs = socket.socketpair()
-    threading.Thread(target=door.serve, args=(theirs,), daemon=True).start()
-    headers = {"x-api-key": key or door.ticket.placeholder}
+    threading.Thread(target=proxy.serve, args=(theirs,), daemon=True).start()
+    headers = {"x-api-key": key or proxy.ticket.placeholder}
     connection.request("POST", path, json.dumps({"model": "m", **body}), headers)
     return connection.getresponse()
 
 
-def close(door):
-    return door.ticket.close(threading.Event())
+def close(proxy):
+    return proxy.ticket.close(threading.Event())
 
 
 @pytest.mark.parametrize("wire", PATHS)
-def test_a_stream_passes_before_it_ends_and_is_counted(door, model, wire):
+def test_a_stream_passes_before_it_ends_and_is_counted(proxy, model, wire):
     held = threading.Event()
     model.script = lambda call: Reply(f"It is {KEY}.", gate=held)
-    response = post(door, PATHS[wire], stream=True)
+    response = post(proxy, PATHS[wire], stream=True)
     assert response.readline().startswith((b"data:", b"event:"))
     held.set()
     rest = response.read()
     assert b"It is [redacted]." in rest
     assert b"prompt_tokens" not in rest
     assert response.getheader("anthropic-organization-id") is None
-    (spend,) = close(door)
+    (spend,) = close(proxy)
     assert (spend.usage.model_dump(), spend.complete) == (wire_formats.served(wire), True)
 
 
-def test_a_response_that_its_agent_no_longer_reads_is_still_counted(door, model):
+def test_a_response_that_its_agent_no_longer_reads_is_still_counted(proxy, model):
     held = threading.Event()
     model.script = lambda call: Reply("Too late", gate=held)
-    post(door, PATHS["messages"], stream=True).close()
+    post(proxy, PATHS["messages"], stream=True).close()
     threading.Timer(0.2, held.set).start()
-    assert close(door)[0].usage.model_dump() == model.served
+    assert close(proxy)[0].usage.model_dump() == model.served
 
 
-def test_a_placeholder_opens_only_its_own_trials_model_endpoints(door, model):
-    other = Ticket(door.ticket.variant, Budget(None))
-    assert post(door, "/v1/messages", other.placeholder).status == 401
+def test_a_placeholder_opens_only_its_own_trials_model_endpoints(proxy, model):
+    other = Ticket(proxy.ticket.caller, RunBudget(None))
+    assert post(proxy, "/v1/messages", other.placeholder).status == 401
     for path in ("/v1/files", "/v1/messages/batches", "/v1/messages/../files"):
-        assert post(door, path).status == 404
-    close(door)
-    assert post(door, "/v1/messages").status == 401
+        assert post(proxy, path).status == 404
+    close(proxy)
+    assert post(proxy, "/v1/messages").status == 401
     assert model.calls == []
 
 
-def test_a_rate_limit_that_one_trial_meets_holds_the_others_back(door, model):
+def test_a_rate_limit_that_one_trial_meets_holds_the_others_back(proxy, model):
     model.script = lambda call: Failure(429, headers={"retry-after": "200"})
-    other = Door((), door.gateway, Ticket(door.ticket.variant, door.gateway.budget))
+    other = SandboxProxy((), proxy.gateway, Ticket(proxy.ticket.caller, proxy.gateway.budget))
     with ThreadPoolExecutor() as pool:
         asking = []
-        for each in (door, other):
+        for each in (proxy, other):
             asking.append(pool.submit(post, each, PATHS["messages"]))
-            while not (each.ticket.waited and door.gateway.backoff("p", "m").remaining()):
+            while not (each.ticket.waited and proxy.gateway.backoff("p", "m").remaining()):
                 time.sleep(0.01)
-        close(door), close(other)
+        close(proxy), close(other)
         assert [each.result().status for each in asking] == [400, 400]
     assert len(model.calls) == 1
 
 
-def test_tools_that_the_provider_would_run_are_removed(door, model):
-    post(door, "/v1/messages", tools=[{"type": "web_fetch_20250910"}, {"name": "Bash"}]).read()
+def test_tools_that_the_provider_would_run_are_removed(proxy, model):
+    post(proxy, "/v1/messages", tools=[{"type": "web_fetch_20250910"}, {"name": "Bash"}]).read()
     assert model.calls[0].body["tools"] == [{"name": "Bash"}]
 
 

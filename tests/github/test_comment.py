@@ -1,11 +1,11 @@
 import re
 
-from ci_evals.analysis.outcome import assess
+from ci_evals.analysis.assessment import assess
+from ci_evals.analysis.summary import Summary
 from ci_evals.github.comment import LARGEST_COMMENT
 from ci_evals.model.plan import Plan, PlannedCell, Target
 from ci_evals.model.variant import Limits
 from ci_evals.report.markdown import summary_markdown
-from ci_evals.report.summary import Summary
 from tests.support.github_server import BOT
 
 EDIT = {"evals/hello/PROMPT.md": "Edited."}

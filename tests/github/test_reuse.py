@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from ci_evals.github.event import DEPENDABOT
+from ci_evals.config.event import DEPENDABOT
 from tests.support.github_server import FORK
 
 EDIT = {"evals/hello/PROMPT.md": "Edited."}

@@ -10,9 +10,8 @@ import pytest
 
 from ci_evals.config.settings import Settings
 from ci_evals.errors import Interrupted, SetupError
+from ci_evals.sandbox.cache import forget_run, provide_tool, run_folder
 from ci_evals.sandbox.commands import require, run
-from ci_evals.sandbox.folders import forget_run, run_folder
-from ci_evals.sandbox.locks import provide_tool
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Spec, Tool
 from ci_evals.sandbox.registry import open_backend
 from ci_evals.sandbox.scan import TooLarge, scan

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_evals.analysis.standing import standing
+from ci_evals.analysis.slots import cell_trials
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import Attempt, Grade
 from ci_evals.model.variant import Limits
-from ci_evals.store.bundle import Intake, add_bundle
+from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.layout import trial_folder
 from ci_evals.store.store import Store
 from tests.support.tools import lightest_sandbox
@@ -54,16 +54,15 @@ def test_merging_is_order_free_and_idempotent_and_the_earliest_score_counts(resu
             ("one", bundles),
             ("other", generator.sample(bundles * 2, 2 * len(bundles))),
         ):
-            store = Store(Path(folder, name))
+            root = Path(folder, name)
+            store = Store(root)
             for bundle in order:
-                add_bundle(store, bundle, Intake())
-            trees.append(
-                {p.relative_to(store.root): p.read_bytes() for p in store.root.rglob("*.json")}
-            )
+                add_bundle(store, bundle, BundleReport())
+            trees.append({p.relative_to(root): p.read_bytes() for p in root.rglob("*.json")})
         assert trees[0] == trees[1]
         counted = {
             each.attempt.slot: each.status
-            for each in standing(store.histories(PRINT), TARGET).scored
+            for each in cell_trials(store.histories(PRINT), TARGET).scored
         }
         assert counted == {slot: status for slot, status in reversed(results) if status != "error"}
 

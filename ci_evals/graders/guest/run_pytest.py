@@ -10,6 +10,8 @@ from typing import Any
 
 
 class Reporter:
+    """A pytest plug-in that collects each test's result."""
+
     def __init__(self) -> None:
         self.tests: dict[str, dict[str, Any]] = {}
         self.unloadable: list[str] = []

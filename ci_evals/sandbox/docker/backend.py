@@ -9,10 +9,11 @@ from typing import Any
 
 import docker.errors
 
-from ci_evals.config.cores import core_count
+from ci_evals.config.host import core_count
 from ci_evals.errors import Interrupted
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
+from ci_evals.sandbox.cache import building, mark_used
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, DockerSandbox
 from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, remove_container, speaking
@@ -25,7 +26,6 @@ from ci_evals.sandbox.environment import (
     certificates,
     network_environment,
 )
-from ci_evals.sandbox.locks import building, mark_used
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths
 from ci_evals.sandbox.toolchain import SYSTEM_PATH
@@ -58,6 +58,8 @@ chown -R "$OWNER" {_WORKSPACE} {_HOME}
 
 
 class DockerBackend:
+    """Sandboxes as Docker containers."""
+
     kind = "docker"
 
     def __init__(self, context: Context) -> None:
@@ -148,6 +150,7 @@ class DockerBackend:
         return layer
 
     def _start_stock(self, image: str, spec: Spec, volumes: dict[str, Any]) -> Sandbox:
+        """Starts a container of a layer, laid out as every ordinary eval expects."""
         path = _image_env(self._images.pulled(spec.image))["PATH"]
         env = base_environment(_HOME, path, "root" if spec.root else "agent")
         with ExitStack() as cleanup:
@@ -170,6 +173,7 @@ class DockerBackend:
             return sandbox
 
     def _start_machine(self, machine: Machine, volumes: dict[str, Any]) -> Sandbox:
+        """Starts a Harbor task's own container, after its sidecars."""
         image = self._images.provide(machine.image, machine.build_timeout)
         user = machine.user or image["Config"].get("User") or _ROOT
         workdir = machine.workdir or image["Config"].get("WorkingDir") or "/"
@@ -212,6 +216,7 @@ class DockerBackend:
     def _run(
         self, cleanup: ExitStack, image: str, user: str, start: dict[str, Any], **host: Any
     ) -> Container:
+        """Creates and starts a container with our limits. `cleanup` will remove it."""
         limits = self._context.settings.docker
         defaults = {
             "cap_drop": ["ALL"],
@@ -221,7 +226,7 @@ class DockerBackend:
             "pids_limit": limits.processes,
             "shm_size": 512 << 20,
             # Where a layer already has the folder, its mode wins, so the owner is stated too.
-            "tmpfs": {_SCRATCH: "exec,mode=1777" + ",uid=1000" * (user == _AGENT)},
+            "tmpfs": {_SCRATCH: "exec,mode=1777,uid=1000" if user == _AGENT else "exec,mode=1777"},
             "log_config": {"type": "none"},
         }
 

@@ -24,6 +24,8 @@ _KILL_ALL = "kill -9 -1 2>/dev/null; kill -9 -1 2>/dev/null; exit 0"
 
 @dataclass(frozen=True)
 class Container:
+    """A running container, and what must be undone when it goes."""
+
     api: Any
     id: str
     labels: dict[str, str]
@@ -36,6 +38,8 @@ class Container:
 
 
 class DockerSandbox:
+    """A sandbox that is a container, in which each command is an exec."""
+
     def __init__(self, container: Container, paths: Paths, env: Mapping[str, str]) -> None:
         self.workspace, self.home, self.scratch = paths.workspace, paths.home, paths.scratch
         self.system_path = paths.system_path
@@ -115,6 +119,7 @@ class DockerSandbox:
         sinks: tuple[Sink, Sink],
         until: Callable[[], bool],
     ) -> int | None:
+        """Runs one exec, and returns its exit code, or None as soon as `until` holds."""
         # `read` holds output back until the SDK has let go of the socket, whose buffer would
         # swallow it. `head` ends the input, since not every transport can half-close.
         start = (

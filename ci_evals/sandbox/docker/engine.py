@@ -47,7 +47,10 @@ def speaking(doing: str) -> Iterator[None]:
 
 
 def remove_container(api: Any, container: str) -> None:
-    """One that can't be removed now has its run's label, by which it is removed later."""
+    """Removes a container, if the engine answers.
+
+    One that can't be removed now has its run's label, by which it is removed later.
+    """
     with suppress(*_FAULTS):
         api.remove_container(container, force=True, v=True)
 

@@ -9,14 +9,16 @@ import docker.errors
 from ci_evals.errors import Interrupted, SetupError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Image
+from ci_evals.sandbox.cache import building, mark_used
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY
 from ci_evals.sandbox.docker.engine import speaking
-from ci_evals.sandbox.locks import building, mark_used
 from ci_evals.sandbox.protocol import Context
 from ci_evals.sandbox.transfer import archive, entries
 
 
 class Images:
+    """The images that one run uses, each pulled or built at most once."""
+
     def __init__(self, api: Any, context: Context, network: str | None) -> None:
         self._api, self._context, self._network = api, context, network
         self._pulled: dict[str, dict[str, Any]] = {}

@@ -23,6 +23,8 @@ _MOST_CONNECTIONS = 256
 
 
 class Relay:
+    """A port on a sandbox's loopback, whose connections are carried out to `handler`."""
+
     def __init__(self, api: Any, beside: str, labels: dict[str, str], handler: Handler) -> None:
         self._api, self._handler = api, handler
         self._writing = threading.Lock()
@@ -69,6 +71,7 @@ class Relay:
                 del buffer[: HEADER.size + length]
 
     def _carry_in(self) -> None:
+        """Hands each frame from the relay to its connection, until the relay ends."""
         opened: set[int] = set()
         with suppress(OSError, SocketError, ValueError):
             for number, data in self._frames():

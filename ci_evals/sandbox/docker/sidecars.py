@@ -14,7 +14,7 @@ from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.docker.container import Container, DockerSandbox
 from ci_evals.sandbox.docker.engine import remove_container, speaking
 from ci_evals.sandbox.docker.images import Images
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.protocol import IMAGE_USER, Sandbox
 from ci_evals.sandbox.supervised import Paths
 
 # A service is usually up long before its healthcheck's interval has passed.
@@ -29,7 +29,7 @@ def start_sidecars(
     cleanup: ExitStack,
     stop: threading.Event,
 ) -> str:
-    """Returns the network on which each service answers to its name."""
+    """Starts a task's sidecars, and returns the network on which each answers to its name."""
     network = f"ci-evals-{secrets.token_hex(6)}"
     with speaking("create a network"):
         api.create_network(network, internal=not machine.network, labels=labels)
@@ -55,7 +55,9 @@ def wait_until_healthy(
     # `timeout` ends the check alone, where the sandbox's own limit would end the service too.
     script = f'timeout {check.timeout:g} sh -c "$CHECK"'
     env = {"CHECK": check.command}
-    while (output := run(sandbox, script, timeout=check.timeout + 30, env=env, user="")).code != 0:
+    while (
+        output := run(sandbox, script, timeout=check.timeout + 30, env=env, user=IMAGE_USER)
+    ).code != 0:
         if time.monotonic() > deadline:
             raise SandboxError(
                 f"The healthcheck of `{name}` kept failing: {check.command}\n{output.tail()}"

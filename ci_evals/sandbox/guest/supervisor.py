@@ -90,7 +90,7 @@ def stop_all() -> None:
 
 
 def enforce(memory: int, most: int) -> None:
-    """bubblewrap has no control group, so the limits are kept by looking."""
+    """Kills processes that are over the limits, since bubblewrap has no control group to do so."""
     pages = {pid: int(fields[21]) for pid, fields in processes().items() if fields and pid != 1}
     if len(pages) > most:
         stop_all()
@@ -120,6 +120,7 @@ def handle(kind: bytes, reply: int, streams: list[int]) -> None:
 
 
 def main() -> None:
+    """Serves requests on the control socket until it closes."""
     control = _socket.socket(fileno=int(sys.argv[1]))
     os.set_inheritable(control.fileno(), False)
     if LINUX:

@@ -3,16 +3,14 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
 
-from pathspec import GitIgnoreSpec
-
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
-from ci_evals.model.files import File, Listing
-from ci_evals.model.listings import below
+from ci_evals.model.listing import File, Listing, below, parents
 from ci_evals.model.machine import Healthcheck, Image, Sidecar
 from ci_evals.suite.harbor.config import Unsupported
 
@@ -35,6 +33,8 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 @dataclass(frozen=True)
 class Compose:
+    """What a compose file says of the service `main`, and its other services as sidecars."""
+
     image: Image | None = None
     env: dict[str, str] = field(default_factory=dict)
     workdir: str | None = None
@@ -43,6 +43,7 @@ class Compose:
 
 
 def load_compose(file: File, environment: Listing) -> Compose:
+    """Reads a compose file. Raises `Unsupported` for a feature that ci-evals lacks."""
     import yaml  # Slow to load, and few projects need it.
 
     try:
@@ -67,13 +68,29 @@ def load_compose(file: File, environment: Listing) -> Compose:
 
 
 def built_from(context: Listing, dockerfile: str = "Dockerfile", **more: Any) -> Image:
+    """The image that a Dockerfile builds, from the files that .dockerignore lets through."""
     if ignore := context.get(".dockerignore"):
-        lines = (line.strip() for line in decode(ignore.read(), ignore.source).splitlines())
-        # Unlike git's, Docker's patterns all start at the root.
-        anchored = (re.sub(r"^(!?)(\./|/)?", r"\1/", each) for each in lines if each[:1] not in "#")
-        spec = GitIgnoreSpec.from_lines(anchored)
-        context = {k: v for k, v in context.items() if k == dockerfile or not spec.match_file(k)}
+        is_ignored = _ignore_rules(decode(ignore.read(), ignore.source))
+        context = {k: v for k, v in context.items() if k == dockerfile or not is_ignored(k)}
     return Image(context=context, dockerfile=dockerfile, **more)
+
+
+def _ignore_rules(text: str) -> Callable[[str], bool]:
+    # The Docker SDK is slow to load, and few tasks have such a file.
+    from docker.utils.build import Pattern
+    from docker.utils.fnmatch import fnmatchcase
+
+    lines = (line.strip() for line in text.splitlines())
+    patterns = [Pattern(line) for line in lines if line and not line.startswith("#")]
+
+    # The SDK's own `PatternMatcher` ignores case, which the Docker command line does not.
+    def is_ignored(path: str) -> bool:
+        for pattern in reversed(patterns):
+            if any(fnmatchcase(each, pattern.cleaned_pattern) for each in (*parents(path), path)):
+                return not pattern.exclusion
+        return False
+
+    return is_ignored
 
 
 def _refuse_unknown(name: str, service: Any, known: set[str]) -> None:

@@ -5,21 +5,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ci_evals.model.checks import Seconds, Strict
+from ci_evals.model.fields import Seconds, Strict
 
 User = str | int | None
 Network = Literal["public", "no-network", "allowlist"]
 
 
 class Unsupported(Exception):
-    """Names a feature that ci-evals lacks."""
+    """A task uses a feature that ci-evals lacks, which the message names."""
 
 
 class Lenient(Strict, extra="ignore"):
-    pass
+    """A table whose unknown keys are ignored, as Harbor ignores them."""
 
 
 class Phase(Lenient):
+    """The keys that [agent] and [verifier] share."""
+
     timeout_sec: Seconds | None = None
     user: User = None
     network_mode: Network | None = None
@@ -27,6 +29,8 @@ class Phase(Lenient):
 
 
 class VerifierTable(Phase):
+    """The [verifier] table."""
+
     env: dict[str, str] = {}
     environment_mode: str | None = None
     environment: Any = None
@@ -34,6 +38,8 @@ class VerifierTable(Phase):
 
 
 class HealthcheckTable(Lenient):
+    """The [environment.healthcheck] table."""
+
     command: str
     interval_sec: float = 5
     timeout_sec: Seconds = 30
@@ -42,6 +48,8 @@ class HealthcheckTable(Lenient):
 
 
 class McpTable(Lenient):
+    """One of the [[environment.mcp_servers]]."""
+
     name: str
     transport: Literal["sse", "stdio", "streamable-http", "http"] = "sse"
     url: str | None = None
@@ -51,6 +59,8 @@ class McpTable(Lenient):
 
 
 class EnvironmentTable(Lenient):
+    """The [environment] table."""
+
     build_timeout_sec: Seconds = 600
     os: str = "linux"
     docker_image: str | None = None
@@ -82,10 +92,14 @@ class EnvironmentTable(Lenient):
 
 
 class SolutionTable(Lenient):
+    """The [solution] table."""
+
     env: dict[str, str] = {}
 
 
 class TaskFile(Lenient):
+    """The keys of task.toml."""
+
     metadata: dict[str, Any] = {}
     agent: Phase = Phase()
     verifier: VerifierTable = VerifierTable()

@@ -6,12 +6,10 @@ from dataclasses import replace
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import TASK_FILE, Eval, Verifier
-from ci_evals.model.files import Listing
-from ci_evals.model.listings import below, without
+from ci_evals.model.eval import TASK_FILE, Eval, HarborTask, RefusedEval, Verifier
+from ci_evals.model.listing import Listing, below, without
 from ci_evals.model.machine import Healthcheck, Image, Machine
 from ci_evals.model.variant import McpServer
-from ci_evals.suite.files import refuse_submodules
 from ci_evals.suite.harbor.compose import Compose, built_from, load_compose
 from ci_evals.suite.harbor.config import (
     McpTable,
@@ -20,6 +18,7 @@ from ci_evals.suite.harbor.config import (
     User,
     refuse_unsupported,
 )
+from ci_evals.suite.product_files import refuse_submodules
 
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml")
 _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+\s*", re.IGNORECASE)
@@ -39,7 +38,7 @@ def load_task(name: str, folder: str, listing: Listing) -> Eval:
             f"{folder}: ci-evals doesn't support {feature}. Remove the task, or leave it out with "
             "`evals` in the experiment."
         )
-        return Eval(name, folder, "", {}, refusal=refusal)
+        return RefusedEval(name=name, folder=folder, prompt="", workspace={}, refusal=refusal)
 
 
 def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
@@ -54,7 +53,7 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
     # With nothing to build, environment/ is the starting workspace.
     builds = any(each in environment for each in ("Dockerfile", *_COMPOSE_FILES))
     tags = task.metadata.get("tags")
-    return Eval(
+    return HarborTask(
         name=name,
         folder=folder,
         prompt=_CANARY.sub("", decode(instruction.read(), instruction.source)),
@@ -71,11 +70,12 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
         verifier=Verifier(verifier.timeout_sec or 600, _user(verifier.user), verifier.env),
         solution_env=task.solution.env,
         mcp_servers={each.name: _mcp_server(folder, each) for each in table.mcp_servers},
-        skills=table.skills_dir,
+        skills_dir=table.skills_dir,
     )
 
 
 def _machine(folder: str, task: TaskFile, environment: Listing) -> Machine:
+    """The task's container, from task.toml and from its compose file or Dockerfile."""
     table = task.environment
     file = next((environment[each] for each in _COMPOSE_FILES if each in environment), None)
     compose = load_compose(file, environment) if file else Compose()

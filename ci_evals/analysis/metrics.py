@@ -1,0 +1,156 @@
+"""A cell's results as people and boards see them, and the figures that sum them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from ci_evals.analysis.assessment import Money, money
+from ci_evals.analysis.slots import CellTrials, cell_trials, within_limits
+from ci_evals.analysis.statistics import (
+    Count,
+    Interval,
+    mean,
+    pass_all_k,
+    pass_at_k,
+    suite_interval,
+)
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import WHOSE_FAULT, History, Trial
+from ci_evals.store.imported import ImportedRow
+
+_REFUSALS = ("run_usd", "provider_refusal", "account_refusal")
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """A cell's stored results: its current trials or, failing those, the latest that it has."""
+
+    variant: str
+    eval: str
+    current: CellTrials
+    outdated: CellTrials | None = None
+    """Its latest results, if none are current."""
+    imported: ImportedRow | None = None
+    """Another tool's results, if it has none of ours."""
+
+    @property
+    def shown(self) -> CellTrials:
+        return self.outdated or self.current
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The figures that sum up one cell, or several."""
+
+    evals: int
+    count: Count
+    rate: float | None
+    interval: Interval | None
+    score: float | None
+    """Like `rate`, but with a grader's own score where it gives one."""
+    k: int
+    pass_at_k: float | None
+    pass_all_k: float | None
+    projected_pass_at_k: float | None
+    projected_pass_all_k: float | None
+    steps: float | None
+    """The mean over passing trials, as are `seconds` and `cost_usd`."""
+    seconds: float | None
+    cost_usd: float | None
+    spend: Money
+    errors: int
+    retries: int
+
+
+def latest_outdated(histories: Sequence[History], target: Target) -> CellTrials | None:
+    """What the cell scored under the last inputs that it has results for."""
+    versions = past_versions(histories, target)
+    return versions[-1] if versions else None
+
+
+def past_versions(histories: Sequence[History], target: Target) -> list[CellTrials]:
+    """The trials of each state of a cell's inputs and graders, oldest first."""
+    latest: dict[tuple[str, str], Trial] = {}
+    for history in histories:
+        attempt = history.attempt
+        if attempt.confirmation or target.sandbox not in (None, attempt.sandbox):
+            continue
+        trials = [Trial(attempt, grade) for grade in history.grades if grade.status != "error"]
+        if WHOSE_FAULT[attempt.ending].status == "failed":
+            trials = [Trial(attempt, None)]
+        for trial in trials:
+            key = attempt.fingerprint, trial.grade.fingerprint if trial.grade else ""
+            latest[key] = max(latest.get(key, trial), trial, key=lambda each: each.time)
+    graded = {attempt for attempt, grade in latest if grade}
+    versions = []
+    for (attempt_print, grade_print), trial in sorted(
+        latest.items(), key=lambda each: each[1].time
+    ):
+        if not grade_print and attempt_print in graded:
+            continue
+        own = [each for each in histories if each.attempt.fingerprint == attempt_print]
+        then = {
+            "attempt_fingerprint": attempt_print,
+            "grade_fingerprint": grade_print or target.grade_fingerprint,
+            "limits": trial.attempt.limits,
+            "grader_timeout": trial.grade and trial.grade.hit_timeout,
+            "runs": max(each.attempt.slot for each in own if not each.attempt.confirmation),
+        }
+        found = cell_trials(own, target.model_copy(update=then))
+        if found.scored:
+            versions.append(replace(found, slots={t.attempt.slot: t for t in found.scored}))
+    return versions
+
+
+def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:
+    """Sums up the trials of some cells.
+
+    Rates are averaged per eval first. `k` defaults to the most that every eval allows.
+    """
+    counts = [each.count for each in cells if each.scored]
+    k = k or min((each.scored for each in counts), default=1)
+    passing = [
+        (trial.attempt, each.target.pricing)
+        for each in cells
+        for trial in each.scored
+        if trial.status == "passed"
+    ]
+    attempts = (one.cost(each.target.pricing) for each in cells for one in each.attempts)
+    judgements = (one.judge_cost_usd for each in cells for one in each.judgements)
+    return Metrics(
+        evals=len(counts),
+        count=sum(counts, Count()),
+        rate=mean(each.rate for each in counts),
+        interval=suite_interval(counts) if counts else None,
+        score=mean(mean(t.score or 0 for t in e.scored) or 0 for e in cells if e.scored),
+        k=k,
+        pass_at_k=_mean_of_all([pass_at_k(each, k) for each in counts]),
+        pass_all_k=_mean_of_all([pass_all_k(each, k) for each in counts]),
+        projected_pass_at_k=mean(1 - (1 - each.rate) ** k for each in counts),
+        projected_pass_all_k=mean(each.rate**k for each in counts),
+        steps=mean(attempt.turns for attempt, _ in passing),
+        seconds=mean(attempt.duration_s for attempt, _ in passing),
+        cost_usd=_mean_of_all([attempt.cost(pricing) for attempt, pricing in passing]),
+        spend=money([*attempts, *judgements]),
+        errors=sum(len(each.errors) for each in cells),
+        retries=sum(map(_retries, cells)),
+    )
+
+
+def _retries(state: CellTrials) -> int:
+    """The goes that a slot took beyond its first. One that was never let start isn't a go."""
+    slots = [
+        each.slot
+        for each in state.attempts
+        if within_limits(each, state.target) and (each.duration_s or each.ending not in _REFUSALS)
+    ]
+    return len(slots) - len(set(slots))
+
+
+def _mean_of_all(values: Sequence[float | None]) -> float | None:
+    known = [each for each in values if each is not None]
+    return mean(known) if len(known) == len(values) else None
+
+
+def by_variant(cells: Sequence[CellResult]) -> list[tuple[str, list[CellResult]]]:
+    return [(name, list(own)) for name, own in groupby(cells, lambda cell: cell.variant)]

@@ -1,0 +1,195 @@
+"""Which stored trials count for a cell, and which are still to come."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from ci_evals.analysis.statistics import Count
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import FIRST_SET, WHOSE_FAULT, Attempt, Grade, History, Trial, TrialSet
+
+Histories = Callable[[str], Sequence[History]]
+"""The attempts with a fingerprint, earliest first."""
+
+
+@dataclass(frozen=True)
+class CellTrials:
+    """The stored trials that count for one set of a cell, slot by slot."""
+
+    target: Target
+    set: TrialSet
+    slots: dict[int, Trial] = field(default_factory=dict)
+    """Each slot's earliest scored trial; failing that, what it has instead."""
+    attempts: tuple[Attempt, ...] = ()
+    """All that the set has paid for, retries included."""
+    judgements: tuple[Grade, ...] = ()
+    """The grades that a judge was paid for."""
+    outdated: int = 0
+    """Attempts that no longer count, because a limit changed."""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [self.slots[number] for number in sorted(self.slots)]
+
+    @property
+    def scored(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status != "error"]
+
+    @property
+    def errors(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status == "error"]
+
+    @property
+    def count(self) -> Count:
+        scored = self.scored
+        return Count(sum(trial.status == "passed" for trial in scored), len(scored))
+
+    @property
+    def ungraded(self) -> list[Attempt]:
+        return [trial.attempt for trial in self.errors if _can_regrade(trial, self.target)]
+
+    @property
+    def missing(self) -> list[int]:
+        """The slots that need an attempt."""
+        filled = {n for n, trial in self.slots.items() if _rank(trial, self.target)}
+        return [number for number in range(1, self.target.runs + 1) if number not in filled]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.scored) == self.target.runs
+
+
+def cell_trials(
+    histories: Sequence[History], target: Target, trial_set: TrialSet | None = None
+) -> CellTrials:
+    """Picks the trial that counts in each slot of `trial_set`, or of the cell's current set."""
+    own = [each for each in histories if target.sandbox in (None, each.attempt.sandbox)]
+    trial_set = trial_set or _current_set(own)
+    members = [
+        each
+        for each in own
+        if each.attempt.set.id == trial_set.id and each.attempt.slot <= target.runs
+    ]
+    valid = [each for each in members if within_limits(each.attempt, target)]
+    slots: dict[int, Trial] = {}
+    for history in valid:
+        trial = graded(history, target)
+        held = slots.get(trial.attempt.slot)
+        # Among errors the latest is the one to show; among the rest the earliest counts.
+        if held is None or not _rank(held, target) or _rank(trial, target) > _rank(held, target):
+            slots[trial.attempt.slot] = trial
+    attempts = tuple(each.attempt for each in members)
+    judgements = tuple(grade for each in members for grade in each.grades if grade.judge_spend)
+    return CellTrials(target, trial_set, slots, attempts, judgements, len(members) - len(valid))
+
+
+def _current_set(histories: Sequence[History]) -> TrialSet:
+    """The set that counts for a cell, which is the one that was forced last.
+
+    A forced set takes over only once it holds something other than errors.
+    """
+    attempts = [each.attempt for each in histories if not each.attempt.confirmation]
+    usable = {e.set.id: e.set for e in attempts if WHOSE_FAULT[e.ending].status != "error"}
+    # Of two that were forced from the same state, the one that began later counts.
+    return max(reversed(usable.values()), key=lambda e: e.generation, default=FIRST_SET)
+
+
+def graded(history: History, target: Target) -> Trial:
+    """An attempt with the grade that counts for it.
+
+    That is the earliest verdict of the present graders, so that regrading can't shop for a pass.
+    """
+    grades = sorted(
+        (
+            each
+            for each in history.grades
+            if each.fingerprint == target.grade_fingerprint
+            and each.hit_timeout in (None, target.grader_timeout)
+        ),
+        key=lambda each: (each.graded_at, each.id),
+    )
+    verdicts = [each for each in grades if each.status != "error"] or grades[-1:]
+    return Trial(history.attempt, verdicts[0] if verdicts else None)
+
+
+def _rank(trial: Trial, target: Target) -> int:
+    return 2 if trial.status != "error" else int(_can_regrade(trial, target))
+
+
+def _can_regrade(trial: Trial, target: Target) -> bool:
+    return trial.attempt.ending == "finished" and not target.in_place
+
+
+def within_limits(attempt: Attempt, target: Target) -> bool:
+    """Whether an attempt still counts under the cell's present limits.
+
+    A changed limit outdates only the attempts that hit the old one or exceed the new.
+    """
+    old, new = attempt.limits, target.limits
+    if attempt.ending == "trial_usd" and old.trial_usd:
+        # It hit the cap only at a price that has since been corrected.
+        cost = attempt.cost(target.pricing)
+        if cost is not None and cost < old.trial_usd * 0.999:
+            return False
+    if old == new:
+        return True
+    measures = (
+        ("timeout", old.timeout, new.timeout, attempt.duration_s),
+        ("max_turns", old.max_turns, new.max_turns, attempt.turns),
+        ("trial_usd", old.trial_usd, new.trial_usd, attempt.cost(target.pricing) or 0),
+    )
+    return all(
+        before == after or (attempt.ending != name and (after is None or used <= after))
+        for name, before, after, used in measures
+    )
+
+
+_LONGEST_FAILURE = 500
+
+
+class Charge(NamedTuple):
+    """What one attempt or one judgement cost, and when."""
+
+    id: str
+    cost: float | None
+    time: datetime
+    counted: bool
+    """Whether it paid for a trial that is scored."""
+
+
+@dataclass(frozen=True, slots=True)
+class CellScore:
+    """A cell's pass count and costs without its scored trials, so that a suite's fit in memory."""
+
+    target: Target
+    set: TrialSet
+    count: Count
+    missing: int
+    errors: tuple[Trial, ...]
+    failure: str
+    """Why the first failed trial failed."""
+    charges: tuple[Charge, ...]
+
+    @property
+    def complete(self) -> bool:
+        return self.count.scored == self.target.runs
+
+
+def score_of(trials: CellTrials) -> CellScore:
+    scored, pricing = trials.scored, trials.target.pricing
+    counted = {trial.attempt.id for trial in scored}
+    charges = [
+        Charge(a.id, a.cost(pricing), a.started_at, a.id in counted) for a in trials.attempts
+    ]
+    charges += [Charge(g.id, g.judge_cost_usd, g.graded_at, False) for g in trials.judgements]
+    failures = (trial.reason for trial in scored if trial.status == "failed")
+    return CellScore(
+        target=trials.target,
+        set=trials.set,
+        count=trials.count,
+        missing=len(trials.missing),
+        errors=tuple(trials.errors),
+        failure=next(failures, "")[:_LONGEST_FAILURE],
+        charges=tuple(charges),
+    )

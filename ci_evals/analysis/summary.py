@@ -1,0 +1,38 @@
+"""The conclusion of a run or a merge, from which its exit code follows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ci_evals.analysis.assessment import Assessment, CellAssessment
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What came of a plan. `refused` and `incomplete` decide the exit code."""
+
+    assessment: Assessment
+    below_minimum: Mapping[str, float] = field(default_factory=dict)
+    """The variants under `gate.min_pass_rate`, with their rates."""
+    problems: Sequence[str] = ()
+    """What was wrong with the bundles."""
+    approval: str = ""
+    """How to approve a plan that is over the budget."""
+    report_url: str | None = None
+    planned: bool = True
+    """False with no plan file to say which trials were due."""
+
+    @property
+    def unfinished(self) -> list[CellAssessment]:
+        if self.assessment.plan.hold == "untrusted":
+            return []
+        return [cell for cell in self.assessment.unfinished if self.planned or cell.head.errors]
+
+    @property
+    def refused(self) -> bool:
+        return bool(
+            self.below_minimum or (self.assessment.plan.gate and self.assessment.regressions)
+        )
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.unfinished or self.problems or self.assessment.plan.hold == "budget")

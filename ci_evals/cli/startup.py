@@ -1,0 +1,31 @@
+"""What every command starts with: the console, and the project in the current folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ci_evals.config.secrets import secret_scrubber
+from ci_evals.errors import UsageError
+from ci_evals.model.plan import Selection
+from ci_evals.report.console import Console
+from ci_evals.report.progress import Lines
+from ci_evals.suite.project import Project, load_project
+
+console = Console()
+notes = Lines(console)
+
+
+def open_project(selection: Selection | None = None, **selectors: Any) -> Project:
+    project = load_project(Path.cwd(), selection or _selection(**selectors))
+    console.scrubber = secret_scrubber(project.key_names, project.environment)
+    return project
+
+
+def _selection(model_list: str | None = None, **flags: Any) -> Selection:
+    """A command that takes no selectors is about the whole project, whatever is in the variable."""
+    if flags.get("fixture") and (flags["models"] or model_list):
+        raise UsageError("--fixture calls no model. Drop it, or drop --model.")
+    if "models" in flags and not flags.get("fixture"):
+        listed = model_list or ("" if flags["models"] else os.environ.get("CI_EVALS_MODELS", ""))
+        flags["models"] += tuple(filter(None, map(str.strip, listed.split(","))))
+    return Selection(**flags)

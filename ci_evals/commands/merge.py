@@ -1,0 +1,211 @@
+"""`merge`: adding bundles to the store, exporting, and giving the verdict where it is asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+from ci_evals.analysis.assessment import (
+    Assessment,
+    CellAssessment,
+    assess,
+    assessment_of,
+    below_minimum,
+)
+from ci_evals.analysis.gate import CONFIRMATION_TRIALS
+from ci_evals.analysis.slots import score_of
+from ci_evals.analysis.statistics import mean
+from ci_evals.analysis.summary import Summary
+from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
+from ci_evals.config.secrets import secret_scrubber
+from ci_evals.errors import CiEvalsError, PublishError, UsageError
+from ci_evals.github.client import Client
+from ci_evals.github.comment import LARGEST_COMMENT, post_comment
+from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
+from ci_evals.github.revalidate import check_credentials, revalidate
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Plan, Selection
+from ci_evals.model.trial import Attempt, now
+from ci_evals.planning.missing import reused
+from ci_evals.report.markdown import summary_markdown
+from ci_evals.results.branch import open_store
+from ci_evals.results.cells import column_of, results_by_variant
+from ci_evals.results.export import EXPORT_FILE, Column, export_text
+from ci_evals.results.publish import publish_results, source_branch
+from ci_evals.store.bundle import BundleReport, add_bundle
+from ci_evals.store.store import Store
+from ci_evals.store.writing import replace_file
+from ci_evals.suite.project import Project
+
+
+@dataclass
+class Merged:
+    """What a merge found, and what it could not do."""
+
+    summary: Summary
+    markdown: str
+    failures: list[CiEvalsError] = field(default_factory=list)
+    """The errors of commenting and publishing, neither of which stops the other."""
+
+
+def merge(
+    project: Project,
+    bundles: Sequence[Path],
+    plan: Plan | None,
+    *,
+    adopted: Path | None,
+    comment: bool,
+    publish: bool,
+    note: Callable[[str], None],
+) -> Merged:
+    """Adds bundles to the store, writes the export, and sums the plan up.
+
+    The export is always of the whole project. With no plan, the project's selection picks the
+    cells that the summary is about.
+    """
+    whole = project.reselected(Selection())
+    if comment:
+        _check_can_comment(whole)
+    if publish:
+        source_branch(whole)
+    store, event = open_store(whole, note), current_event(whole.environment)
+    taken = _take_bundles(store, bundles, plan)
+    if bundles:
+        note(f"New trials and grades in the bundles: {taken.added}.")
+    if adopted:
+        add_bundle(store, adopted, taken)
+    columns, rates, cells = _read_store(whole, store, planned=plan is not None)
+    replace_file(whole.root / EXPORT_FILE, export_text(columns))
+    if whole is not project and plan is None:
+        cells = _read_store(project, store, planned=False)[2]
+    assessment = assess(plan, store.histories) if plan else _assessment_with_no_plan(cells, taken)
+    summary = Summary(
+        assessment=assessment,
+        below_minimum=below_minimum(whole.settings.gate, assessment.plan, rates),
+        problems=list(dict.fromkeys(taken.refused)),
+        approval=_approval_advice(event),
+        report_url=event.run_url if event else None,
+        planned=plan is not None,
+    )
+    scrub = secret_scrubber(whole.key_names, whole.environment).text
+    merged = Merged(summary, scrub(summary_markdown(summary, LARGEST_SUMMARY)))
+    with _noting(merged.failures):
+        write_summary(whole.environment, merged.markdown)
+    if comment:
+        with _noting(merged.failures):
+            note(_comment(whole, summary, scrub))
+    if publish:
+        with _noting(merged.failures):
+            _publish_and_revalidate(whole, note)
+    return merged
+
+
+@contextmanager
+def _noting(failures: list[CiEvalsError]) -> Iterator[None]:
+    try:
+        yield
+    except CiEvalsError as failure:
+        failures.append(failure)
+
+
+def _approval_advice(event: ActionsEvent | None) -> str:
+    if event and event.pull:
+        return f"To run it anyway, add the label `{APPROVAL_LABEL}` to this pull request."
+    return "To run it anyway, start the workflow by hand from the Actions tab."
+
+
+def _check_can_comment(project: Project) -> None:
+    event = current_event(project.environment)
+    if event is None:
+        raise UsageError("--comment works only in GitHub Actions. Use --summary FILE here.")
+    if event.pull_number and event.has_secrets:
+        Client(event)
+
+
+def _comment(project: Project, summary: Summary, scrub: Callable[[str], str]) -> str:
+    event = current_event(project.environment)
+    if not event or not event.pull_number:
+        return "This run is not for a pull request, so there is no comment."
+    if not event.has_secrets:
+        return "This run's token is read-only, so the result is in the job summary only."
+    markdown = scrub(summary_markdown(summary, LARGEST_COMMENT))
+    plan = summary.assessment.plan
+    create = bool(plan.cells or plan.removed or plan.notices)
+    return post_comment(event, markdown, project.tree.source("."), create=create)
+
+
+def _publish_and_revalidate(project: Project, note: Callable[[str], None]) -> None:
+    commit = publish_results(project)
+    note(
+        f"Published the results as {commit[:12]}."
+        if commit
+        else "The results are already published."
+    )
+    event, url = current_event(project.environment), project.settings.publish.revalidate_url
+    # Running the job again is how a failed call is repeated, and by then there is nothing to push.
+    if url and (commit or (event and event.attempt > 1)):
+        try:
+            check_credentials(project.environment)
+        except UsageError as problem:
+            raise PublishError(f"{problem} Then run `ci-evals revalidate`.") from None
+        revalidate(url, project.environment)
+        note(f"Revalidated {url}.")
+
+
+def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> BundleReport:
+    """Adds bundles to the store, less any trial that the plan didn't ask for."""
+    report = BundleReport()
+    slots: dict[str, int] = {}
+    for cell in plan.cells if plan else ():
+        for target in filter(None, (cell.target, cell.base)):
+            slots[target.attempt_fingerprint] = max(
+                target.runs, slots.get(target.attempt_fingerprint, 0)
+            )
+
+    def planned(attempt: Attempt) -> bool:
+        last = slots.get(attempt.fingerprint, 0)
+        if last and attempt.slot <= (CONFIRMATION_TRIALS if attempt.confirmation else last):
+            return True
+        report.refused.append(f"A trial of {attempt.variant} on {attempt.eval} is not in the plan.")
+        return False
+
+    for bundle in bundles:
+        # With a plan, a folder that isn't there shows up as the shard that it should have held.
+        if not bundle.is_dir() and (plan is None or bundle.exists()):
+            raise UsageError(f"{bundle} is not a folder. Name the --output of a `ci-evals run`.")
+    for bundle in bundles:
+        add_bundle(store, bundle, report, planned if plan else None)
+    return report
+
+
+def _read_store(
+    project: Project, store: Store, *, planned: bool
+) -> tuple[list[Column], dict[str, float], list[CellAssessment]]:
+    """The export's columns, each variant's pass rate and, with no plan, every cell with trials.
+
+    They come from one pass, since reading a large store is most of a merge's time.
+    """
+    columns, rates, cells = [], {}, []
+    for variant, results in results_by_variant(project, store):
+        columns.append(column_of(variant, results))
+        rate = mean(cell.current.count.rate for cell in results if cell.current.scored)
+        if rate is not None:
+            rates[variant.name] = rate
+        if planned:
+            continue
+        for result in (each for each in results if each.current.trials):
+            trials = result.current
+            cell = reused(Cell(variant, project.evals[result.eval]), trials.target, trials.set)
+            cells.append(CellAssessment(cell, score_of(trials)))
+    return columns, rates, cells
+
+
+def _assessment_with_no_plan(cells: Sequence[CellAssessment], report: BundleReport) -> Assessment:
+    """The assessment of a merge that has no plan file.
+
+    No trial was due, and what the bundles added counts as spent.
+    """
+    newest = report.earliest - timedelta(microseconds=1) if report.earliest else now()
+    plan = Plan(cells=tuple(each.planned for each in cells), shards=(), newest_known=newest)
+    return assessment_of(plan, cells)

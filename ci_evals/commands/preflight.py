@@ -1,0 +1,121 @@
+"""`preflight`: checking, before any money is spent, that a run could work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ci_evals.agents.registry import agent_of
+from ci_evals.config.secrets import missing_key
+from ci_evals.errors import CiEvalsError, UsageError
+from ci_evals.gateway.direct import call_model
+from ci_evals.gateway.ticket import Ticket
+from ci_evals.gateway.wires import FORMATS
+from ci_evals.graders.registry import tools_of
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
+from ci_evals.model.variant import Caller, Wire
+from ci_evals.planning.runnable import runnable_cells, spending_notices
+from ci_evals.runner.progress import Progress
+from ci_evals.runner.session import Session, require_fit, scratch_session
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.protocol import Spec
+from ci_evals.suite.project import Project
+from ci_evals.workspace.manifests import default_image
+
+_PROMPT = "Reply with OK."
+_MOST_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One thing that was tried, and how it went."""
+
+    name: str
+    ok: bool
+    detail: str = ""
+
+
+def preflight(
+    project: Project, sandbox: str | None, progress: Progress, *, live: bool
+) -> Iterator[Probe]:
+    """Tries the config, keys, sandbox and tools. With `live`, it also calls each model."""
+    cells, notices = runnable_cells(project)
+    yield Probe("config", True, " ".join([f"Cells that can run: {len(cells)}.", *notices]))
+    yield from _keys(project, cells)
+    uses_model = any(cell.variant.model for cell in cells)
+    try:
+        with scratch_session(project, sandbox, progress, uses_model=uses_model) as session:
+            require_fit(session, cells)
+            yield from _sandbox(session, cells)
+            if live:
+                yield from _models(session, cells)
+    except UsageError as problem:
+        yield Probe("sandbox", False, str(problem))
+
+
+def _callers(cells: Sequence[Cell]) -> dict[Caller, tuple[Wire, ...]]:
+    """Everyone who calls a model, with the wire formats that each can speak."""
+    found: dict[str, tuple[Caller, tuple[Wire, ...]]] = {}
+    for cell in cells:
+        if caller := cell.variant.caller:
+            found[caller.name] = caller, agent_of(cell.variant).TRAITS.wires
+        if cell.judge:
+            found[cell.judge.name] = cell.judge, ("chat",)
+    return dict(found.values())
+
+
+def _keys(project: Project, cells: Sequence[Cell]) -> Iterator[Probe]:
+    for caller in _callers(cells):
+        name = f"key of {caller.name}"
+        if names := missing_key(caller.provider, project.environment):
+            yield Probe(name, False, f"Set {names} in the environment, or in .env.local.")
+        else:
+            yield Probe(name, True)
+            yield _checking(f"price of {caller.name}", partial(_price, project, caller))
+
+
+def _price(project: Project, caller: Caller) -> str:
+    return " ".join(spending_notices(project, [caller]))
+
+
+def _sandbox(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
+    plain = [cell for cell in cells if not isinstance(cell.eval, HarborTask)]
+    for image in dict.fromkeys(cell.image or default_image(cell.workspace()) for cell in plain):
+        yield _checking(
+            f"{session.backend.kind} sandbox for {image}", partial(_start, session, image)
+        )
+    agents = (agent_of(cell.variant).tool(cell.variant) for cell in cells)
+    for tool in dict.fromkeys(
+        [*filter(None, agents), *(t for cell in cells for t in tools_of(cell))]
+    ):
+        yield _checking(f"tool {tool.name}", partial(session.layers.provide_tools, [tool]))
+
+
+def _start(session: Session, image: str) -> None:
+    with closing(session.backend.start(Spec(image))) as sandbox:
+        require(sandbox, "git --version && tar --version", "Looking for git and tar")
+
+
+def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
+    """Sends each model one request of a few tokens."""
+    for caller, wires in _callers(cells).items():
+        served = [wire for wire in caller.provider.base_urls if wire in wires]
+        if served and not missing_key(caller.provider, session.context.environment):
+            yield _checking(f"model of {caller.name}", partial(_call, session, caller, served[0]))
+
+
+def _call(session: Session, caller: Caller, wire: Wire) -> None:
+    path, body = FORMATS[wire].probe(caller, _PROMPT, _MOST_TOKENS)
+    gateway = replace(session.gateway, retries=1)
+    try:
+        call_model(gateway, Ticket(caller, gateway.budget), path, body)
+    except ConnectionError as problem:
+        raise CiEvalsError(str(problem)) from None
+
+
+def _checking(name: str, check: Callable[[], str | None]) -> Probe:
+    try:
+        return Probe(name, True, check() or "")
+    except CiEvalsError as error:
+        return Probe(name, False, str(error))

@@ -1,0 +1,103 @@
+"""`prune`: freeing the disk of cached layers and tools, and of outdated trials."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from ci_evals.config.host import cache_folder
+from ci_evals.errors import SandboxError, UsageError
+from ci_evals.model.trial import now
+from ci_evals.results.branch import open_store
+from ci_evals.results.cells import results_by_variant
+from ci_evals.sandbox.cache import (
+    abandoned_runs,
+    forget_run,
+    remove_tree,
+    run_folder,
+    uses_folder,
+)
+from ci_evals.sandbox.protocol import Backend, Context
+from ci_evals.sandbox.registry import open_backend
+from ci_evals.store.layout import RESULTS_FOLDER, cell_folder_of
+from ci_evals.suite.project import Project
+
+
+def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator[str]:
+    """Removes cached layers and tools, apart from the most recently used `keep_bytes`.
+
+    It yields a line for each kind of sandbox.
+    """
+    cache = cache_folder(project.environment)
+    abandoned = list(abandoned_runs(cache))
+    if any(each.is_dir() and each not in abandoned for each in (cache / "runs").glob("*")):
+        raise UsageError("Another ci-evals run is using the cache. Prune once it has ended.")
+    with run_folder(cache) as folder:
+        context = Context(
+            project.settings,
+            project.environment,
+            project.root,
+            cache,
+            folder,
+            threading.Event(),
+        )
+        try:
+            for kind in sorted(each.name for each in (cache / "used").glob("*")):
+                try:
+                    backend = open_backend(kind, context, host_will_do=True)
+                except UsageError:
+                    yield f"{kind}: not available, so its cache is left as it is."
+                    continue
+                if not dry_run:
+                    for run in abandoned:
+                        backend.remove_run(run.name)
+                count, freed, keep_bytes = _trim(backend, cache, keep_bytes, dry_run)
+                yield f"{kind}: {count} layers and tools, {freed / 2**20:,.0f} MB."
+        finally:
+            forget_run(folder)
+    if not dry_run:
+        for run in abandoned:
+            forget_run(run)
+        for name in ("locks", "published", "repositories"):
+            remove_tree(cache / name)
+
+
+def _trim(backend: Backend, cache: Path, room: int, dry_run: bool) -> tuple[int, int, int]:
+    count = freed = 0
+    uses = uses_folder(cache, backend.kind).iterdir()
+    for use in sorted(uses, key=lambda each: -each.stat().st_mtime):
+        exists = backend.has(use.name)
+        size = backend.size(use.name) if exists else 0
+        if exists and room and size <= room:
+            room -= size
+            continue
+        # Docker refuses to remove a layer that a container of someone else's is using.
+        with suppress(SandboxError):
+            if not dry_run:
+                backend.discard(use.name)
+                use.unlink()
+            count, freed = count + exists, freed + size
+    return count, freed, room
+
+
+def prune_results(
+    project: Project, age: timedelta, note: Callable[[str], None], *, dry_run: bool
+) -> Counter[str]:
+    """Removes old trials of inputs that no cell has any more, unless the export shows them.
+
+    Returns how many, by the folder of their cell.
+    """
+    store = open_store(project, note)
+    kept = {
+        side.target.attempt_fingerprint
+        for _, results in results_by_variant(project, store)
+        for cell in results
+        for side in (cell.current, cell.shown)
+    }
+    outdated = [each for each in store.own_attempts(kept) if each.started_at < now() - age]
+    if not dry_run:
+        for attempt in outdated:
+            store.remove(attempt)
+    return Counter(f"{RESULTS_FOLDER}/{cell_folder_of(each)}" for each in outdated)

@@ -1,0 +1,131 @@
+"""`run`: carrying out a plan, or one shard of it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ci_evals.analysis.assessment import assess, without_verdicts
+from ci_evals.analysis.slots import cell_trials
+from ci_evals.analysis.summary import Summary
+from ci_evals.commands.plan import resolve_base
+from ci_evals.config.host import cache_folder, core_count
+from ci_evals.errors import UsageError, suggest
+from ci_evals.git.remote import Remote
+from ci_evals.github.base import require_commit
+from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.planning.plan_file import ResolvedCell, resolve_cells
+from ci_evals.planning.planner import make_plan
+from ci_evals.report.terminal import plan_in_brief
+from ci_evals.results.branch import open_store
+from ci_evals.runner.disk import take_rescued
+from ci_evals.runner.execute import execute, require_keys
+from ci_evals.runner.progress import Progress
+from ci_evals.runner.session import open_session, require_fit
+from ci_evals.sandbox.registry import check_kind
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
+
+_MOST_JOBS = 16
+
+
+def run(
+    project: Project,
+    plan: Plan | None,
+    *,
+    base: str | None,
+    force: bool,
+    shard: str | None,
+    output: Path | None,
+    adopted: Path | None,
+    sandbox: str | None,
+    jobs: int | None,
+    progress: Progress,
+) -> Summary:
+    """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
+    project = project.reselected(plan.selection) if plan else project
+    store = open_store(project, progress.note)
+    store = store.reading_also(adopted) if adopted else store
+    store = store.writing_to(output) if output else store
+    if rescued := take_rescued(cache_folder(project.environment), store):
+        progress.note(f"Trials that the last run couldn't store, and now are: {rescued}.")
+    if plan is None:
+        plan = make_plan(project, store, resolve_base(project, base), force=force)
+    elif plan.hold:
+        raise UsageError("This plan is on hold, so it has no shards to run.")
+    cells, budget = _shard_of(plan, shard)
+    compares = plan.gate and any(cell.change == "compared" for cell in cells)
+    if compares and plan.base and project.repository:
+        require_commit(Remote(project.repository, project.environment), plan.base)
+    if shard is None:
+        for notice in plan.notices:
+            progress.note(notice)
+    progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
+    resolved = resolve_cells(project, plan, cells)
+    _run_cells(project, store, plan, resolved, budget, sandbox, jobs, progress)
+    if shard is None:
+        return Summary(assess(plan, store.histories))
+    own = plan.model_copy(update={"cells": tuple(cells)})
+    return Summary(without_verdicts(assess(own, store.histories)))
+
+
+def _default_jobs(*, uses_model: bool) -> int:
+    """How many trials to run at once. One with a model mostly waits, so more of those fit."""
+    return min(_MOST_JOBS, core_count() * (2 if uses_model else 1))
+
+
+def _shard_of(plan: Plan, shard: str | None) -> tuple[list[PlannedCell], float | None]:
+    """The cells to run, and their budget."""
+    if shard is None:
+        return [cell for cell in plan.cells if cell.shard], plan.budget_usd
+    budgets = {each.id: each.budget_usd for each in plan.shards}
+    if shard not in budgets:
+        raise UsageError(f"The plan has no shard `{shard}`. {suggest(shard, budgets)}")
+    return [cell for cell in plan.cells if cell.shard == shard], budgets[shard]
+
+
+def _run_cells(
+    project: Project,
+    store: Store,
+    plan: Plan,
+    cells: Sequence[ResolvedCell],
+    budget: float | None,
+    sandbox: str | None,
+    jobs: int | None,
+    progress: Progress,
+) -> None:
+    """Checks that the cells can run, opens a session, and fills their slots."""
+    check_kind(sandbox or "auto", "--sandbox")
+    named = project.settings.sandbox
+    if sandbox and sandbox != "auto" and named not in ("auto", sandbox):
+        raise UsageError(
+            f"ci-evals.toml counts only results from `{named}`, so trials in `{sandbox}` would be "
+            'paid for and ignored. Drop --sandbox, or set sandbox = "auto" there.'
+        )
+    if not cells:
+        return
+    require_keys(project, cells, store)
+    _refuse_superseded(cells, store)
+    everyone = [cell for each in cells for cell in (each.cell, each.base) if cell]
+    uses_model = any(cell.variant.model for cell in everyone)
+    providers = (cell.variant.provider for cell in everyone)
+    keys = [name for each in providers if each for name in each.key_variables]
+    kind = named if named != "auto" else sandbox
+    with open_session(
+        project, store, kind, progress, budget_usd=budget, uses_model=uses_model, more_keys=keys
+    ) as session:
+        require_fit(session, everyone)
+        # The budget is the plan's, so what an earlier try at it spent still counts.
+        own = plan.model_copy(update={"cells": tuple(each.planned for each in cells)})
+        session.gateway.budget.charge(assess(own, store.histories).spent.known)
+        execute(session, plan, cells, jobs or _default_jobs(uses_model=uses_model), progress)
+
+
+def _refuse_superseded(cells: Sequence[ResolvedCell], store: Store) -> None:
+    for planned in (each.planned for each in cells if each.planned.set.generation):
+        current = cell_trials(
+            store.histories(planned.target.attempt_fingerprint), planned.target
+        ).set
+        if current.generation > planned.set.generation:
+            raise UsageError(
+                f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has been forced "
+                "since, so these trials would be paid for and ignored. Run `ci-evals plan` again."
+            )

@@ -1,0 +1,36 @@
+"""`show`: reading the stored results of the selected cells, or of one trial."""
+
+from collections.abc import Callable
+
+from ci_evals.analysis.metrics import CellResult
+from ci_evals.analysis.slots import graded
+from ci_evals.errors import UsageError
+from ci_evals.report.detail import trial_detail
+from ci_evals.report.results_json import Json
+from ci_evals.results.branch import open_store
+from ci_evals.results.cells import results_by_variant
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import check_selection
+
+
+def cell_results(project: Project, note: Callable[[str], None]) -> list[CellResult]:
+    """The selected cells, each with its current trials."""
+    return _read(project, note)[1]
+
+
+def find_trial(project: Project, trial_id: str, note: Callable[[str], None]) -> Json:
+    """The steps, patch and grader output of one trial of the selected cells."""
+    store, cells = _read(project, note)
+    for cell in cells:
+        target = cell.shown.target
+        for history in store.histories(target.attempt_fingerprint):
+            if history.attempt.id == trial_id:
+                return trial_detail(store, graded(history, target), target.pricing)
+    raise UsageError(f"There is no trial `{trial_id}`. `ci-evals show --trials` lists them.")
+
+
+def _read(project: Project, note: Callable[[str], None]) -> tuple[Store, list[CellResult]]:
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+    store = open_store(project, note)
+    return store, [cell for _, cells in results_by_variant(project, store) for cell in cells]

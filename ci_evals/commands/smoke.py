@@ -1,0 +1,48 @@
+"""`smoke`: one live trial that is not stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ci_evals.errors import UsageError
+from ci_evals.model.trial import Trial, TrialSet
+from ci_evals.model.variant import Pricing
+from ci_evals.planning.runnable import runnable_cells, spending_notices
+from ci_evals.runner.execute import require_key
+from ci_evals.runner.progress import Progress
+from ci_evals.runner.session import require_fit, scratch_session
+from ci_evals.runner.trial import Slot, run_trial
+from ci_evals.store.store import Store
+from ci_evals.suite.fingerprints import Fingerprinter
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import check_experiments
+
+
+@contextmanager
+def smoke(
+    project: Project, sandbox: str | None, progress: Progress
+) -> Iterator[tuple[Store, Trial, Pricing | None]]:
+    """Runs one trial of the first selected cell, into a store that lasts for the block."""
+    check_experiments(project.variants.values(), project.selection, "The name")
+    # Asked for by name, so a missing key is a mistake even for an optional experiment.
+    required = {name: replace(each, optional=False) for name, each in project.variants.items()}
+    cells, notices = runnable_cells(replace(project, variants=required))
+    if not cells:
+        raise UsageError(" ".join(["That experiment has no cell that can be run.", *notices]))
+    cell = cells[0]
+    require_key(project, cell.variant)
+    for notice in spending_notices(project, filter(None, [cell.variant.caller])):
+        progress.note(notice)
+    name = f"{cell.variant.name} · {cell.eval.name}"
+    with scratch_session(
+        project, sandbox, progress, uses_model=bool(cell.variant.model)
+    ) as session:
+        require_fit(session, [cell])
+        progress.queued(1)
+        progress.started(name)
+        slot = Slot(cell, Fingerprinter(session.project.settings).target(cell), TrialSet(), 1)
+        trial = run_trial(
+            session, slot, lambda failed: progress.note(f"Trying again: {failed.reason}")
+        )
+        progress.ended(name, trial, trial.attempt.cost(cell.variant.pricing))
+        yield session.store, trial, cell.variant.pricing

@@ -1,0 +1,155 @@
+"""`validate`: proving that each eval passes with its solution, and fails with no work done."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from ci_evals.config.host import core_count
+from ci_evals.config.secrets import missing_key
+from ci_evals.graders.registry import check_gradable
+from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest
+from ci_evals.model.eval import Eval
+from ci_evals.model.plan import Plan, Selection
+from ci_evals.model.trial import Trial, TrialSet
+from ci_evals.model.variant import Limits, Variant
+from ci_evals.planning.runnable import check_project
+from ci_evals.runner.progress import Progress
+from ci_evals.runner.scheduler import run_jobs
+from ci_evals.runner.session import Session, require_fit, scratch_session
+from ci_evals.runner.trial import Slot, run_trial
+from ci_evals.suite.fingerprints import Fingerprinter
+from ci_evals.suite.project import Project
+from ci_evals.suite.selection import check_selection, select_cells
+
+Soundness = Literal["unsound", "flaky", "error", "unproven", "sound"]
+_WORST_FIRST: tuple[Soundness, ...] = ("unsound", "flaky", "error", "unproven", "sound")
+_SOLUTION_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Whether one eval is sound, and if not, why."""
+
+    eval: str
+    soundness: Soundness
+    reason: str = ""
+
+
+def validate(
+    project: Project,
+    plan: Plan | None,
+    repeat: int,
+    sandbox: str | None,
+    jobs: int | None,
+    progress: Progress,
+) -> list[Validation]:
+    """Validates the selected evals, or those that a plan finds changed. The worst come first."""
+    # An eval that no experiment picks can be validated too.
+    check_project(replace(project, selection=Selection()))
+    check_selection(
+        [*project.variants.values(), _plain(project)], project.evals.values(), project.selection
+    )
+    cells = _cells(project, plan)
+    for cell in cells:
+        check_gradable(cell)
+    unjudged = {
+        cell.eval.name: Validation(cell.eval.name, "unproven", f"Its judge needs {names}.")
+        for cell in cells
+        if cell.judge and (names := missing_key(cell.judge.provider, project.environment))
+    }
+    cells = [cell for cell in cells if cell.eval.name not in unjudged]
+    if not cells:
+        return list(unjudged.values())
+    with scratch_session(project, sandbox, progress, uses_model=False) as session:
+        require_fit(session, cells)
+        findings = _examine(session, cells, repeat, jobs or core_count(), progress)
+    return sorted([*findings, *unjudged.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
+
+
+def _plain(project: Project) -> Variant:
+    return Variant(
+        "validate",
+        "validate",
+        ("validate",),
+        "noop",
+        Limits(_SOLUTION_SECONDS),
+        judge=project.judge,
+    )
+
+
+def _cells(project: Project, plan: Plan | None) -> list[Cell]:
+    """Each eval, once for every way in which experiments set it up and grade it."""
+    plain = _plain(project)
+    live = [each for each in project.variants.values() if not each.archived]
+    cells = select_cells(live, project.evals.values(), project.selection)
+    if plan:
+        due = {c.key for c in plan.cells if c.shard and c.change not in ("compared", "runs")}
+        cells = [cell for cell in cells if cell.key in due]
+    else:
+        used = {cell.eval for cell in cells}
+        bare = select_cells([plain], project.evals.values(), project.selection)
+        cells += [cell for cell in bare if cell.eval not in used]
+    ways: dict[tuple[Eval, str], Cell] = {}
+    # Experiments' `files` are mostly guidance, which no solution reads, so the fullest will do.
+    for cell in sorted(cells, key=lambda each: -len(each.variant.files)):
+        of = cell.variant
+        way = replace(plain, scripts=of.scripts, setup=of.setup, image=of.image, files=of.files)
+        key = digest([of.scripts, of.setup, of.image])
+        ways.setdefault((cell.eval, key), Cell(way, cell.eval))
+    return list(ways.values())
+
+
+def _examine(
+    session: Session, cells: Sequence[Cell], repeat: int, jobs: int, progress: Progress
+) -> list[Validation]:
+    """Runs each cell with its solution and with no work, and keeps each eval's worst result."""
+    fingerprinter = Fingerprinter(session.project.settings)
+    trials: dict[tuple[Cell, str], list[Trial]] = defaultdict(list)
+
+    def run(cell: Cell, agent: str, number: int) -> None:
+        own = Cell(replace(cell.variant, agent=agent), cell.eval)
+        name = f"{agent} · {cell.eval.name} #{number}"
+        progress.started(name)
+        trial = run_trial(
+            session, Slot(own, fingerprinter.target(own), TrialSet(), number), lambda _: None
+        )
+        trials[cell, agent].append(trial)
+        progress.ended(name, trial, 0)
+
+    work = [
+        partial(run, cell, agent, number + 1)
+        for cell in cells
+        for agent in (("reference", "noop") if cell.eval.solution else ("noop",))
+        for number in range(repeat)
+    ]
+    progress.queued(len(work))
+    run_jobs(work, jobs, session.context.stop)
+    worst: dict[str, Validation] = {}
+    findings = [_finding(cell, trials[cell, "reference"], trials[cell, "noop"]) for cell in cells]
+    for finding in sorted(findings, key=lambda each: _WORST_FIRST.index(each.soundness)):
+        worst.setdefault(finding.eval, finding)
+    return list(worst.values())
+
+
+def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validation:
+    """What an eval's trials with its solution, and with no work, say about it."""
+    found = partial(Validation, cell.eval.name)
+    for agent, trials in (("reference", solved), ("noop", untouched)):
+        if {"passed", "failed"} <= {each.status for each in trials}:
+            passed = sum(each.status == "passed" for each in trials)
+            return found("flaky", f"`{agent}` passed {passed} of {len(trials)} times.")
+    if any(each.status == "passed" for each in untouched):
+        return found("unsound", "It passes with no work done. Add a check that fails at the start.")
+    for trial in solved:
+        # An outage of the judge says nothing about the eval.
+        if trial.status == "failed" or (trial.grade and trial.status == "error" and not cell.judge):
+            return found("unsound", f"It doesn't pass with its solution. {trial.reason}")
+    errors = [each for each in (*solved, *untouched) if each.status == "error"]
+    if errors and not (errors[0].grade and not solved):
+        return found("error", errors[0].reason)
+    if not solved:
+        return found("unproven", "It has no solution/, so nothing shows that it can be passed.")
+    return found("sound")

@@ -1,0 +1,96 @@
+"""The Actions run that this process is part of, if any."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ci_evals.errors import UsageError
+
+DEPENDABOT = "dependabot[bot]"
+APPROVAL_LABEL = "evals:approved"
+
+
+@dataclass(frozen=True)
+class ActionsEvent:
+    """The event that started this run of a workflow."""
+
+    name: str
+    payload: Mapping[str, Any]
+    environment: Mapping[str, str]
+
+    @property
+    def repository(self) -> str:
+        return self.environment.get("GITHUB_REPOSITORY", "")
+
+    @property
+    def run_id(self) -> int:
+        return self._number("GITHUB_RUN_ID")
+
+    @property
+    def attempt(self) -> int:
+        return self._number("GITHUB_RUN_ATTEMPT")
+
+    @property
+    def run_url(self) -> str | None:
+        server = self.environment.get("GITHUB_SERVER_URL")
+        return f"{server}/{self.repository}/actions/runs/{self.run_id}" if server else None
+
+    @property
+    def workflow_path(self) -> str:
+        ref = self.environment.get("GITHUB_WORKFLOW_REF", "")
+        return ref.partition("@")[0].removeprefix(f"{self.repository}/")
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that was pushed, or that a manual run is on."""
+        ref = self.environment.get("GITHUB_REF", "")
+        own = self.name != "merge_group" and ref.startswith("refs/heads/")
+        return ref.removeprefix("refs/heads/") if own else None
+
+    @property
+    def pull(self) -> Mapping[str, Any]:
+        return self.payload.get("pull_request") or {}
+
+    @property
+    def pull_number(self) -> int | None:
+        number = self.pull.get("number") or self.payload.get("number")
+        return int(number) if self.pull and number else None
+
+    @property
+    def has_secrets(self) -> bool:
+        if not self.pull:
+            return True
+        return not is_fork(self.pull) and self.environment.get("GITHUB_ACTOR") != DEPENDABOT
+
+    @property
+    def approves_spending(self) -> bool:
+        labels = [each.get("name") for each in self.pull.get("labels", ())]
+        return self.name == "workflow_dispatch" or APPROVAL_LABEL in labels
+
+    def _number(self, name: str) -> int:
+        value = self.environment.get(name, "")
+        return int(value) if value.isdigit() else 0
+
+
+def is_fork(pull: Mapping[str, Any]) -> bool:
+    """Whether a pull request comes from a fork. A deleted fork leaves a null `head.repo`."""
+    head, base = (pull.get(side, {}).get("repo", {}) for side in ("head", "base"))
+    if head is None:
+        return True
+    keys = [key for key in ("id", "full_name") if key in head and key in (base or {})]
+    return any(head[key] != base[key] for key in keys) if keys else bool(head.get("fork"))
+
+
+def current_event(environment: Mapping[str, str]) -> ActionsEvent | None:
+    name = environment.get("GITHUB_EVENT_NAME")
+    if not name:
+        return None
+    payload = {}
+    if path := environment.get("GITHUB_EVENT_PATH"):
+        try:
+            payload = dict(json.loads(Path(path).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise UsageError(f"Could not read the event in GITHUB_EVENT_PATH: {error}.") from None
+    return ActionsEvent(name, payload, environment)

@@ -1,0 +1,16 @@
+"""Facts about this machine: where the cache is, and how many cores there are."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def cache_folder(environment: Mapping[str, str]) -> Path:
+    if stated := environment.get("CI_EVALS_CACHE"):
+        return Path(stated).resolve()
+    return Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ci-evals").resolve()
+
+
+def core_count() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(2, count or 2)

@@ -1,0 +1,116 @@
+"""One HTTP/1.1 connection from a sandbox: reading its requests, and writing the responses."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import responses
+
+import h11
+
+from ci_evals.gateway.routing import Unroutable, error_body
+
+_LARGEST_REQUEST = 64 << 20
+_LARGEST_HEAD = 256 << 10
+_HOP_HEADERS = (
+    *("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization", "te"),
+    *("upgrade", "expect", "transfer-encoding", "content-length", "trailer"),
+)
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A whole request, as the sandbox sent it."""
+
+    method: str
+    target: str
+    headers: dict[str, str]
+    """By name in lower case, less those that concern this connection alone."""
+    body: bytes
+
+
+class Connection:
+    """The server's side of a connection. Writing to a client that has gone is no error."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self.socket = client
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=_LARGEST_HEAD)
+        self._method = b""
+
+    def requests(self) -> Iterator[Incoming]:
+        """Each request in turn, for as long as the one before it was answered in full."""
+        try:
+            while request := self._read():
+                yield request
+                if self._http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
+                    return
+                self._http.start_next_cycle()
+        except h11.RemoteProtocolError as problem:
+            self.refuse(problem.error_status_hint, f"The request is malformed: {problem}")
+        except Unroutable as problem:
+            self.refuse(problem.status, str(problem))
+
+    def refuse(self, status: int, message: str) -> None:
+        """Answers with an error, and ends the connection."""
+        self._whole(status, "application/json", error_body(status, message), "close")
+
+    def whole(self, status: int, content_type: str, body: bytes) -> None:
+        self._whole(status, content_type, body, "keep-alive")
+
+    def begin(self) -> None:
+        self._send(_head(200, {"content-type": "text/event-stream"}))
+
+    def chunk(self, content: bytes) -> None:
+        self._send(h11.Data(data=content))
+
+    def end(self, *, cut: bool) -> None:
+        # A response with no end closes the connection, so the client sees that it broke off.
+        if not cut:
+            self._send(h11.EndOfMessage())
+
+    def become_tunnel(self) -> bytes:
+        """Accepts a CONNECT request, and returns what the client has already sent after it."""
+        self._send(_head(200, {}))
+        return self._http.trailing_data[0]
+
+    def _whole(self, status: int, content_type: str, body: bytes, connection: str) -> None:
+        # None of the provider's own headers go on, since they name the account.
+        headers = {
+            "content-type": content_type,
+            "content-length": str(len(body)),
+            "connection": connection,
+            # The gateway has done all the retrying that is worth doing.
+            "x-should-retry": "false",
+        }
+        content = b"" if self._method == b"HEAD" else body
+        self._send(_head(status, headers), h11.Data(data=content), h11.EndOfMessage())
+
+    def _read(self) -> Incoming | None:
+        head, body = self._next_event(), bytearray()
+        if not isinstance(head, h11.Request):
+            return None
+        self._method = head.method
+        if self._http.they_are_waiting_for_100_continue:
+            self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        while isinstance(event := self._next_event(), h11.Data):
+            body += event.data
+            if len(body) > _LARGEST_REQUEST:
+                raise Unroutable(413, f"The request is over {_LARGEST_REQUEST >> 20} MB.")
+        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        kept = {name: value for name, value in headers.items() if name not in _HOP_HEADERS}
+        return Incoming(head.method.decode(), head.target.decode(), kept, bytes(body))
+
+    def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(self.socket.recv(1 << 16))
+        return event
+
+    def _send(self, *events: h11.Event) -> None:
+        # h11 refuses a second response, as for an error that comes after a stream has begun.
+        with suppress(OSError, h11.LocalProtocolError):
+            self.socket.sendall(b"".join(self._http.send(each) or b"" for each in events))
+
+
+def _head(status: int, headers: dict[str, str]) -> h11.Response:
+    reason = responses.get(status, "Error")
+    return h11.Response(status_code=status, headers=list(headers.items()), reason=reason)

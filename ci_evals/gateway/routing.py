@@ -1,0 +1,91 @@
+"""Turning what an agent sent into a request for its provider, or refusing it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from ci_evals.gateway.wires import FORMATS
+from ci_evals.gateway.wires.format import bearer
+from ci_evals.model.variant import Provider, Wire
+
+# Tools that the provider runs would reach the web from outside the sandbox, unmetered.
+_HOSTED_TYPE = re.compile(r"web_search|web_fetch|mcp$|mcp_toolset")
+_HOSTED_KEYS = {"googleSearch", "google_search", "urlContext", "url_context"}
+_HOSTED_OPTIONS = ("mcp_servers", "web_search_options", "background")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A model request that is ready to be sent to its provider."""
+
+    wire: Wire
+    url: str
+    model: str
+    body: bytes
+    streamed: bool
+    free: bool
+    """Only counts tokens, so it is neither billed nor a turn."""
+    usage_added: bool
+    """The client didn't ask for the stream's usage chunk, so it shouldn't get it."""
+
+
+class Unroutable(Exception):
+    """A request that the gateway refuses, with the status to answer it with."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def route(provider: Provider, target: str, body: bytes) -> Request:
+    """The request that the provider is to get. Raises `Unroutable` if `target` is no model
+    endpoint.
+    """
+    parts = urlsplit(target)
+    for wire, base in provider.base_urls.items():
+        if match := FORMATS[wire].path.fullmatch(parts.path):
+            query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "key"])
+            url = FORMATS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
+            return _request(wire, url, match.groupdict(), body)
+    raise Unroutable(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
+
+
+def _request(wire: Wire, url: str, path: dict[str, Any], body: bytes) -> Request:
+    try:
+        sent = json.loads(body)
+    except (ValueError, RecursionError):
+        sent = None
+    if not isinstance(sent, dict):
+        raise Unroutable(400, "The request's body must be a JSON object.")
+    model = path.get("model") or sent.get("model")
+    if not isinstance(model, str) or not model:
+        raise Unroutable(400, "The request names no `model`.")
+    streamed = bool(sent.get("stream")) or ":streamGenerateContent?" in url
+    fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
+    if isinstance(tools := fields.get("tools"), list):
+        fields["tools"] = [tool for tool in tools if not _hosted(tool)]
+    added = FORMATS[wire].asking_for_usage(fields) if streamed else {}
+    fields |= added
+    body = body if fields == sent else json.dumps(fields).encode()
+    return Request(wire, url, model, body, streamed, bool(path.get("free")), bool(added))
+
+
+def _hosted(tool: object) -> bool:
+    return isinstance(tool, dict) and bool(
+        _HOSTED_TYPE.match(str(tool.get("type"))) or _HOSTED_KEYS & tool.keys()
+    )
+
+
+def key_headers(provider: Provider, wire: Wire, key: str | None) -> dict[str, str]:
+    """The headers that carry the provider's real key."""
+    if key is None:
+        return {}
+    return bearer(key) if provider.bearer_only else FORMATS[wire].key_headers(key)
+
+
+def error_body(status: int, message: str) -> bytes:
+    """An error in the one shape that the clients of all four APIs can read."""
+    error = {"type": "invalid_request_error", "code": status, "message": message}
+    return json.dumps({"type": "error", "error": error}).encode()

@@ -1,0 +1,60 @@
+"""What the gateway has to know of a wire format, and helpers for reading a provider's JSON."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Caller
+
+Json = dict[str, Any]
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"}
+
+
+@dataclass(frozen=True)
+class WireFormat:
+    """One API for calling a model. Most formats need only the fields that have no default."""
+
+    path: re.Pattern[str]
+    """The paths that an agent may call.
+
+    The group `rest` goes after the provider's root. `free` matches where tokens are only counted,
+    and `model` where the path names the model.
+    """
+    usage: Callable[[Json], Usage]
+    """Turns the provider's token counts into ours."""
+    is_end: Callable[[Json], bool]
+    """Whether an event of a stream shows that the model has finished."""
+    probe: Callable[[Caller, str, int], tuple[str, Json]]
+    """The path and body of a request with one prompt and a limit on its output."""
+    root: Callable[[str, re.Match[str]], str] = lambda base, _: base
+    """The start of the provider's URL, from its base URL and the path that the agent called."""
+    key_headers: Callable[[str], dict[str, str]] = bearer
+    last_data: bytes | None = None
+    """The data of a stream's last line, in a format that marks its end in this way."""
+    usage_at_end: bool = True
+    """Whether the event that shows the end has the final token counts."""
+    asking_for_usage: Callable[[Json], Json] = lambda _: {}
+    """The fields to add to a streamed request whose response would not report its tokens."""
+    flaw: Callable[[Json], str | None] = lambda _: None
+    """What is wrong with a whole response, if it has a status of 200 but is of no use."""
+
+
+def table(parent: Json, name: str) -> Json:
+    value = parent.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def count(parent: Json, name: str) -> int:
+    value = parent.get(name)
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+
+
+def any_has(event: Json, name: str, key: str) -> bool:
+    """Whether any table in the list `name` has a value for `key`."""
+    items = event.get(name)
+    return isinstance(items, list) and any(isinstance(i, dict) and i.get(key) for i in items)

@@ -1,0 +1,46 @@
+"""Google's Gemini API."""
+
+import re
+
+from ci_evals.gateway.wires.format import Json, WireFormat, any_has, count, table
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Caller
+
+_VERSION = re.compile(r"/v1(alpha|beta)?$")
+
+
+def _root(base: str, called: re.Match[str]) -> str:
+    stated = _VERSION.search(base)
+    return _VERSION.sub("", base) + (called["version"] or (stated[0] if stated else "/v1beta"))
+
+
+def _usage(counts: Json) -> Usage:
+    read = count(counts, "cachedContentTokenCount")
+    sent = count(counts, "promptTokenCount") + count(counts, "toolUsePromptTokenCount")
+    output = count(counts, "candidatesTokenCount") + count(counts, "thoughtsTokenCount")
+    return Usage(input=max(0, sent - read), cache_read=read, output=output)
+
+
+def _is_end(event: Json) -> bool:
+    blocked = "blockReason" in table(event, "promptFeedback")
+    return blocked or any_has(event, "candidates", "finishReason")
+
+
+def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
+    contents = [{"role": "user", "parts": [{"text": prompt}]}]
+    body = {"contents": contents, "generationConfig": {"maxOutputTokens": tokens}}
+    return f"/models/{caller.model}:generateContent", body
+
+
+FORMAT = WireFormat(
+    path=re.compile(
+        r"(?P<version>/v1(?:alpha|beta)?)?(?P<rest>/models/(?P<model>\w[\w.-]*):"
+        r"(?:generateContent|streamGenerateContent|(?P<free>countTokens)))"
+    ),
+    usage=_usage,
+    is_end=_is_end,
+    probe=_probe,
+    root=_root,
+    key_headers=lambda key: {"x-goog-api-key": key},
+    usage_at_end=False,
+)

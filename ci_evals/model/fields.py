@@ -1,0 +1,39 @@
+"""The base class and the field types of everything that a user writes."""
+
+import re
+from typing import Annotated
+
+from pathspec import GitIgnoreSpec
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Strict(BaseModel):
+    """Something a user wrote: an unknown key or a wrong type is a mistake, never ignored."""
+
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression ({error}). Correct the pattern") from None
+    return pattern
+
+
+def _is_glob(pattern: str) -> str:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error):
+        raise ValueError(
+            f"is not a pattern as in .gitignore: {pattern!r}. Write folders with /, not \\"
+        ) from None
+    return pattern
+
+
+Text = Annotated[str, Field(min_length=1)]
+Pattern = Annotated[Text, AfterValidator(_compiles)]
+Glob = Annotated[Text, AfterValidator(_is_glob)]
+Seconds = Annotated[float, Field(gt=0)]

@@ -1,0 +1,64 @@
+"""A plan in the making: its cells, and the work that they add up to."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import PlannedCell
+from ci_evals.model.trial import History
+from ci_evals.model.variant import Caller
+from ci_evals.planning.estimates import Estimator
+from ci_evals.planning.shards import CellGroup
+from ci_evals.store.store import Store
+
+CellKey = tuple[str, str]
+
+
+@dataclass
+class PlanBuilder:
+    """A plan in the making: its cells, the groups that share a shard, and who must pay."""
+
+    store: Store
+    estimator: Estimator
+    cells: dict[CellKey, PlannedCell] = field(default_factory=dict)
+    base_cells: dict[CellKey, PlannedCell] = field(default_factory=dict)
+    groups: dict[CellKey, CellGroup] = field(default_factory=dict)
+    paying: dict[Caller, None] = field(default_factory=dict)
+    newest: datetime | None = None
+
+    def histories(self, fingerprint: str) -> list[History]:
+        """Reads a fingerprint's stored attempts, and notes when money was last spent on them."""
+        found = self.store.histories(fingerprint)
+        times = [each.attempt.started_at for each in found]
+        times += [grade.graded_at for each in found for grade in each.grades if grade.judge_spend]
+        self.newest = max(filter(None, [self.newest, *times]), default=None)
+        return found
+
+    def group_of(self, cell: Cell) -> CellGroup:
+        return self.groups.setdefault(cell.key, CellGroup([cell]))
+
+    def add(self, named: Cell, cell: Cell, trials: int, cost: float | None, seconds: float) -> None:
+        group = self.group_of(named)
+        group.costs.append(cost)
+        group.seconds += seconds
+        group.worst_seconds += trials * cell.limits.timeout
+        if trials and cell.variant.caller:
+            group.paid_trials += trials
+            self.paying[cell.variant.caller] = None
+        if cell.judge:
+            self.paying[cell.judge] = None
+
+    def note(self, named: Cell, cell: Cell, planned: PlannedCell, twin: Cell | None) -> bool:
+        """Adds what `planned` needs to the work of `named`, and says whether there is any."""
+        if planned.action != "reuse":
+            cost, seconds = planned.estimated_cost_usd, planned.estimated_seconds
+            self.add(named, cell, planned.trials, cost, seconds)
+        if twin:
+            self.join(twin, named)
+        return planned.action != "reuse" or twin is not None
+
+    def join(self, one: Cell, other: Cell) -> None:
+        kept, gone = self.group_of(one), self.group_of(other)
+        if kept is not gone:
+            kept.absorb(gone)
+            self.groups |= dict.fromkeys((cell.key for cell in gone.cells), kept)

@@ -1,0 +1,138 @@
+"""What each cell in scope still needs, and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ci_evals.analysis.slots import CellTrials, cell_trials
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Change, PlannedCell, Target
+from ci_evals.model.trial import FIRST_SET, History, TrialSet, new_id
+from ci_evals.planning.estimates import Estimator
+from ci_evals.store.store import Store
+
+_STORED = "all trials are stored"
+_CHANGES: dict[Change, str] = {
+    "new": "new",
+    "edited": "the eval changed",
+    "compared": "its files or experiment changed",
+    "regraded": "its graders changed",
+    "runs": "`runs` changed",
+}
+
+
+def reused(cell: Cell, target: Target, trial_set: TrialSet | None = None) -> PlannedCell:
+    return PlannedCell(
+        variant=cell.variant.name,
+        eval=cell.eval.name,
+        action="reuse",
+        trials=0,
+        reason=_STORED,
+        tier=cell.tier,
+        set=trial_set or FIRST_SET,
+        target=target,
+    )
+
+
+@dataclass
+class Claim:
+    """The slots of one set that earlier cells of the plan will fill."""
+
+    owner: Cell
+    slots: set[int]
+
+
+class MissingTrials:
+    """Works out which trials the cells of one plan lack.
+
+    Cells with the same fingerprint share their trials, so each slot is planned only once.
+    """
+
+    def __init__(self, store: Store, estimator: Estimator) -> None:
+        self._store, self._estimator = store, estimator
+        self._claims: dict[tuple[object, ...], Claim] = {}
+        self._forced: dict[str, TrialSet] = {}
+
+    def plan(
+        self,
+        cell: Cell,
+        target: Target,
+        histories: Sequence[History],
+        *,
+        named: Cell,
+        change: Change | None = None,
+        force: bool = False,
+    ) -> tuple[PlannedCell, Cell | None]:
+        """The plan for one cell, and the other cell, if any, whose trials it waits for.
+
+        `named` is the cell that it is listed as, which differs from `cell` for the base's side.
+        """
+        state = cell_trials(histories, target)
+        forced = force and bool(state.scored or state.ungraded)
+        if forced:
+            state = cell_trials(histories, target, self._next_set(histories, state))
+        key = target.attempt_fingerprint, state.set.id, target.limits
+        missing = state.missing
+        claim = self._claims.setdefault(key, Claim(named, set())) if not state.complete else None
+        own = [number for number in missing if claim and number not in claim.slots]
+        if claim:
+            claim.slots.update(own)
+        regrades = len(state.ungraded)
+        shares = claim and claim.owner is not named and (regrades or len(own) < len(missing))
+        twin = claim.owner if claim and shares else None
+        cost: float | None = 0.0
+        seconds = 0.0
+        if own or regrades:
+            each = self._estimator.per_trial(cell, target.attempt_fingerprint)
+            cost = each.cost(len(own), regrades)
+            seconds = len(own) * each.seconds + (len(own) + regrades) * each.grading_seconds
+        why = self._reason(cell, state, histories, forced, twin)
+        planned = PlannedCell(
+            variant=named.variant.name,
+            eval=named.eval.name,
+            action="run" if own else "regrade" if regrades else "reuse",
+            trials=len(own),
+            regrades=regrades,
+            reason=f"{_CHANGES[change]}; {why}" if change else why,
+            change=change,
+            tier=cell.tier,
+            estimated_cost_usd=cost,
+            estimated_seconds=round(seconds, 1),
+            set=state.set,
+            target=target,
+        )
+        return planned, twin
+
+    def _next_set(self, histories: Sequence[History], state: CellTrials) -> TrialSet:
+        generation = 1 + max(each.attempt.set.generation for each in histories)
+        fresh = TrialSet(id=new_id(), generation=generation, supersedes=state.set.id)
+        return self._forced.setdefault(state.target.attempt_fingerprint, fresh)
+
+    def _reason(
+        self,
+        cell: Cell,
+        state: CellTrials,
+        histories: Sequence[History],
+        forced: bool,
+        twin: Cell | None,
+    ) -> str:
+        """Why a cell has the action that it has, in words."""
+        runs, missing = state.target.runs, len(state.missing)
+        if forced:
+            return "forced: these trials supersede the stored ones"
+        if twin:
+            return f"shares its trials with {twin.variant.name} on {twin.eval.name}"
+        if not missing and state.ungraded:
+            return "its stored attempts lack a grade from the present graders"
+        if not missing:
+            return _STORED
+        if state.outdated:
+            return "a changed limit outdates stored trials"
+        if any(trial.attempt.slot in state.missing for trial in state.errors):
+            return "earlier trials ended in an error"
+        if missing < runs:
+            return f"{runs - missing} of {runs} trials are stored"
+        if histories and not state.attempts and state.target.sandbox:
+            return f"no trials are stored from the {state.target.sandbox} sandbox"
+        if self._store.versions(cell):
+            return "its stored trials are of other inputs"
+        return "no trials are stored"

@@ -1,0 +1,101 @@
+"""The plan file, and matching it to the checkout that is to run it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ci_evals.config.text import decode
+from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import SCHEMA, Plan, PlannedCell, Target
+from ci_evals.planning.scope import under_present_graders
+from ci_evals.suite.fingerprints import Fingerprinter, same_task
+from ci_evals.suite.project import Project, load_base
+
+
+@dataclass(frozen=True)
+class ResolvedCell:
+    """A planned cell, with the variant and eval that its names stand for in this checkout."""
+
+    planned: PlannedCell
+    cell: Cell
+    base: Cell | None
+    """Set if the gate compares the cell with its base."""
+
+
+def adopted_folder(plan_file: Path) -> Path:
+    """The folder beside a plan file that holds the earlier runs' trials which it counts on."""
+    return plan_file.with_name(f"{plan_file.stem}-adopted")
+
+
+def plan_text(plan: Plan) -> str:
+    return plan.model_dump_json(indent=1) + "\n"
+
+
+def read_plan(path: Path) -> Plan:
+    """Reads a plan file, or says why it can't."""
+    again = "Make it again with `ci-evals plan --output`."
+    try:
+        content = decode(path.read_bytes(), str(path))
+        stated = json.loads(content).get("schema", SCHEMA)
+        if isinstance(stated, int) and stated > SCHEMA:
+            raise UsageError(
+                f"{path} has schema {stated}, from a newer ci-evals. Upgrade ci-evals."
+            )
+        return Plan.model_validate_json(content)
+    except OSError as error:
+        raise UsageError(f"Could not read the plan {path}: {error.strerror}. {again}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise UsageError(f"{path} is not a plan ({cause}). {again}") from None
+    except (ValueError, AttributeError, RecursionError):
+        raise UsageError(f"{path} is not a plan: it isn't a JSON object. {again}") from None
+
+
+def resolve_cells(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[ResolvedCell]:
+    """Finds the variants and evals that planned cells name.
+
+    Refuses a checkout that differs from the plan's, whose results would be filed wrongly.
+    """
+    fingerprinter = Fingerprinter(project.settings)
+    gated = plan.gate and any(each.change == "compared" for each in cells)
+    base = load_base(project, plan.base) if gated and plan.base else None
+    resolved = []
+    for planned in cells:
+        cell = _find(project, planned.variant, planned.eval)
+        _require_same(planned, fingerprinter, cell, planned.target)
+        assert cell
+        before = None
+        if base and planned.change == "compared" and planned.base:
+            found = _find(
+                base, planned.base_variant or planned.variant, planned.base_eval or planned.eval
+            )
+            before = (
+                under_present_graders(found, cell) if found and same_task(found, cell) else None
+            )
+            _require_same(planned, fingerprinter, before, planned.base)
+        resolved.append(ResolvedCell(planned, cell, before))
+    return resolved
+
+
+def _find(project: Project, variant: str, eval: str) -> Cell | None:
+    found = project.evals.get(eval) or project.borrowed.get(eval)
+    return Cell(project.variants[variant], found) if found and variant in project.variants else None
+
+
+def _require_same(
+    planned: PlannedCell, fingerprinter: Fingerprinter, cell: Cell | None, target: Target
+) -> None:
+    if cell:
+        found = fingerprinter.target(cell)
+        same = ("attempt_fingerprint", "grade_fingerprint", "limits")
+        if all(getattr(found, name) == getattr(target, name) for name in same):
+            return
+    raise UsageError(
+        f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has changed since it "
+        "was made. Run `ci-evals plan` again, or check out the commit that it was made from. If "
+        "`files` names the folder that the plan is in, keep the plan elsewhere or git-ignore it."
+    )

@@ -1,0 +1,172 @@
+"""Making a plan."""
+
+from collections.abc import Sequence
+
+from ci_evals.analysis.assessment import assess_cell, awaiting_confirmation
+from ci_evals.analysis.gate import CONFIRMATION_TRIALS
+from ci_evals.model.cell import Cell
+from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
+from ci_evals.model.trial import Ending, total
+from ci_evals.planning.builder import CellKey, PlanBuilder
+from ci_evals.planning.estimates import Estimator
+from ci_evals.planning.missing import MissingTrials
+from ci_evals.planning.runnable import runnable_cells, spending_notices
+from ci_evals.planning.scope import CellChange, changed_scope, explained, whole_scope
+from ci_evals.planning.shards import describe_shards, make_shards
+from ci_evals.store.store import Store
+from ci_evals.suite.fingerprints import Fingerprinter, agent_digest
+from ci_evals.suite.project import Project, load_base
+
+# An approved plan may spend this much of its estimate, for retries and confirmation.
+_APPROVED_MARGIN = 1.5
+
+
+def make_plan(
+    project: Project,
+    store: Store,
+    base: str | None = None,
+    *,
+    force: bool = False,
+    approved: bool = False,
+    holds: Sequence[Hold] = (),
+) -> Plan:
+    """Works out what has to run, what it may cost, and how to divide it into shards.
+
+    It takes the selected cells or, given the commit `base`, those that differ from it. For each it
+    plans the trials and grades that the store lacks, and for the gate, those of the base too.
+    `holds` are the grounds on which the plan may be kept from starting, and `approved` lifts the
+    budget to fit the estimate.
+    """
+    cells, notices = runnable_cells(project)
+    scope, removed = _scope(project, cells, base, notices)
+    gate = base is not None and project.settings.gate.enabled
+    builder = PlanBuilder(store, Estimator(project, store))
+    _add_trials(builder, scope, gate=gate, force=force)
+    if gate:
+        _add_confirmations(builder, scope)
+    groups = list(dict.fromkeys(builder.groups.values()))
+    estimate = total([cost for group in groups for cost in group.costs])
+    budget = project.settings.budget.run_usd
+    at_least = sum(cost or 0 for group in groups for cost in group.costs)
+    hold: Hold | None = "untrusted" if groups and "untrusted" in holds else None
+    if budget and approved:
+        budget = max(budget, at_least * _APPROVED_MARGIN)
+    elif budget and at_least > budget and not hold:
+        hold = "budget" if "budget" in holds else None
+        if not hold:
+            notices.append(f"The estimate is above `run_usd`, so the run may stop at ${budget:g}.")
+    if hold != "untrusted":
+        paying = {each.name: each for each in builder.paying}
+        notices += dict.fromkeys(spending_notices(project, paying.values()))
+    parts = [] if hold else make_shards(groups)
+    shard_of = {cell.key: name for name, own in parts for group in own for cell in group.cells}
+    shards = describe_shards(parts, budget)
+    return Plan(
+        base=base,
+        estimated_cost_usd=estimate,
+        estimated_seconds=max((each.estimated_seconds for each in shards), default=0),
+        cells=_assigned(builder.cells, shard_of),
+        shards=tuple(shards),
+        base_cells=_assigned(builder.base_cells, shard_of),
+        removed=tuple(removed),
+        selection=project.selection,
+        gate=gate,
+        budget_usd=budget,
+        hold=hold,
+        notices=(*project.notices, *notices),
+        newest_known=builder.newest,
+    )
+
+
+def _scope(
+    project: Project, cells: list[Cell], base: str | None, notices: list[str]
+) -> tuple[list[CellChange], list[RemovedCell]]:
+    fingerprinter = Fingerprinter(project.settings)
+    if base is None:
+        return whole_scope(cells, fingerprinter), []
+    before = load_base(project, base)
+    notices += before.notices
+    scope, removed = changed_scope(cells, project, before, fingerprinter)
+    return explained(scope, project, base), removed
+
+
+def _add_trials(
+    builder: PlanBuilder,
+    scope: list[CellChange],
+    *,
+    gate: bool,
+    force: bool,
+) -> None:
+    """Plans what each cell lacks, and then what the gate lacks of each cell's base."""
+    needs = MissingTrials(builder.store, builder.estimator)
+    for each in scope:
+        cell = each.cell
+        histories = builder.histories(each.target.attempt_fingerprint)
+        planned, twin = needs.plan(
+            cell, each.target, histories, named=cell, change=each.change, force=force
+        )
+        builder.note(cell, cell, planned, twin)
+        if each.change:
+            known = {"changed_files": each.changed_files, "base": each.base_target}
+            planned = planned.model_copy(update=known | _of_base(each))
+        builder.cells[cell.key] = planned
+    for each in scope:
+        if each.change == "compared" and each.base and each.base_target:
+            histories = builder.histories(each.base_target.attempt_fingerprint)
+            if gate:
+                planned, twin = needs.plan(each.base, each.base_target, histories, named=each.cell)
+                if builder.note(each.cell, each.base, planned, twin):
+                    builder.base_cells[each.cell.key] = planned
+
+
+def _of_base(scoped: CellChange) -> dict[str, object]:
+    if scoped.base is None:
+        return {}
+    ours, theirs = scoped.cell.variant, scoped.base.variant
+    excused: list[Ending] = ["setup_fault"]
+    if agent_digest(ours) != agent_digest(theirs):
+        excused.append("provider_refusal")
+    if ours.provider != theirs.provider:
+        excused.append("account_refusal")
+    return {
+        "base_variant": theirs.name,
+        "base_eval": scoped.base.eval.name,
+        "excused": tuple(excused),
+    }
+
+
+def _add_confirmations(builder: PlanBuilder, scope: list[CellChange]) -> None:
+    """Plans the confirmation trials that stored ones call for, and prices possible ones."""
+    compared = {each.cell.key: each for each in scope if each.change == "compared"}
+    assessments = (assess_cell(builder.cells[key], builder.store.histories) for key in compared)
+    for assessment in awaiting_confirmation(assessments):
+        key = assessment.planned.key
+        each, count = compared[key], 0
+        assert each.base and assessment.fresh
+        for cell, side in zip((each.base, each.cell), assessment.fresh, strict=True):
+            one, trials = (
+                builder.estimator.per_trial(cell, side.target.attempt_fingerprint),
+                side.missing,
+            )
+            cost = one.cost(trials)
+            builder.add(each.cell, cell, trials, cost, trials * (one.seconds + one.grading_seconds))
+            count += trials
+        reason = f"{assessment.planned.reason}; its fall needs confirming"
+        builder.cells[key] = assessment.planned.model_copy(
+            update={"confirmations": count, "reason": reason}
+        )
+    for key, each in compared.items():
+        if group := builder.groups.get(key):
+            cost = builder.estimator.per_trial(each.cell, each.target.attempt_fingerprint).cost(1)
+            group.confirmation_usd = max(
+                group.confirmation_usd, 2 * CONFIRMATION_TRIALS * (cost or 0)
+            )
+
+
+def _assigned(
+    cells: dict[CellKey, PlannedCell], shard_of: dict[CellKey, str]
+) -> tuple[PlannedCell, ...]:
+    return tuple(
+        cell.model_copy(update={"shard": shard_of[key]}) if key in shard_of else cell
+        for key, cell in cells.items()
+    )

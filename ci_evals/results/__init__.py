@@ -1,0 +1,1 @@
+"""Stored trials as the results of cells: reading, comparing, exporting and publishing them."""

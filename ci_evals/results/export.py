@@ -1,0 +1,154 @@
+"""agent-results.json: a superset of what the Next.js and Nuxt boards read."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ci_evals.analysis.statistics import mean, suite_interval
+from ci_evals.model.variant import Variant
+from ci_evals.results.export_rows import Json, Row, effort_over, result_of, timestamp
+
+EXPORT_FILE = "agent-results.json"
+_NEVER = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One variant's rows in the export."""
+
+    variant: Variant
+    harness: str
+    rows: Sequence[Row]
+
+    @property
+    def time(self) -> datetime | None:
+        return max((row.time for row in self.rows if row.time), default=None)
+
+
+def export_text(columns: Sequence[Column]) -> str:
+    """The text of agent-results.json. A variant and its baseline make one entry."""
+    shown = {
+        each.variant.name: each
+        for each in sorted(columns, key=lambda each: each.variant.name)
+        if each.time or not (each.variant.optional or each.variant.archived)
+    }
+    newest = max((each.time for each in shown.values() if each.time), default=_NEVER)
+    entries: dict[str, tuple[Column, Column | None]] = {
+        n: (each, None) for n, each in shown.items()
+    }
+    for name, column in shown.items():
+        base = baseline_of(column.variant, {n: each.variant for n, each in shown.items()})
+        if base and column.time:
+            # The boards expect a pair under its base's name, which only one pair can have.
+            free = entries.get(base.name) == (shown[base.name], None) and not base.baseline
+            del entries[name]
+            entries[base.name if free else name] = column, shown[base.name]
+    ordered = sorted(entries.items())
+    document = {
+        "metadata": {
+            "exportedAt": timestamp(newest),
+            "experiments": [_experiment(name, *pair, newest) for name, pair in ordered],
+        },
+        "results": {name: _rows(*pair, newest) for name, pair in ordered},
+    }
+    return json.dumps(_as_javascript(document), indent=2, ensure_ascii=False) + "\n"
+
+
+def baseline_of(variant: Variant, variants: Mapping[str, Variant]) -> Variant | None:
+    """The baseline's variant with the same model, or its only one."""
+    theirs = [each for each in variants.values() if each.experiment == variant.baseline]
+    same = [each for each in theirs if each.listed_model == variant.listed_model]
+    return same[0] if same else theirs[0] if len(theirs) == 1 else None
+
+
+def model_name(variant: Variant) -> str:
+    if variant.label or not variant.model:
+        return variant.label or variant.name
+    return f"{variant.model} ({variant.effort})" if variant.effort else variant.model
+
+
+def _experiment(name: str, column: Column, base: Column | None, newest: datetime) -> Json:
+    """One entry of `metadata.experiments`."""
+    named = base if base and base.variant.name == name else column
+    rows = [row for row in column.rows if row.available]
+    both = effort_over([*column.rows, *(base.rows if base else ())])
+    times = [each.time for each in (column, base) if each and each.time]
+    entry: Json = {
+        "name": name,
+        "timestamp": timestamp(max(times, default=newest)),
+        "modelName": model_name(named.variant),
+        "agentHarness": named.harness,
+        "tier": named.variant.tier or (2 if named.variant.archived else 1),
+    }
+    if base:
+        entry["docsImpact"] = _impact(base.rows, column.rows)
+    entry["effort"] = {
+        "base": effort_over((base or column).rows),
+        "agentsMd": effort_over(column.rows if base else ()),
+    }
+    entry |= {key: both[key] for key in ("avgInputTokens", "avgDuration", "avgCostUsd")}
+    if entry["avgDuration"] is None:
+        del entry["avgDuration"]
+    return entry | {
+        "passAt1": mean(row.first_passed for row in rows) or 0,
+        "avgPassRate": mean(row.count.rate for row in rows) or 0,
+        "passRateInterval": list(suite_interval([row.count for row in rows])) if rows else None,
+        "variant": column.variant.name,
+        "baseline": base.variant.name if base else None,
+    }
+
+
+def _impact(base: Sequence[Row], docs: Sequence[Row]) -> Json:
+    before, after = ({row.eval: row for row in rows} for rows in (base, docs))
+    names = sorted(before.keys() | after.keys(), key=_code_units)
+    passed = [{name for name, row in side.items() if row.count.passed} for side in (before, after)]
+    low, high = (len(each) / len(names) * 100 for each in passed)
+    shared = [n for n in names if all(n in side and side[n].available for side in (before, after))]
+    return {
+        "baseSuccessRate": _round(low),
+        "docsSuccessRate": _round(high),
+        "delta": _round(high - low),
+        "newlyPassed": [name for name in shared if name in passed[1] and name not in passed[0]],
+        "newlyFailed": [name for name in shared if name in passed[0] and name not in passed[1]],
+    }
+
+
+def _rows(column: Column, base: Column | None, newest: datetime) -> list[Json]:
+    """One entry of `results`: a line for each eval, with the baseline's result beside it."""
+    before = {row.eval: row for row in base.rows} if base else {}
+    fallback, lines = column.time or newest, []
+    for row in sorted(column.rows, key=lambda each: _code_units(each.eval)):
+        line: Json = {"evalPath": row.eval, **dict.fromkeys(row.marks, True)}
+        if not row.available:
+            line["notAvailable"] = True
+        if row.effort["avgCostUsd"] is not None:
+            line["costUsd"] = row.effort["avgCostUsd"]
+        line["result"] = result_of(row, fallback)
+        other = before.get(row.eval) or Row(row.eval)
+        if base:
+            marks = dict.fromkeys(other.marks, True)
+            line["baseResult"] = result_of(other, fallback) | marks if other.available else None
+        first, second = (other, row) if base else (row, other)
+        lines.append(line | {"effort": {"base": first.effort, "agentsMd": second.effort}})
+    return lines
+
+
+def _code_units(name: str) -> bytes:
+    """JavaScript's order of strings."""
+    return name.encode("utf-16-be", errors="replace")
+
+
+def _round(value: float) -> int:
+    """JavaScript's Math.round, where Python's would take 62.5 to 62."""
+    return math.floor(value + 0.5)
+
+
+def _as_javascript(value: object) -> object:
+    """Whole numbers without a decimal point."""
+    if isinstance(value, dict):
+        return {key: _as_javascript(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_as_javascript(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,41 @@
+"""How an attempt ended, from what the gateway and the sandbox saw. `WHOSE_FAULT` takes it on."""
+
+from dataclasses import dataclass
+
+from ci_evals.gateway.ticket import Stop, Ticket
+
+_PROVIDER_SILENCE = 120
+
+
+@dataclass(frozen=True)
+class Exit:
+    """What was seen of the agent's process when it ended."""
+
+    code: int | None
+    """None if the agent was stopped."""
+    timeout: float
+    silence: float
+    """For how long the provider had left a request unanswered, at that moment."""
+    last_words: str
+    installed: bool
+    """Whether the agent is a CLI that we installed."""
+    turns: int
+
+
+def ending_of(exit: Exit, ticket: Ticket | None) -> Stop:
+    """How an attempt ended. What the gateway saw outranks the agent's exit code."""
+    if ticket and ticket.stop:
+        return ticket.stop
+    # Some agents exit 0 when their model fails them, and that half-done work isn't theirs.
+    if ticket and ticket.trouble:
+        return ticket.trouble
+    if exit.code is None:
+        if exit.silence >= min(exit.timeout / 2, _PROVIDER_SILENCE):
+            return Stop("provider_fault", f"The provider was silent for {exit.silence:.0f} s.")
+        return Stop("timeout", f"The agent took over {exit.timeout:g} s.")
+    if exit.code == 0:
+        return Stop("finished", "")
+    if exit.installed and not (ticket.requests if ticket else exit.turns):
+        reason = f"The agent's CLI exited with {exit.code} before it called its model."
+        return Stop("sandbox_fault", f"{reason}\n{exit.last_words}".strip())
+    return Stop("exit_code", f"The agent exited with {exit.code}.\n{exit.last_words}".strip())

@@ -1,0 +1,162 @@
+"""A cell's two fingerprints.
+
+Stored results are found by these, so they must never change for the same inputs. An input that is
+unset is left out, which lets a later version add one without outdating anything.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import lru_cache
+from typing import Any
+
+from ci_evals.config.settings import Settings
+from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest
+from ci_evals.model.eval import Eval, HarborTask, Question
+from ci_evals.model.listing import File
+from ci_evals.model.plan import Target
+from ci_evals.model.variant import McpServer, Variant
+
+
+class Fingerprinter:
+    """Works out the fingerprints of cells.
+
+    Remembers the parts that cells share, since a suite has variants × evals of them.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._sandbox = None if settings.sandbox == "auto" else settings.sandbox
+        self._grader_timeout = settings.timeouts.grader
+        self._tasks: dict[Hashable, str] = {}
+        self._agents: dict[Variant, str] = {}
+        self._graders: dict[Hashable, str] = {}
+
+    def target(self, cell: Cell) -> Target:
+        attempt, grade = self.parts(cell)
+        return Target(
+            attempt_fingerprint=digest(attempt),
+            grade_fingerprint=grade,
+            runs=cell.variant.runs,
+            limits=cell.limits,
+            pricing=cell.variant.pricing,
+            sandbox=self._sandbox,
+            grader_timeout=self._grader_timeout,
+            in_place=cell.eval.grade == "in-place",
+        )
+
+    def parts(self, cell: Cell) -> tuple[dict[str, str], str]:
+        """The digests that make up the attempt fingerprint, and the grade fingerprint."""
+        variant, eval = cell.variant, cell.eval
+        task = eval, variant.image, id(variant.files) if variant.files else None
+        if task not in self._tasks:
+            self._tasks[task] = _digest(
+                _own_inputs(eval) | {"workspace": cell.workspace(), "image": cell.image}
+            )
+        if variant not in self._agents:
+            self._agents[variant] = agent_digest(variant)
+        graders = eval, variant.scripts, cell.judge
+        if graders not in self._graders:
+            self._graders[graders] = _digest(_grader_inputs(cell))
+        attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
+        if variant.applies_solution:
+            attempt["solution"] = _solution(eval)
+        if eval.grade == "in-place":
+            attempt["graders"] = self._graders[graders]
+        return attempt, self._graders[graders]
+
+
+def same_task(one: Cell, other: Cell) -> bool:
+    """Whether the eval itself is unchanged, whatever became of its `files` and graders."""
+    if one.variant.applies_solution and _solution(one.eval) != _solution(other.eval):
+        return False
+    return task_digest(one.eval) == task_digest(other.eval)
+
+
+@lru_cache(maxsize=10_000)
+def task_digest(eval: Eval) -> str:
+    return _digest(_own_inputs(eval))
+
+
+def agent_digest(variant: Variant) -> str:
+    return _digest(_agent_inputs(variant))
+
+
+def _solution(eval: Eval) -> str:
+    env = eval.solution_env if isinstance(eval, HarborTask) else None
+    return _digest({"files": eval.solution, "env": env})
+
+
+def _own_inputs(eval: Eval) -> dict[str, Any]:
+    """What the attempt fingerprint takes from the eval itself, so not from its `files`."""
+    inputs = {
+        "prompt": eval.prompt,
+        "workspace": eval.workspace,
+        "image": eval.image,
+        # An empty list installs nothing, which is not the same as none.
+        "setup": None if eval.setup is None else {"commands": list(eval.setup)},
+        "allow_hosts": sorted(set(eval.allow_hosts)),
+        "root": eval.root,
+        "one_turn": eval.one_turn,
+        "mcp_servers": _servers(eval.mcp_servers),
+    }
+    if isinstance(eval, Question):
+        inputs |= {"question": True, "checkout": _stated(eval.checkout)}
+    if isinstance(eval, HarborTask):
+        inputs |= {"machine": _stated(eval.machine), "skills": eval.skills_dir}
+    return inputs
+
+
+def _agent_inputs(variant: Variant) -> dict[str, Any]:
+    return {
+        "agent": variant.agent,
+        "agent_version": variant.agent_version,
+        "command": variant.command,
+        "provider": variant.provider.name if variant.provider else None,
+        "model": variant.model,
+        "effort": variant.effort,
+        "system_prompt": variant.system_prompt,
+        "mcp_servers": _servers(variant.mcp_servers),
+        "temperature": None if variant.temperature is None else float(variant.temperature),
+        "max_tokens": variant.max_tokens,
+        "setup": variant.setup,
+    }
+
+
+def _grader_inputs(cell: Cell) -> dict[str, Any]:
+    eval, judge = cell.eval, cell.judge
+    inputs: dict[str, Any] = {
+        "hidden": eval.hidden,
+        "checks": [check.model_dump(exclude_defaults=True) for check in eval.checks],
+        "scripts": cell.variant.scripts,
+        "judge": [judge.provider.name, judge.model] if judge else None,
+    }
+    if isinstance(eval, Question):
+        inputs["evidence"] = eval.evidence.model_dump(exclude_defaults=True)
+    if isinstance(eval, HarborTask):
+        inputs["verifier"] = _stated(eval.verifier)
+    return inputs
+
+
+def _servers(servers: Mapping[str, McpServer]) -> dict[str, Any]:
+    return {name: server.model_dump(exclude_defaults=True) for name, server in servers.items()}
+
+
+def _stated(value: Any) -> Any:
+    """A dataclass as JSON, less the fields that are at their defaults."""
+    if isinstance(value, tuple):
+        return [_stated(each) for each in value]
+    if not is_dataclass(value) or isinstance(value, File):
+        return value
+    found = {each.name: getattr(value, each.name) for each in fields(value)}
+    defaults = {each.name: each.default for each in fields(value)}
+    return {name: _stated(each) for name, each in found.items() if each not in (defaults[name], {})}
+
+
+def _digest(inputs: Mapping[str, Any]) -> str:
+    return digest({name: value for name, value in inputs.items() if not _unset(value)})
+
+
+def _unset(value: object) -> bool:
+    return (
+        value is None or value is False or (isinstance(value, Mapping | list | tuple) and not value)
+    )

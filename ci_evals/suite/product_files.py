@@ -1,0 +1,101 @@
+"""The `[files]` table: how the product under test enters a workspace."""
+
+import os
+import posixpath
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+
+from ci_evals.errors import UsageError
+from ci_evals.model.listing import File, Listing, Tree, overlay, parents
+from ci_evals.suite.withheld import withheld
+
+_LONGEST_CHAIN = 8
+
+
+def resolve_files(table: Mapping[str, str], tree: Tree, owner: str) -> Listing:
+    """The files that a `[files]` table brings in, by their paths in the workspace.
+
+    `owner` is the file that holds the table, for messages.
+    """
+    listing: Listing = {}
+    # Shorter paths first, so that the more specific entry wins whatever the order in the file.
+    for target in sorted(table, key=lambda each: len(posixpath.normpath(each))):
+        try:
+            listing = overlay(listing, _entry(target, table[target], tree))
+        except _Mistake as problem:
+            raise UsageError(f'{owner}: `files."{target}"` {problem}') from None
+    listing = _with_links_followed(listing, tree)
+    refuse_submodules(listing)
+    return listing
+
+
+class _Mistake(Exception):
+    pass
+
+
+# Most evals of a suite name the same docs.
+@lru_cache(maxsize=64)
+def _entry(target: str, path: str, tree: Tree) -> Listing:
+    """The files that one line of a `[files]` table brings in, less those that are withheld."""
+    target = posixpath.normpath(target)
+    if _escapes(target) or ".git" in target.split("/"):
+        raise _Mistake("must be a relative path inside the workspace, outside .git.")
+    if posixpath.isabs(path) or _escapes(tree.source(path)):
+        raise _Mistake(f"names `{path}`, which is outside the repository. Move it in.")
+    listed = tree.files(path)
+    if not listed:
+        raise _Mistake(
+            f"names `{path}`, where git lists no file. Check the path, which starts at the "
+            "project's root. If it is build output, list its sources and build it in `setup`."
+        )
+    kept_out = withheld([file.source for file in listed.values()], tree.source("."))
+    allowed = {key: file for key, file in listed.items() if file.source not in kept_out}
+    if not allowed:
+        raise _Mistake(
+            f"names `{path}`, which never enters a sandbox, since it may hold answers or keys. "
+            "Move the files that the agent should see to another folder."
+        )
+    if target == "." and "" in allowed:
+        raise _Mistake("names a file, so its key must be a file name, not `.`.")
+    return {posixpath.normpath(posixpath.join(target, key)): file for key, file in allowed.items()}
+
+
+def _with_links_followed(listing: Listing, tree: Tree) -> Listing:
+    """The listing, with each link that would dangle replaced by what it names."""
+    for _ in range(_LONGEST_CHAIN):
+        links = {path: file for path, file in listing.items() if file.mode == "link"}
+        if not links:
+            break
+        present = {".", *listing, *(up for path in listing for up in parents(path))}
+        found: dict[str, File] = {}
+        for path, link in links.items():
+            target = os.fsdecode(link.read())
+            if _beside(path, target) not in present and not posixpath.isabs(target):
+                source = posixpath.relpath(_beside(link.source, target), tree.source(".") or ".")
+                # A link to a folder above itself would never end.
+                if tree.source(source) not in ("", *parents(link.source)):
+                    with suppress(_Mistake):
+                        found |= _entry(path, source, tree)
+        if not found:
+            break
+        listing = overlay(listing, found)
+    return listing
+
+
+def _beside(path: str, target: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+
+
+def _escapes(path: str) -> bool:
+    return posixpath.isabs(path) or path.split("/")[0] == ".."
+
+
+def refuse_submodules(listing: Listing) -> None:
+    for file in listing.values():
+        if file.mode == "submodule":
+            raise UsageError(
+                f"{file.source} is a git submodule, whose files git doesn't list here. Under "
+                "evals/, run `git submodule update --init`; elsewhere, copy its files in or "
+                "name narrower paths in `files`."
+            )

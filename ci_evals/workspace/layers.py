@@ -1,0 +1,87 @@
+"""Building a layer: files and commands on top of another, named by a digest of all three."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from shlex import quote
+
+from ci_evals.config.host import core_count
+from ci_evals.model.digest import digest
+from ci_evals.sandbox.cache import building, mark_used, provide_tool
+from ci_evals.sandbox.commands import require, run
+from ci_evals.sandbox.downloads import NPM_CACHE, kept_downloads
+from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Spec, Tool
+from ci_evals.workspace.once import Once
+
+Fill = Callable[[Sandbox], None]
+
+
+class Layers:
+    """The layers and tools of one run. Each is built by the first trial that needs it."""
+
+    def __init__(self, context: Context, backend: Backend) -> None:
+        self.context, self.backend = context, backend
+        self.cores = threading.Semaphore(core_count())
+        """Held while installing or grading, so that trials which wait on a model can be many."""
+        retries = context.settings.retries.trials
+        self._layers = Once[Spec](retries)
+        self._tools = Once[None](retries)
+        self._versions = Once[str](retries)
+
+    def provide(self, parent: Spec, inputs: object, fill: Fill) -> Spec:
+        """The layer that `fill` makes of `parent`, built unless it is in the cache.
+
+        `inputs` is all that `fill` depends on. A build that fails leaves nothing behind.
+        """
+        name = digest([parent.layer or self.backend.identity(parent), parent.root, inputs])
+
+        def build() -> Spec:
+            with building(self.context, name):
+                if not self.backend.has(name):
+                    self.build(parent, name, fill)
+                mark_used(self.context, self.backend.kind, name)
+            return replace(parent, layer=name)
+
+        return self._layers.get(name, build)
+
+    def build(self, parent: Spec, name: str, fill: Fill) -> None:
+        with self.build_sandbox(parent) as sandbox:
+            fill(sandbox)
+            sandbox.snapshot(name)
+
+    @contextmanager
+    def build_sandbox(self, parent: Spec) -> Iterator[Sandbox]:
+        """A sandbox for setup, which has a network and no provider's key."""
+        with self.cores, closing(self.backend.start(replace(parent, building=True))) as sandbox:
+            yield sandbox
+
+    def run_setup(
+        self, sandbox: Sandbox, commands: Sequence[str], shared_as: str | None = None
+    ) -> None:
+        """Runs setup commands in order, and raises `SetupError` for the first that fails.
+
+        `shared_as` names an install whose downloads are worth keeping between machines.
+        """
+        timeout = self.context.settings.timeouts.setup
+        with kept_downloads(self.context, sandbox, shared_as) if shared_as else nullcontext():
+            for command in commands:
+                script = f"export npm_config_cache={NPM_CACHE}\n{command}"
+                require(sandbox, script, f"The setup command `{command}`", timeout=timeout)
+        if commands:
+            # It would double the layer's size.
+            require(sandbox, f"rm -rf {NPM_CACHE}", "Clearing the download cache")
+
+    def provide_tools(self, tools: Sequence[Tool]) -> None:
+        for tool in tools:
+            self._tools.get(tool.name, partial(provide_tool, self.context, self.backend, tool))
+
+    def version_of(self, tool: Tool, sandbox: Sandbox) -> str | None:
+        """The version that a tool recorded when it was installed. `sandbox` must have the tool."""
+
+        def read() -> str:
+            output = run(sandbox, f"cat {quote(sandbox.tool_path(tool))}/version", timeout=60)
+            return output.stdout.decode(errors="replace").strip()[:100]
+
+        return self._versions.get(tool.name, read) or None

@@ -1,0 +1,147 @@
+"""What a workspace's manifests say about its image and how to install it."""
+
+import json
+import posixpath
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ci_evals.model.cell import Cell
+from ci_evals.model.listing import Listing
+from ci_evals.sandbox.protocol import NODE_IMAGE, PYTHON_IMAGE
+from ci_evals.sandbox.transfer import Entry, entries
+
+NODE_FILES = ("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock")
+PYTHON_FILES = ("requirements.txt", "pyproject.toml", "setup.py")
+_MANIFEST = re.compile(
+    r"package(-lock)?\.json|npm-shrinkwrap\.json|pnpm-(lock|workspace)\.yaml|yarn\.lock"
+    r"|requirements.*\.txt|pyproject\.toml|setup\.(py|cfg)|go\.(mod|sum)|Cargo\.(toml|lock)"
+)
+_DEPENDENCY_KEYS = (
+    *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies"),
+    *("peerDependenciesMeta", "overrides", "allowScripts"),
+)
+_PIP = re.compile(r"\bpip3? +install")
+_INSTALL = re.compile(r"\b(npm|pnpm|yarn|pip3?|uv|poetry|bundle)\b[^;&|]* (install|ci|sync)\b")
+_LOCAL_PACKAGE = re.compile(r'"(file:|link:|workspace:|\.{1,2}/)')
+_PLAIN_REQUIREMENT = re.compile(r"\s*(#.*|[A-Za-z0-9][^/@]*)?")
+
+VENV = '[ -d "$HOME/.venv" ] || python3 -m venv --system-site-packages "$HOME/.venv"'
+PIP_INSTALL = "python3 -m pip install --quiet --no-cache-dir"
+_GLOBAL = 'command -v {0} >/dev/null || npm install --global --prefix "$HOME/.local" {0}@{1}'
+_IS_PACKAGE = r"grep -qs '^\[\(project\|build-system\)\]' pyproject.toml || [ -f setup.py ]"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """An install that doesn't depend on the eval's sources, so that evals can share it."""
+
+    files: dict[str, Entry]
+    commands: tuple[str, ...]
+
+
+def default_image(paths: Collection[str]) -> str:
+    if "package.json" in paths:
+        return NODE_IMAGE
+    if any(name in paths for name in PYTHON_FILES) or any(p.endswith(".py") for p in paths):
+        return PYTHON_IMAGE
+    is_script = (re.search(r"\.[cm]?[jt]sx?$", path) for path in paths)
+    return NODE_IMAGE if any(is_script) else PYTHON_IMAGE
+
+
+def touches_manifest(paths: Iterable[str]) -> bool:
+    return any(_MANIFEST.fullmatch(posixpath.basename(path)) for path in paths)
+
+
+def install_commands(paths: Collection[str]) -> list[str]:
+    """The commands that install what a workspace's manifests declare.
+
+    Each honours a lock file, and brings it up to date if its manifest has moved on.
+    """
+    commands = []
+    if "package.json" in paths:
+        if "pnpm-lock.yaml" in paths or "pnpm-workspace.yaml" in paths:
+            commands += [_GLOBAL.format("pnpm", "10"), "CI=true pnpm install --no-frozen-lockfile"]
+        elif "yarn.lock" in paths:
+            commands += [_GLOBAL.format("yarn", "1"), "yarn install"]
+        else:
+            commands.append("npm install")
+    if any(name in paths for name in PYTHON_FILES):
+        commands.append(VENV)
+    if "requirements.txt" in paths:
+        commands.append(f"{PIP_INSTALL} -r requirements.txt")
+    if "pyproject.toml" in paths or "setup.py" in paths:
+        commands.append(f"if {_IS_PACKAGE}; then {PIP_INSTALL} -e .; fi")
+    if "go.mod" in paths:
+        commands.append("if command -v go >/dev/null; then go mod download; fi")
+    if "Cargo.toml" in paths:
+        commands.append("if command -v cargo >/dev/null; then cargo fetch; fi")
+    return commands
+
+
+def reinstall_commands(cell: Cell, paths: Collection[str]) -> list[str]:
+    """The commands that install what the agent added to a manifest.
+
+    They cover the root's manifests, and the installs among the eval's own setup, which may be of
+    others.
+    """
+    stated = [each for each in cell.eval.setup or () if _INSTALL.search(each)]
+    # The agent had no network with which to bring a lock file up to date.
+    lenient = (re.sub(r"\bnpm ci\b", "npm install", each) for each in stated)
+    # Unlike npm, pip doesn't record in a manifest what an experiment added.
+    added = [each for each in cell.variant.setup if _PIP.search(each)]
+    commands = (re.sub(r"--frozen-lockfile\b", "--no-frozen-lockfile", each) for each in lenient)
+    return [*install_commands(paths), *with_venv([*commands, *added])]
+
+
+def is_written_by_hand(path: str) -> bool:
+    return touches_manifest([path]) and not re.search(
+        r"lock|shrinkwrap|\.sum$", path.rpartition("/")[2]
+    )
+
+
+def with_venv(commands: Iterable[str]) -> list[str]:
+    """The commands, after one that makes a virtual environment if any of them runs pip.
+
+    A system's own Python is read-only or managed, so pip always gets a virtual environment.
+    """
+    commands = list(commands)
+    return [VENV, *commands] if any(map(_PIP.search, commands)) else commands
+
+
+def shared_install(workspace: Listing) -> Shared | None:
+    if "npm install" in install_commands(workspace):
+        return _shared_npm(workspace)
+    if "requirements.txt" in workspace:
+        files = entries({"requirements.txt": workspace["requirements.txt"]})
+        lines = files["requirements.txt"].content.decode(errors="replace").splitlines()
+        if all(map(_PLAIN_REQUIREMENT.fullmatch, lines)):
+            return Shared(files, tuple(install_commands(files)))
+    return None
+
+
+def _shared_npm(workspace: Listing) -> Shared | None:
+    manifest = _json(workspace, "package.json")
+    wanted = {key: manifest[key] for key in _DEPENDENCY_KEYS if manifest.get(key)}
+    text = json.dumps(wanted, sort_keys=True)
+    if not wanted or "workspaces" in manifest or _LOCAL_PACKAGE.search(text):
+        return None
+    files = entries({n: workspace[n] for n in (".npmrc", "npm-shrinkwrap.json") if n in workspace})
+    files["package.json"] = Entry(text.encode())
+    if "package-lock.json" in workspace:
+        lock = _json(workspace, "package-lock.json")
+        if not isinstance(packages := lock.get("packages"), dict):
+            return None
+        # Less the project's own name, which is all that tells many evals' lock files apart.
+        bare = {"lockfileVersion": lock.get("lockfileVersion"), "packages": packages | {"": wanted}}
+        files["package-lock.json"] = Entry(json.dumps(bare).encode())
+    return Shared(files, ("npm install",))
+
+
+def _json(workspace: Listing, name: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(workspace[name].read())
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}

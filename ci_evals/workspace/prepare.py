@@ -1,0 +1,109 @@
+"""The prepared workspace: set up once, and copied fresh for every attempt and every grading."""
+
+from contextlib import closing
+from dataclasses import astuple, dataclass
+from shlex import quote
+
+from ci_evals.errors import SetupError, UsageError
+from ci_evals.git.checkout import clone
+from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest
+from ci_evals.model.eval import Checkout, HarborTask, Question
+from ci_evals.model.listing import blob_id
+from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
+from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
+from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
+from ci_evals.suite.project import Project
+from ci_evals.suite.synced import repository_url
+from ci_evals.suite.withheld import withheld_in_checkout
+from ci_evals.workspace import manifests
+from ci_evals.workspace.dependencies import Dependencies, read_dependencies
+from ci_evals.workspace.harbor import machine_of
+from ci_evals.workspace.layers import Layers
+from ci_evals.workspace.once import Once
+
+LARGEST_WORKSPACE = 4 << 30
+
+_COMMIT = f"""set -e
+rm -rf .git
+git init -q --template= . && git symbolic-ref HEAD refs/heads/main
+mkdir -p .git/info && printf '%s\\n' {" ".join(map(quote, LEFT_OUT))} >.git/info/exclude
+git config user.name agent && git config user.email agent@localhost && git config gc.auto 0
+git add -A && git commit -q --allow-empty --no-verify -m 'Initial commit'"""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A workspace that is set up: the sandbox to start, and what it holds at the start."""
+
+    spec: Spec
+    baseline: Scan | None = None
+    """None for an eval with a machine of its own, which leaves no patch."""
+    dependencies: Dependencies | None = None
+
+
+class Workspaces:
+    """The prepared workspaces of one run."""
+
+    def __init__(self, project: Project, layers: Layers) -> None:
+        self._project, self._layers = project, layers
+        retries = project.settings.retries.trials
+        self._specs = Once[Spec](retries)
+        self._inspected = Once[Prepared](retries)
+
+    def prepare(self, cell: Cell) -> Prepared:
+        """The cell's workspace, which is built first if it is not in the cache."""
+        if isinstance(cell.eval, HarborTask):
+            return Prepared(Spec(PYTHON_IMAGE, machine=machine_of(self._project, cell.eval)))
+        spec = self._specs.get((cell.variant, cell.eval), lambda: self._build(cell))
+        return self._inspected.get(spec.layer, lambda: self._inspect(spec))
+
+    def _build(self, cell: Cell) -> Spec:
+        """Builds a cell's layers: any shared install, and then its own files and setup."""
+        workspace, stated = cell.workspace(), cell.eval.setup
+        checkout = cell.eval.checkout if isinstance(cell.eval, Question) else None
+        spec = Spec(cell.image or manifests.default_image(workspace), root=cell.eval.root)
+        if stated is None and (shared := manifests.shared_install(workspace)):
+            spec = self._shared_layer(spec, shared)
+        own = (
+            manifests.install_commands(workspace) if stated is None else manifests.with_venv(stated)
+        )
+        commands = [*own, *manifests.with_venv(cell.variant.setup)]
+
+        def fill(sandbox: Sandbox) -> None:
+            if checkout:
+                self._unpack_checkout(sandbox, checkout)
+            put(sandbox, sandbox.workspace, entries(workspace))
+            self._layers.run_setup(sandbox, commands)
+            require(sandbox, _COMMIT, "Making the workspace a git repository")
+
+        inputs = [dict(workspace), checkout and astuple(checkout), commands, _COMMIT]
+        return self._layers.provide(spec, inputs, fill)
+
+    def _unpack_checkout(self, sandbox: Sandbox, checkout: Checkout) -> None:
+        url, context = repository_url(checkout.repo, self._project.root), self._layers.context
+        try:
+            found = clone(url, checkout.ref, ".", context.cache, context.environment)
+        except UsageError as problem:
+            raise SetupError(str(problem)) from None
+        content = found.archive(without=withheld_in_checkout(found.files(".")))
+        script = unpack_script(sandbox, sandbox.workspace)
+        require(sandbox, script, "Copying the repository", stdin=content)
+
+    def _shared_layer(self, spec: Spec, shared: manifests.Shared) -> Spec:
+        files = {name: blob_id(entry.content) for name, entry in shared.files.items()}
+
+        def fill(sandbox: Sandbox) -> None:
+            put_over(sandbox, shared.files)
+            self._layers.run_setup(sandbox, shared.commands, shared_as=digest(files))
+
+        return self._layers.provide(spec, [files, shared.commands], fill)
+
+    def _inspect(self, spec: Spec) -> Prepared:
+        with closing(self._layers.backend.start(spec)) as sandbox:
+            try:
+                baseline = scan(sandbox, self._layers.context.folder, LARGEST_WORKSPACE)
+            except TooLarge as size:
+                raise SetupError(f"The workspace holds {size}. Trim it with `exclude`.") from None
+            return Prepared(spec, baseline, read_dependencies(sandbox, baseline))

@@ -1,0 +1,127 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ci_evals.config.settings import Settings
+from ci_evals.model.cell import Cell
+from ci_evals.model.checks import RunCheck
+from ci_evals.model.eval import Checkout, Eval, Evidence, Question
+from ci_evals.model.listing import file_of
+from ci_evals.model.variant import Limits, McpServer, Pricing, Provider, Variant
+from ci_evals.suite.fingerprints import Fingerprinter
+
+FILE = file_of("a", b"a")
+EVAL = Eval(
+    name="e",
+    folder="evals/e",
+    prompt="Do it.",
+    workspace={"a": FILE},
+    checks=(RunCheck(run="true"),),
+)
+VARIANT = Variant(
+    "v", "v", ("v.toml",), "codex", Limits(600), provider=Provider("p", {}, ()), model="m"
+)
+
+
+def fingerprints(eval=None, variant=None):
+    cell = Cell(replace(VARIANT, **variant or {}), replace(EVAL, **eval or {}))
+    target = Fingerprinter(Settings()).target(cell)
+    return SimpleNamespace(attempt=target.attempt_fingerprint, grade=target.grade_fingerprint)
+
+
+def changed(**edits):
+    before, after = fingerprints(), fingerprints(**edits)
+    return [name for name in ("attempt", "grade") if getattr(before, name) != getattr(after, name)]
+
+
+@pytest.mark.parametrize(
+    ("owner", "edits", "expected"),
+    [
+        (
+            "eval",
+            {"prompt": "Do it!", "files": {"b": FILE}, "image": "x", "setup": (), "root": True}
+            | {"allow_hosts": ("a.com",), "grade": "in-place", "one_turn": True},
+            ["attempt"],
+        ),
+        (
+            "variant",
+            {"agent": "gemini", "agent_version": "1", "command": "x", "model": "n", "effort": "low"}
+            | {"provider": Provider("q", {}, ()), "system_prompt": "x", "temperature": 0.0}
+            | {"max_tokens": 9, "setup": ("x",), "image": "x", "files": {"b": FILE}}
+            | {"mcp_servers": {"n": McpServer(command="x")}},
+            ["attempt"],
+        ),
+        (
+            "eval",
+            {"hidden": {"EVAL.ts": FILE}, "checks": (RunCheck(run="true", stdout=""),)},
+            ["grade"],
+        ),
+        ("variant", {"scripts": ("build",)}, ["grade"]),
+        (
+            "eval",
+            {"name": "f", "folder": "x", "suites": ("s",), "solution": {"a": FILE}, "timeout": 5},
+            [],
+        ),
+        (
+            "variant",
+            {"name": "w", "runs": 4, "label": "x", "tier": 2, "limits": Limits(5, 5, 5)}
+            | {
+                "pricing": Pricing(input=1, output=1),
+                "provider": Provider("p", {"chat": "x"}, ("K",)),
+            }
+            | {"judge": VARIANT.caller},
+            [],
+        ),
+    ],
+)
+def test_each_input_changes_its_own_fingerprint(owner, edits, expected):
+    assert {key: changed(**{owner: {key: value}}) for key, value in edits.items()} == dict.fromkeys(
+        edits, expected
+    )
+
+
+def test_a_questions_checkout_is_of_its_attempt_and_its_evidence_of_its_grade():
+    def target(**edits):
+        question = Question(**vars(EVAL), **{"evidence": Evidence()} | edits)
+        return Fingerprinter(Settings()).target(Cell(VARIANT, question))
+
+    plain, moved = target(), target(checkout=Checkout("r", "v1"))
+    stricter = target(evidence=Evidence(required_paths=["a"]))
+    assert moved.attempt_fingerprint != plain.attempt_fingerprint
+    assert moved.grade_fingerprint == plain.grade_fingerprint
+    assert stricter.attempt_fingerprint == plain.attempt_fingerprint
+    assert stricter.grade_fingerprint != plain.grade_fingerprint
+
+
+def test_the_judge_counts_only_where_it_is_used():
+    one, other = (
+        fingerprints({"judged": True}, {"judge": replace(VARIANT, model=m).caller}) for m in "ab"
+    )
+    assert (one.attempt == other.attempt, one.grade == other.grade) == (True, False)
+
+
+# Small alphabets, so that names and contents which run together come up.
+trees = st.dictionaries(
+    st.text("ab\n", min_size=1, max_size=2),
+    st.tuples(
+        st.sampled_from([b"", b"a", b"\xff", b"\xfe"]),
+        st.sampled_from(["file", "executable", "link"]),
+    ),
+    max_size=3,
+)
+
+
+@given(st.lists(trees, min_size=2, max_size=12))
+def test_two_trees_share_a_fingerprint_only_if_they_are_equal(many):
+    def of(tree, order):
+        files = {
+            path: replace(file_of(str(order), c), mode=m)
+            for path, (c, m) in list(tree.items())[::order]
+        }
+        return fingerprints({"workspace": files}).attempt
+
+    for one in many:
+        assert [of(one, 1) == of(other, -1) for other in many] == [one == other for other in many]
