@@ -20,6 +20,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          fetch-depth: 0 # the tests install earlier releases from the history
           persist-credentials: false
       - name: Install micromamba, and let bubblewrap make namespaces
         run: |
