@@ -6,6 +6,7 @@
 TOOLS="${XDG_CACHE_HOME:-$HOME/.cache}/ci-evals-test-tools"
 NODE_IMAGE=node:24-slim
 PYTHON_IMAGE=python:3.12-slim
+DATABASE_IMAGE=redis:7
 
 conda_env() {
   local prefix=$1
@@ -107,4 +108,5 @@ have_image() {
 provide_images() {
   have_image "$NODE_IMAGE" || build_stand_in "$NODE_IMAGE" nodejs=24
   have_image "$PYTHON_IMAGE" || build_stand_in "$PYTHON_IMAGE" python=3.12 pip
+  have_image "$DATABASE_IMAGE" || build_stand_in "$DATABASE_IMAGE" redis-server
 }

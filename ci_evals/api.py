@@ -68,6 +68,7 @@ def run(
     adopted: StrPath | None = None,
     sandbox: str | None = None,
     jobs: int | None = None,
+    verbose: bool = False,
     progress: Progress = _SILENCE,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
@@ -82,6 +83,7 @@ def run(
         adopted=beside,
         sandbox=sandbox,
         jobs=jobs,
+        verbose=verbose,
         progress=progress,
     )
 
@@ -110,9 +112,11 @@ def merge(
     )
 
 
-def export(project: Project, *, write: bool = True, progress: Progress = _SILENCE) -> bool:
+def export(
+    project: Project, *, write: bool = True, force: bool = False, progress: Progress = _SILENCE
+) -> bool:
     """Writes agent-results.json for the whole project. Returns whether it was up to date."""
-    return _export.export(project, write=write, note=progress.note)
+    return _export.export(project, write=write, force=force, note=progress.note)
 
 
 def results(project: Project, *, progress: Progress = _SILENCE) -> list[CellResult]:

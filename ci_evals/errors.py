@@ -38,8 +38,16 @@ class SetupError(SandboxError):
     """A command that prepares a workspace exited non-zero."""
 
 
+class ServerError(SetupError):
+    """A service or an MCP server didn't start."""
+
+
 class GraderError(CiEvalsError):
     """A grader could not reach a verdict."""
+
+
+class BrokenGrader(GraderError):
+    """A grader reaches no verdict even without the agent's changes."""
 
 
 class StoreError(CiEvalsError):
@@ -73,3 +81,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return "There are none."
     more = ", …" if len(choices) > 30 else ""
     return f"Choose from: {', '.join(choices[:30])}{more}."
+
+
+def listed_problems(messages: Iterable[str]) -> str:
+    """One message for several problems, so that a user needn't mend them one run at a time."""
+    distinct = list(dict.fromkeys(messages))
+    if len(distinct) == 1:
+        return distinct[0]
+    return "\n  ".join([f"There are {len(distinct)} problems:", *distinct])
+
+
+def root_cause(error: BaseException) -> str:
+    """What the innermost of a chain of exceptions says, which is what names the trouble."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -3,7 +3,7 @@
 import json
 from shlex import join
 
-from ci_evals.agents.install import mcp_table, npm_cli
+from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.usage import Usage
@@ -15,7 +15,7 @@ TRAITS = Traits(
     "Claude Code",
     skills=".claude/skills",
     wires=("messages",),
-    options=CLI_OPTIONS,
+    options=(*CLI_OPTIONS, "disabled_tools"),
     efforts=("low", "medium", "high", "xhigh", "max"),
 )
 
@@ -29,16 +29,23 @@ def run(task: Task) -> int | None:
     variant = task.variant
     assert variant.model and variant.provider
     flags = ["-p", "--output-format", "stream-json", "--verbose", "--model", variant.model]
-    flags += ["--dangerously-skip-permissions", "--disallowed-tools", "WebSearch"]
+    flags += ["--dangerously-skip-permissions", "--disallowed-tools"]
+    flags.append(",".join(["WebSearch", *variant.disabled_tools]))
     if variant.effort:
         flags += ["--effort", variant.effort]
+    # In files, since an agent that kills processes by a pattern could match its own arguments.
+    files, folder = {}, task.sandbox.scratch
     if variant.system_prompt:
-        flags += ["--append-system-prompt", variant.system_prompt]
+        files["instructions.md"] = variant.system_prompt
+        flags += ["--append-system-prompt-file", f"{folder}/instructions.md"]
     if variant.mcp_servers:
-        flags += ["--mcp-config", json.dumps({"mcpServers": mcp_table(variant, _remote)})]
+        files["servers.json"] = json.dumps({"mcpServers": mcp_table(variant, _remote)})
+        flags += ["--mcp-config", f"{folder}/servers.json"]
+    write_settings(task, folder, files)
     env = {
         "ANTHROPIC_BASE_URL": task.api_url,
         "ANTHROPIC_API_KEY": task.api_key,
+        "MCP_TIMEOUT": str(MCP_START_SECONDS * 1000),
         "IS_SANDBOX": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_AUTOUPDATER": "1",
@@ -74,6 +81,9 @@ def read(transcript: bytes) -> Reading:
             for block in event["message"]["content"]:
                 if block["type"] == "tool_result":
                     reading.add_result(block["tool_use_id"], block.get("content"))
+        elif event["type"] == "system" and event.get("subtype") == "init":
+            servers = event.get("mcp_servers", ())
+            reading.dead_servers = [each["name"] for each in servers if each["status"] == "failed"]
         elif event["type"] == "result":
             _add_result(reading, event)
 

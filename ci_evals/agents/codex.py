@@ -4,7 +4,7 @@ import shlex
 
 import tomli_w
 
-from ci_evals.agents.install import mcp_table, npm_cli, write_settings
+from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.model.usage import Usage
@@ -12,7 +12,9 @@ from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "0.177.3"
-TRAITS = Traits("Codex", skills=".agents/skills", wires=("responses",), options=CLI_OPTIONS)
+TRAITS = Traits(
+    "Codex", skills=".agents/skills", wires=("responses",), options=(*CLI_OPTIONS, "disabled_tools")
+)
 
 
 def tool(variant: Variant) -> Tool:
@@ -31,16 +33,19 @@ def run(task: Task) -> int | None:
         "request_max_retries": 0,
         "stream_idle_timeout_ms": 3_600_000,
     }
+    waiting = {"required": True, "startup_timeout_sec": MCP_START_SECONDS}
     settings = {
         "model_provider": "gateway",
         "model_providers": {"gateway": gateway},
         "model_reasoning_effort": variant.effort,
         "developer_instructions": variant.system_prompt,
-        "mcp_servers": {n: s | {"required": True} for n, s in mcp_table(variant, _remote).items()},
+        "mcp_servers": {n: s | waiting for n, s in mcp_table(variant, _remote).items()},
         "check_for_update_on_startup": False,
         "web_search": "disabled",
         # A login shell would replace PATH, and with it the workspace's virtual environment.
         "allow_login_shell": False,
+        # Its shell would lose every variable with KEY, SECRET or TOKEN in its name.
+        "shell_environment_policy": {"ignore_default_excludes": True},
         "analytics": {"enabled": False},
         "feedback": {"enabled": False},
         "features": {"plugins": False, "unbounded_connection_retries": False},

@@ -52,8 +52,8 @@ def run(task: Task) -> int | None:
         servers = json.dumps({"mcpServers": mcp_table(variant, _remote)})
         write_settings(task, f"{task.home}/.cursor", {"mcp.json": servers})
         flags.append("--approve-mcps")
-    command = join([f"{task.tool}/cursor-agent", *flags, "--", task.prompt])
-    return task.execute(command, {"CURSOR_API_KEY": task.api_key}, stdin=b"")
+    command = join([f"{task.tool}/cursor-agent", *flags])
+    return task.execute(command, {"CURSOR_API_KEY": task.api_key})
 
 
 def _remote(server: McpServer) -> dict[str, object]:

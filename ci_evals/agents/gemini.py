@@ -18,7 +18,7 @@ TRAITS = Traits(
     "Gemini CLI",
     skills=".gemini/skills",
     wires=("gemini",),
-    options=CLI_OPTIONS,
+    options=(*CLI_OPTIONS, "disabled_tools"),
     efforts=tuple(_BUDGETS),
 )
 
@@ -42,7 +42,7 @@ def run(task: Task) -> int | None:
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "tools": {"exclude": ["google_web_search"]},
+        "tools": {"exclude": ["google_web_search", *variant.disabled_tools]},
         "mcpServers": mcp_table(variant, _remote),
     }
     if variant.effort:

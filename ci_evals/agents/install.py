@@ -10,6 +10,9 @@ from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import npm_tool
 from ci_evals.sandbox.transfer import Entry, put
 
+MCP_START_SECONDS = 120
+"""How long an MCP server may take to start, for every agent."""
+
 
 def npm_cli(program: str, package: str, tested: str, variant: Variant, *beside: str) -> Tool:
     version = variant.agent_version or tested

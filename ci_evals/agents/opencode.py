@@ -5,7 +5,7 @@ from shlex import join, quote
 from typing import Any
 
 from ci_evals.agents.gemini import thinking
-from ci_evals.agents.install import npm_cli, write_settings
+from ci_evals.agents.install import MCP_START_SECONDS, npm_cli, write_settings
 from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.usage import Usage
@@ -13,7 +13,12 @@ from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "1.19.5"
-TRAITS = Traits("OpenCode", skills=".config/opencode/skills", wires=ALL_WIRES, options=CLI_OPTIONS)
+TRAITS = Traits(
+    "OpenCode",
+    skills=".config/opencode/skills",
+    wires=ALL_WIRES,
+    options=(*CLI_OPTIONS, "disabled_tools"),
+)
 _SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 
 
@@ -27,13 +32,16 @@ def run(task: Task) -> int | None:
     variant = task.variant
     name, provider = _provider(task)
     model = f"{name}/{variant.model}"
+    waiting = {"timeout": MCP_START_SECONDS * 1000}
     settings: dict[str, Any] = {
         "share": "disabled",
         "autoupdate": False,
         "snapshot": False,
         "provider": {name: provider},
-        "mcp": {name: _server(each) for name, each in variant.mcp_servers.items()},
+        "mcp": {name: _server(each) | waiting for name, each in variant.mcp_servers.items()},
     }
+    if variant.disabled_tools:
+        settings["permission"] = dict.fromkeys(variant.disabled_tools, "deny")
     if variant.system_prompt:
         write_settings(task, task.sandbox.scratch, {"instructions.md": variant.system_prompt})
         settings["instructions"] = [f"{task.sandbox.scratch}/instructions.md"]

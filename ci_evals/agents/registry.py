@@ -34,6 +34,11 @@ def find_agent(name: str) -> Agent | None:
 def agent_of(variant: Variant) -> Agent:
     agent = find_agent(variant.agent)
     if agent is None:
+        if variant.agent.startswith("vercel-ai-gateway/"):
+            raise UsageError(
+                f"{variant.sources[0]}: write `{variant.agent}` as two keys: "
+                f'agent = "{variant.agent.partition("/")[2]}" and provider = "vercel".'
+            )
         known = [*BUILT_IN, *BUILT_IN_WITHOUT_MODEL, *entry_points(group=ENTRY_POINTS).names]
         raise UsageError(
             f"{variant.sources[0]}: `agent` names the unknown agent `{variant.agent}`. "
@@ -100,6 +105,7 @@ def _option_not_honoured(variant: Variant, traits: Traits) -> str | None:
         "effort": variant.effort,
         "system_prompt": variant.system_prompt,
         "mcp_servers": variant.mcp_servers or None,
+        "disabled_tools": variant.disabled_tools or None,
         "temperature": variant.temperature,
         "max_tokens": variant.max_tokens,
         "max_turns": variant.limits.max_turns,

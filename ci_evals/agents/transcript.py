@@ -33,6 +33,8 @@ class Reading:
     usage: dict[str, Usage] = field(default_factory=dict)
     """By model, with "" for the variant's own. Used only where no gateway is in the path."""
     unreadable: int = 0
+    dead_servers: list[str] = field(default_factory=list)
+    """The MCP servers that the agent says it could not start."""
 
     @property
     def answer(self) -> str:

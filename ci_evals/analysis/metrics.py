@@ -15,7 +15,7 @@ from ci_evals.analysis.statistics import (
     suite_interval,
 )
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import WHOSE_FAULT, History, Trial
+from ci_evals.model.trial import History, Trial
 from ci_evals.store.imported import ImportedRow
 
 _REFUSALS = ("run_usd", "provider_refusal", "account_refusal")
@@ -76,7 +76,7 @@ def past_versions(histories: Sequence[History], target: Target) -> list[CellTria
         if attempt.confirmation or target.sandbox not in (None, attempt.sandbox):
             continue
         trials = [Trial(attempt, grade) for grade in history.grades if grade.status != "error"]
-        if WHOSE_FAULT[attempt.ending].status == "failed":
+        if attempt.own_status == "failed":
             trials = [Trial(attempt, None)]
         for trial in trials:
             key = attempt.fingerprint, trial.grade.fingerprint if trial.grade else ""

@@ -50,6 +50,14 @@ class CellTrials:
         return [trial.attempt for trial in self.errors if _can_regrade(trial, self.target)]
 
     @property
+    def stuck(self) -> list[Trial]:
+        """The trials whose grading failed in a sandbox that is gone, so that no run can
+        score them.
+        """
+        held = (trial for trial in self.errors if _rank(trial, self.target))
+        return [trial for trial in held if not _can_regrade(trial, self.target)]
+
+    @property
     def missing(self) -> list[int]:
         """The slots that need an attempt."""
         filled = {n for n, trial in self.slots.items() if _rank(trial, self.target)}
@@ -114,11 +122,16 @@ def graded(history: History, target: Target) -> Trial:
 
 
 def _rank(trial: Trial, target: Target) -> int:
-    return 2 if trial.status != "error" else int(_can_regrade(trial, target))
+    """How firmly a trial holds its slot: 2 with a score, 1 if only its grade is wanting, else 0."""
+    if trial.status != "error":
+        return 2
+    # Replacing an attempt because its grading went wrong would give bad work a second draw.
+    graded_in_vain = trial.attempt.own_status is None and trial.grade is not None
+    return int(graded_in_vain or _can_regrade(trial, target))
 
 
 def _can_regrade(trial: Trial, target: Target) -> bool:
-    return trial.attempt.ending == "finished" and not target.in_place
+    return trial.attempt.own_status is None and not target.in_place
 
 
 def within_limits(attempt: Attempt, target: Target) -> bool:

@@ -8,7 +8,7 @@ import click
     "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), metavar="DIR"
 )
 def command(folder: Path) -> None:
-    """Keep the history of an @vercel/agent-eval project.
+    """Bring in the experiments and results of an @vercel/agent-eval project.
 
     Its results are exported until real runs replace them. They never count as trials.
 
@@ -23,8 +23,11 @@ def command(folder: Path) -> None:
     done = import_results(project, folder)
     for path in done.unreadable:
         console.note(f"Left out {path}, which is not a readable summary.")
-    for name in done.archived:
-        console.say(f"Wrote experiments/{name}.toml, as archived")
+    for name, translation in sorted(done.written.items()):
+        archived = ", as archived" if translation.keys.get("archived") else ""
+        console.say(f"Wrote experiments/{name}.toml{archived}")
+        for lost in translation.lost:
+            console.say(f"  Not carried over: {lost}.")
     console.say(
         f"Imported {sum(map(len, done.rows.values()))} results of {len(done.rows)} experiments."
     )
@@ -33,4 +36,10 @@ def command(folder: Path) -> None:
     ):
         console.say(
             f"Kept, but not exported until evals/ has their names: {', '.join(absent[:10])}"
+        )
+    if done.ignored:
+        console.say(
+            f"Git ignores {len(done.ignored)} of these files, such as {done.ignored[0]}, so a "
+            "clone "
+            "would lose them. Add them with `git add --force`, or change .gitignore."
         )

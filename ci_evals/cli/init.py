@@ -51,4 +51,8 @@ def command(
             "reach. Before you push, run:\n  ci-evals init --update-workflow --install-from "
             "git+https://github.com/OWNER/ci-evals@COMMIT"
         )
+    if done.secrets:
+        console.say(f"\nThe evals need these Actions secrets: {', '.join(done.secrets)}.")
+    if done.problems:
+        console.note(f"Mend this, and then run `init --update-workflow`: {done.problems[0]}")
     console.say(_NEXT_STEPS)

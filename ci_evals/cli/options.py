@@ -58,3 +58,6 @@ force = click.option("--force", is_flag=True, help="Run again what is stored, as
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 sandbox = click.option("--sandbox", metavar="KIND", help="auto, docker, bubblewrap or host.")
 jobs = click.option("--jobs", type=click.IntRange(1), help="Trials at once. Default: by the cores.")
+
+
+verbose = click.option("--verbose", is_flag=True, help="Show the output of setup and services.")

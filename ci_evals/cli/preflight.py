@@ -9,8 +9,9 @@ from ci_evals.errors import EXIT_REFUSED
 @click.command("preflight")
 @options.selectors
 @options.sandbox
+@options.verbose
 @click.option("--live", is_flag=True, help="Also send each model a request of a few tokens.")
-def command(sandbox: str | None, live: bool, **selectors: Any) -> None:
+def command(sandbox: str | None, verbose: bool, live: bool, **selectors: Any) -> None:
     """Check the config, keys, sandbox and tools that a run needs.
 
     \b
@@ -21,7 +22,7 @@ def command(sandbox: str | None, live: bool, **selectors: Any) -> None:
     from ci_evals.commands.preflight import preflight
 
     failures = 0
-    for check in preflight(open_project(**selectors), sandbox, notes, live=live):
+    for check in preflight(open_project(**selectors), sandbox, notes, live=live, verbose=verbose):
         failures += not check.ok
         detail = f": {check.detail}" if check.detail else ""
         console.say(f"{'ok    ' if check.ok else 'FAILED'}  {check.name}{detail}")

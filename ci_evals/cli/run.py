@@ -14,6 +14,7 @@ from ci_evals.errors import EXIT_INCOMPLETE, UsageError
 @options.force
 @options.jobs
 @options.sandbox
+@options.verbose
 @click.option("--plan", "plan_file", type=options.FILE, help="Run this plan instead of making one.")
 @click.option("--shard", metavar="ID", help="Only this shard of the plan.")
 @click.option("--output", type=options.FOLDER, help="Write a bundle here instead of to results/.")
@@ -22,6 +23,7 @@ def command(
     force: bool,
     jobs: int | None,
     sandbox: str | None,
+    verbose: bool,
     plan_file: Path | None,
     shard: str | None,
     output: Path | None,
@@ -60,6 +62,7 @@ def command(
             adopted=adopted_folder(plan_file) if plan_file else None,
             sandbox=sandbox,
             jobs=jobs,
+            verbose=verbose,
             progress=progress,
         )
     print_summary(console, summary)

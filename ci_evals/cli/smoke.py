@@ -10,7 +10,10 @@ from ci_evals.errors import EXIT_INCOMPLETE
 @click.option("--suite", "suites", multiple=True, metavar="GLOB", help="An eval of this suite.")
 @click.option("--model", "models", multiple=True, metavar="GLOB", help="Default: the first model.")
 @options.sandbox
-def command(experiment: str, sandbox: str | None, **selectors: tuple[str, ...]) -> None:
+@options.verbose
+def command(
+    experiment: str, sandbox: str | None, verbose: bool, **selectors: tuple[str, ...]
+) -> None:
     """Run one live trial, and store nothing.
 
     \b
@@ -23,7 +26,10 @@ def command(experiment: str, sandbox: str | None, **selectors: tuple[str, ...]) 
     from ci_evals.report.progress import showing_progress
 
     project = open_project(None, experiments=(experiment,), **selectors)
-    with showing_progress(console) as progress, smoke(project, sandbox, progress) as found:
+    with (
+        showing_progress(console) as progress,
+        smoke(project, sandbox, progress, verbose=verbose) as found,
+    ):
         detail = trial_detail(*found)
     print_detail(console, detail)
     raise SystemExit(EXIT_INCOMPLETE if detail["status"] == "error" else 0)

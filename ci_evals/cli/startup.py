@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ci_evals.config.secrets import secret_scrubber
 from ci_evals.errors import UsageError
 from ci_evals.model.plan import Selection
 from ci_evals.report.console import Console
@@ -17,7 +16,7 @@ notes = Lines(console)
 
 def open_project(selection: Selection | None = None, **selectors: Any) -> Project:
     project = load_project(Path.cwd(), selection or _selection(**selectors))
-    console.scrubber = secret_scrubber(project.key_names, project.environment)
+    console.scrubber = project.scrubber
     return project
 
 

@@ -12,6 +12,7 @@ from ci_evals.errors import EXIT_INCOMPLETE, EXIT_REFUSED
 @options.base
 @options.jobs
 @options.sandbox
+@options.verbose
 @click.option("--plan", "plan_file", type=options.FILE, help="Only this plan's changed evals.")
 @click.option(
     "--repeat", type=click.IntRange(1), default=1, help="Grade this often, to find flaky graders."
@@ -20,6 +21,7 @@ def command(
     base: str | None,
     jobs: int | None,
     sandbox: str | None,
+    verbose: bool,
     plan_file: Path | None,
     repeat: int,
     **selectors: Any,
@@ -42,7 +44,7 @@ def command(
     project = open_project(plan.selection if plan else None, **selectors)
     plan = api.plan(project, base=base) if base else plan
     with showing_progress(console) as progress:
-        findings = validate(project, plan, repeat, sandbox, jobs, progress)
+        findings = validate(project, plan, repeat, sandbox, jobs, progress, verbose=verbose)
     for each in reversed(findings):
         console.say(f"{each.soundness:<8}  {each.eval}  {each.reason}".rstrip())
     found = [each.soundness for each in findings]

@@ -15,8 +15,10 @@ from ci_evals.git.repository import default_branch, find_repository
 from ci_evals.git.working_tree import WorkingTree
 from ci_evals.github.install_source import install_source
 from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
+from ci_evals.model.plan import Selection
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.discovery import EVALS_FOLDER
+from ci_evals.suite.project import load_what_loads
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Initialised:
     written: list[Path]
     kept: list[Path]
     source: str
+    secrets: list[str]
+    """The secrets that the workflow passes on, beside the providers' keys."""
+    problems: list[str]
+    """The mistakes in files that could not be read for their secrets."""
 
 
 def initialise(
@@ -48,9 +54,13 @@ def initialise(
     providers = load_providers(settings, {}).values()
     # An OIDC token lasts hours, so it is no use as a stored secret.
     keys = [key for each in providers for key in each.key_variables if "OIDC" not in key]
-    keys += [settings.judge.api_key_env or JUDGE_KEY, *settings.harbor.allow_env]
-    workflow = workflow_text(source, branch or default_branch(repository), keys, tree.source("."))
-    done = Initialised([], [], source)
+    keys.append(settings.judge.api_key_env or JUDGE_KEY)
+    project, problems = load_what_loads(folder, Selection())
+    secrets = sorted({*project.secret_names, *settings.harbor.allow_env} - {*keys, "GITHUB_TOKEN"})
+    workflow = workflow_text(
+        source, branch or default_branch(repository), keys, secrets, tree.source(".")
+    )
+    done = Initialised([], [], source, secrets, list(map(str, problems)))
     wanted = {
         folder / name: text for name, text in _starter(files("ci_evals.commands") / "starter")
     }

@@ -18,7 +18,6 @@ from ci_evals.analysis.slots import score_of
 from ci_evals.analysis.statistics import mean
 from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
-from ci_evals.config.secrets import secret_scrubber
 from ci_evals.errors import CiEvalsError, PublishError, UsageError
 from ci_evals.github.client import Client
 from ci_evals.github.comment import LARGEST_COMMENT, post_comment
@@ -31,7 +30,7 @@ from ci_evals.planning.missing import reused
 from ci_evals.report.markdown import summary_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
-from ci_evals.results.export import EXPORT_FILE, Column, export_text
+from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by, export_text
 from ci_evals.results.publish import publish_results, source_branch
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
@@ -76,7 +75,10 @@ def merge(
     if adopted:
         add_bundle(store, adopted, taken)
     columns, rates, cells = _read_store(whole, store, planned=plan is not None)
-    replace_file(whole.root / EXPORT_FILE, export_text(columns))
+    if problem := emptied_by(columns, board_at(whole.root / EXPORT_FILE)):
+        note(f"The export is left as it is. {problem}")
+    else:
+        replace_file(whole.root / EXPORT_FILE, export_text(columns))
     if whole is not project and plan is None:
         cells = _read_store(project, store, planned=False)[2]
     assessment = assess(plan, store.histories) if plan else _assessment_with_no_plan(cells, taken)
@@ -88,7 +90,7 @@ def merge(
         report_url=event.run_url if event else None,
         planned=plan is not None,
     )
-    scrub = secret_scrubber(whole.key_names, whole.environment).text
+    scrub = whole.scrubber.text
     merged = Merged(summary, scrub(summary_markdown(summary, LARGEST_SUMMARY)))
     with _noting(merged.failures):
         write_summary(whole.environment, merged.markdown)

@@ -1,6 +1,6 @@
 """`preflight`: checking, before any money is spent, that a run could work."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,12 +16,16 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Caller, Wire
 from ci_evals.planning.runnable import runnable_cells, spending_notices
+from ci_evals.runner.mcp import require_servers
 from ci_evals.runner.progress import Progress
-from ci_evals.runner.session import Session, require_fit, scratch_session
+from ci_evals.runner.requirements import require_world
+from ci_evals.runner.session import Session, scratch_session
+from ci_evals.runner.world import agent_access, sandbox_for, services_log, start_services
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Spec
 from ci_evals.suite.project import Project
 from ci_evals.workspace.manifests import default_image
+from ci_evals.workspace.services import Services
 
 _PROMPT = "Reply with OK."
 _MOST_TOKENS = 16
@@ -37,21 +41,21 @@ class Probe:
 
 
 def preflight(
-    project: Project, sandbox: str | None, progress: Progress, *, live: bool
+    project: Project, sandbox: str | None, progress: Progress, *, live: bool, verbose: bool
 ) -> Iterator[Probe]:
     """Tries the config, keys, sandbox and tools. With `live`, it also calls each model."""
     cells, notices = runnable_cells(project)
     yield Probe("config", True, " ".join([f"Cells that can run: {len(cells)}.", *notices]))
     yield from _keys(project, cells)
-    uses_model = any(cell.variant.model for cell in cells)
     try:
-        with scratch_session(project, sandbox, progress, uses_model=uses_model) as session:
-            require_fit(session, cells)
+        with scratch_session(project, sandbox, progress, cells=cells, verbose=verbose) as session:
+            require_world(session, cells, progress.note)
             yield from _sandbox(session, cells)
+            yield from _servers(session, cells)
             if live:
                 yield from _models(session, cells)
     except UsageError as problem:
-        yield Probe("sandbox", False, str(problem))
+        yield Probe("sandbox and secrets", False, str(problem))
 
 
 def _callers(cells: Sequence[Cell]) -> dict[Caller, tuple[Wire, ...]]:
@@ -95,6 +99,30 @@ def _sandbox(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
 def _start(session: Session, image: str) -> None:
     with closing(session.backend.start(Spec(image))) as sandbox:
         require(sandbox, "git --version && tar --version", "Looking for git and tar")
+
+
+def _servers(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
+    """Starts each distinct MCP server and service once, in the first cell that has it."""
+    seen: set[tuple[str, str, str]] = set()
+    for cell in cells:
+        kinds: dict[str, Mapping[str, object]] = {
+            "MCP server": cell.mcp_servers,
+            "service": cell.world.services,
+        }
+        own = {(kind, name, repr(table[name])) for kind, table in kinds.items() for name in table}
+        if new := sorted(own - seen):
+            seen |= own
+            names = ", ".join(f"{kind} {name}" for kind, name, _ in new)
+            yield _checking(f"{names} of {' on '.join(cell.key)}", partial(_serve, session, cell))
+
+
+def _serve(session: Session, cell: Cell) -> None:
+    require_servers(session, cell)
+    if cell.world.services:
+        with sandbox_for(session, cell, session.workspaces.prepare(cell).spec) as sandbox:
+            services = Services(sandbox)
+            start_services(session, cell, services, agent_access(session, cell, sandbox, None))
+            services_log(session, services)
 
 
 def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:

@@ -19,7 +19,8 @@ from ci_evals.results.branch import open_store
 from ci_evals.runner.disk import take_rescued
 from ci_evals.runner.execute import execute, require_keys
 from ci_evals.runner.progress import Progress
-from ci_evals.runner.session import open_session, require_fit
+from ci_evals.runner.requirements import require_world
+from ci_evals.runner.session import open_session
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
@@ -38,6 +39,7 @@ def run(
     adopted: Path | None,
     sandbox: str | None,
     jobs: int | None,
+    verbose: bool,
     progress: Progress,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
@@ -60,7 +62,7 @@ def run(
             progress.note(notice)
     progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
     resolved = resolve_cells(project, plan, cells)
-    _run_cells(project, store, plan, resolved, budget, sandbox, jobs, progress)
+    _run_cells(project, store, plan, resolved, budget, sandbox, jobs, verbose, progress)
     if shard is None:
         return Summary(assess(plan, store.histories))
     own = plan.model_copy(update={"cells": tuple(cells)})
@@ -90,6 +92,7 @@ def _run_cells(
     budget: float | None,
     sandbox: str | None,
     jobs: int | None,
+    verbose: bool,
     progress: Progress,
 ) -> None:
     """Checks that the cells can run, opens a session, and fills their slots."""
@@ -106,13 +109,12 @@ def _run_cells(
     _refuse_superseded(cells, store)
     everyone = [cell for each in cells for cell in (each.cell, each.base) if cell]
     uses_model = any(cell.variant.model for cell in everyone)
-    providers = (cell.variant.provider for cell in everyone)
-    keys = [name for each in providers if each for name in each.key_variables]
     kind = named if named != "auto" else sandbox
     with open_session(
-        project, store, kind, progress, budget_usd=budget, uses_model=uses_model, more_keys=keys
+        project, store, kind, progress, budget_usd=budget, cells=everyone, verbose=verbose
     ) as session:
-        require_fit(session, everyone)
+        # What only the base lacks makes its trials errors, which the gate excuses.
+        require_world(session, [each.cell for each in cells], progress.note)
         # The budget is the plan's, so what an earlier try at it spent still counts.
         own = plan.model_copy(update={"cells": tuple(each.planned for each in cells)})
         session.gateway.budget.charge(assess(own, store.histories).spent.known)

@@ -8,9 +8,9 @@ from ci_evals.errors import UsageError
 from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Pricing
 from ci_evals.planning.runnable import runnable_cells, spending_notices
-from ci_evals.runner.execute import require_key
 from ci_evals.runner.progress import Progress
-from ci_evals.runner.session import require_fit, scratch_session
+from ci_evals.runner.requirements import require_key, require_world
+from ci_evals.runner.session import scratch_session
 from ci_evals.runner.trial import Slot, run_trial
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
@@ -20,7 +20,7 @@ from ci_evals.suite.selection import check_experiments
 
 @contextmanager
 def smoke(
-    project: Project, sandbox: str | None, progress: Progress
+    project: Project, sandbox: str | None, progress: Progress, *, verbose: bool
 ) -> Iterator[tuple[Store, Trial, Pricing | None]]:
     """Runs one trial of the first selected cell, into a store that lasts for the block."""
     check_experiments(project.variants.values(), project.selection, "The name")
@@ -34,10 +34,8 @@ def smoke(
     for notice in spending_notices(project, filter(None, [cell.variant.caller])):
         progress.note(notice)
     name = f"{cell.variant.name} · {cell.eval.name}"
-    with scratch_session(
-        project, sandbox, progress, uses_model=bool(cell.variant.model)
-    ) as session:
-        require_fit(session, [cell])
+    with scratch_session(project, sandbox, progress, cells=[cell], verbose=verbose) as session:
+        require_world(session, [cell], progress.note)
         progress.queued(1)
         progress.started(name)
         slot = Slot(cell, Fingerprinter(session.project.settings).target(cell), TrialSet(), 1)

@@ -8,17 +8,18 @@ from typing import Literal
 
 from ci_evals.config.host import core_count
 from ci_evals.config.secrets import missing_key
-from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
-from ci_evals.planning.runnable import check_project
+from ci_evals.planning.runnable import check_cells, check_project
+from ci_evals.runner.clean_room import UNDECIDED
 from ci_evals.runner.progress import Progress
+from ci_evals.runner.requirements import require_world
 from ci_evals.runner.scheduler import run_jobs
-from ci_evals.runner.session import Session, require_fit, scratch_session
+from ci_evals.runner.session import Session, scratch_session
 from ci_evals.runner.trial import Slot, run_trial
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
@@ -45,16 +46,19 @@ def validate(
     sandbox: str | None,
     jobs: int | None,
     progress: Progress,
+    *,
+    verbose: bool,
 ) -> list[Validation]:
     """Validates the selected evals, or those that a plan finds changed. The worst come first."""
     # An eval that no experiment picks can be validated too.
     check_project(replace(project, selection=Selection()))
     check_selection(
-        [*project.variants.values(), _plain(project)], project.evals.values(), project.selection
+        [*project.variants.values(), plain_variant(project)],
+        project.evals.values(),
+        project.selection,
     )
     cells = _cells(project, plan)
-    for cell in cells:
-        check_gradable(cell)
+    check_cells(project, cells)
     unjudged = {
         cell.eval.name: Validation(cell.eval.name, "unproven", f"Its judge needs {names}.")
         for cell in cells
@@ -63,26 +67,21 @@ def validate(
     cells = [cell for cell in cells if cell.eval.name not in unjudged]
     if not cells:
         return list(unjudged.values())
-    with scratch_session(project, sandbox, progress, uses_model=False) as session:
-        require_fit(session, cells)
+    with scratch_session(project, sandbox, progress, cells=cells, verbose=verbose) as session:
+        require_world(session, cells, progress.note)
         findings = _examine(session, cells, repeat, jobs or core_count(), progress)
     return sorted([*findings, *unjudged.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
 
 
-def _plain(project: Project) -> Variant:
-    return Variant(
-        "validate",
-        "validate",
-        ("validate",),
-        "noop",
-        Limits(_SOLUTION_SECONDS),
-        judge=project.judge,
-    )
+def plain_variant(project: Project) -> Variant:
+    """A variant that adds nothing to an eval, for one that no experiment picks."""
+    limits = Limits(_SOLUTION_SECONDS)
+    return Variant("validate", "validate", ("validate",), "noop", limits, judge=project.judge)
 
 
 def _cells(project: Project, plan: Plan | None) -> list[Cell]:
     """Each eval, once for every way in which experiments set it up and grade it."""
-    plain = _plain(project)
+    plain = plain_variant(project)
     live = [each for each in project.variants.values() if not each.archived]
     cells = select_cells(live, project.evals.values(), project.selection)
     if plan:
@@ -96,8 +95,15 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
     # Experiments' `files` are mostly guidance, which no solution reads, so the fullest will do.
     for cell in sorted(cells, key=lambda each: -len(each.variant.files)):
         of = cell.variant
-        way = replace(plain, scripts=of.scripts, setup=of.setup, image=of.image, files=of.files)
-        key = digest([of.scripts, of.setup, of.image])
+        way = replace(
+            plain,
+            scripts=of.scripts,
+            setup=of.setup,
+            image=of.image,
+            files=of.files,
+            world=of.world,
+        )
+        key = digest([of.scripts, of.setup, of.image, repr(of.world)])
         ways.setdefault((cell.eval, key), Cell(way, cell.eval))
     return list(ways.values())
 
@@ -147,9 +153,24 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validat
         # An outage of the judge says nothing about the eval.
         if trial.status == "failed" or (trial.grade and trial.status == "error" and not cell.judge):
             return found("unsound", f"It doesn't pass with its solution. {trial.reason}")
-    errors = [each for each in (*solved, *untouched) if each.status == "error"]
-    if errors and not (errors[0].grade and not solved):
+    if not solved and (problem := _grader_problem(untouched)):
+        return found("unsound", f"A grader doesn't work. {problem}")
+    if errors := [each for each in (*solved, *untouched) if each.status == "error"]:
         return found("error", errors[0].reason)
     if not solved:
         return found("unproven", "It has no solution/, so nothing shows that it can be passed.")
+    checks = (check for each in solved if each.grade for check in each.grade.checks)
+    if skipped := dict.fromkeys(check.name for check in checks if check.skipped):
+        reason = "It passes with its solution, but these checks look at an agent and were skipped"
+        return found("unproven", f"{reason}: {'; '.join(skipped)}.")
     return found("sound")
+
+
+def _grader_problem(untouched: list[Trial]) -> str | None:
+    """Why a grader reached no verdict on the workspace as it starts, if one didn't."""
+    for grade in filter(None, (each.grade for each in untouched)):
+        if grade.broken_grader:
+            return grade.reason
+        if undecided := [check.detail for check in grade.checks if check.name == UNDECIDED]:
+            return undecided[0]
+    return None

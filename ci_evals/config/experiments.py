@@ -8,9 +8,10 @@ from pydantic import Field
 
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError, suggest
-from ci_evals.model.fields import Seconds, Strict, Text
+from ci_evals.model.fields import Seconds, Text
 from ci_evals.model.listing import File, Tree
 from ci_evals.model.variant import McpServer, Pricing
+from ci_evals.model.world import WorldKeys
 
 EXPERIMENTS_FOLDER = "experiments"
 
@@ -18,7 +19,7 @@ Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], Field(min_length=1)]
 
 
-class ExperimentFile(Strict):
+class ExperimentFile(WorldKeys):
     """The keys of an experiment: an agent, its models and its settings."""
 
     agent: Text | None = None
@@ -29,6 +30,7 @@ class ExperimentFile(Strict):
     effort: Text | None = None
     system_prompt: Text | None = None
     mcp_servers: dict[str, McpServer] = {}
+    disabled_tools: list[Text] = []
     temperature: Annotated[float, Field(ge=0)] | None = None
     max_tokens: Positive | None = None
     runs: Annotated[int, Field(ge=1, le=1000)] = 1
@@ -52,7 +54,7 @@ class ExperimentFile(Strict):
 
 # These describe one experiment, so they would be wrong for any that extends it.
 _NOT_INHERITED = ("label", "baseline", "archived")
-_MERGED_TABLES = ("files", "mcp_servers")
+_MERGED_TABLES = ("files", "mcp_servers", "env", "services")
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import io
 import json
 import os
 import re
+from base64 import b64encode
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from dotenv import dotenv_values
 
@@ -46,28 +47,54 @@ def missing_key_for_plan(provider: Provider | None, environment: Mapping[str, st
     That job is told which are set by variables named CI_EVALS_HAS_<VARIABLE>.
     """
     names = provider.key_variables if provider else ()
-    exists = any(environment.get(f"CI_EVALS_HAS_{name}") == "true" for name in names)
+    exists = any(is_set_for_plan(name, environment) for name in names)
     return None if exists else missing_key(provider, environment)
+
+
+def is_set_for_plan(name: str, environment: Mapping[str, str]) -> bool:
+    """Whether a variable is set here or, by the workflow's word, in the jobs that run trials."""
+    return (
+        bool(environment.get(name, "").strip()) or environment.get(f"CI_EVALS_HAS_{name}") == "true"
+    )
 
 
 _SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|_SECRET|PASSWORD|PRIVATE_KEY)$")
 # Replacing a short value or a plain word, such as a local server's "placeholder" or a database's
 # "postgres", would mangle the agent's work and change its grade.
 _NO_SECRET = re.compile(r".{,7}|[A-Za-z][a-z]{,14}", re.DOTALL)
+_LOGIN = re.compile(r"[\w+]+://([^/:@]*)(?::([^/]*))?@")
 _REDACTED = "[redacted]"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def forms_of(secret: str) -> dict[str, str]:
+    """The ways in which a secret may be written, by a name for each. A plain word has none."""
+    secret = secret.strip()
+    if _NO_SECRET.fullmatch(secret):
+        return {}
+    forms = {
+        "PLAIN": secret,
+        "JSON": json.dumps(secret)[1:-1],
+        "QUOTED": quote(os.fsencode(secret), safe=""),
+    }
+    # Programs take a URL's login apart, and keep it in their own settings and lock files.
+    if login := _LOGIN.match(secret):
+        basic = unquote_to_bytes(os.fsencode(f"{login[1]}:{login[2] or ''}"))
+        password = login[2] or login[1]
+        parts = {
+            "PASSWORD": password,
+            "UNQUOTED": unquote(password),
+            "BASIC": b64encode(basic).decode(),
+        }
+        forms |= {name: part for name, part in parts.items() if not _NO_SECRET.fullmatch(part)}
+    return forms
 
 
 class Scrubber:
     """Replaces known secret values, also where they are JSON- or URL-encoded."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {
-            form
-            for secret in map(str.strip, secrets)
-            if not _NO_SECRET.fullmatch(secret)
-            for form in (secret, json.dumps(secret)[1:-1], quote(os.fsencode(secret), safe=""))
-        }
+        forms = {form for secret in secrets for form in forms_of(secret).values()}
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def bytes(self, content: bytes) -> bytes:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from ci_evals.config.toml import read_toml, validate
-from ci_evals.model.fields import Seconds, Strict, Text
+from ci_evals.model.fields import Seconds, Strict, Text, Variable
 from ci_evals.model.listing import Tree
 from ci_evals.model.variant import Pricing
 
@@ -20,15 +20,7 @@ def _http_url(url: str) -> str:
     return url
 
 
-def _variable_name(name: str) -> str:
-    # The value is not echoed: the usual mistake is to paste the key itself.
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError("must be the name of an environment variable, not the key itself")
-    return name
-
-
 Url = Annotated[str, AfterValidator(_http_url)]
-Variable = Annotated[str, AfterValidator(_variable_name)]
 Dollars = Annotated[float, Field(gt=0)]
 
 

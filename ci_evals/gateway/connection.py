@@ -57,8 +57,11 @@ class Connection:
     def whole(self, status: int, content_type: str, body: bytes) -> None:
         self._whole(status, content_type, body, "keep-alive")
 
-    def begin(self) -> None:
-        self._send(_head(200, {"content-type": "text/event-stream"}))
+    def begin(self, status: int = 200, headers: dict[str, str] | None = None) -> None:
+        """Starts a response whose body follows in chunks. By default it is a stream of events."""
+        self._send(
+            _head(status, {"content-type": "text/event-stream"} if headers is None else headers)
+        )
 
     def chunk(self, content: bytes) -> None:
         self._send(h11.Data(data=content))

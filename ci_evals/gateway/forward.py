@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from requests import Response
-from urllib3.exceptions import HTTPError
 
 from ci_evals.config.secrets import find_key
+from ci_evals.errors import root_cause
 from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, names_no_model, stated_wait
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.routing import Request, error_body, key_headers
+from ci_evals.gateway.streams import chunks_of, lines_of
 from ci_evals.gateway.ticket import PendingRequest, Stop, Ticket
 from ci_evals.model.trial import Ending
 
 # Until a response has been paid for, a whole new trial costs no more than a retry.
 _EARLY_RETRIES = 3
-_LARGEST_RESPONSE = 64 << 20
 
 
 class ReplyWriter(Protocol):
@@ -113,7 +113,7 @@ def _exchange(
     pending = ticket.begin_request(request)
     billed = False
     try:
-        with gateway.post(request.url, request.body, headers) as response:
+        with gateway.send("POST", request.url, request.body, headers) as response:
             billed = response.status_code == 200
             kind = response.headers.get("content-type", "")
             if billed and ("event-stream" in kind or (request.streamed and not kind)):
@@ -124,7 +124,7 @@ def _exchange(
             billed &= failure is None or pending.meter.usage is not None
             return failure
     except OSError as error:
-        return _Failure(None, gateway.scrubber.text(_cause(error)))
+        return _Failure(None, gateway.scrubber.text(root_cause(error)))
     finally:
         ticket.end_request(pending, billed=billed)
 
@@ -160,7 +160,7 @@ def _stream(
     held = b""
     cause = "the stream ended early"
     try:
-        for lines in _lines(_chunks(response, pending)):
+        for lines in lines_of(_chunks(response, pending)):
             for line in map(gateway.scrubber.bytes, lines):
                 event = meter.line(line)
                 if not (request.usage_added and event.get("usage") and not event.get("choices")):
@@ -177,7 +177,7 @@ def _stream(
                 client.chunk(held)
                 held = b""
     except OSError as error:
-        cause = gateway.scrubber.text(_cause(error))
+        cause = gateway.scrubber.text(root_cause(error))
     if not begun:
         return _Failure(200, cause)
     ticket.end_request(pending, billed=True)
@@ -217,29 +217,6 @@ def _note(gateway: Gateway, ticket: Ticket, request: Request, failure: _Failure)
 
 
 def _chunks(response: Response, pending: PendingRequest) -> Iterator[bytes]:
-    received = 0
-    try:
-        # Unlike `iter_content`, this doesn't wait for a buffer to fill.
-        while chunk := response.raw.read1(1 << 16, decode_content=True):
-            pending.heard_at = time.monotonic()
-            received += len(chunk)
-            if received > _LARGEST_RESPONSE:
-                raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
-            yield chunk
-    except HTTPError as error:
-        raise ConnectionError from error
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
-    """The whole lines of each chunk, so that no secret or event is seen in halves."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield [line + b"\n" for line in lines]
-    yield [rest]
-
-
-def _cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return str(error) or type(error).__name__
+    for chunk in chunks_of(response):
+        pending.heard_at = time.monotonic()
+        yield chunk

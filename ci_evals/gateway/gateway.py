@@ -33,13 +33,15 @@ class Gateway:
     _settings: dict[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> requests.Response:
+    def send(
+        self, method: str, url: str, body: bytes, headers: Mapping[str, str]
+    ) -> requests.Response:
         """Sends a request, and returns as soon as the response's head has come."""
         session, origin = self._session, urlsplit(url)[:2]
         # `session.post` would search the environment for proxies and certificates every time.
         if origin not in self._settings:
             self._settings[origin] = session.merge_environment_settings(url, {}, True, None, None)
-        request = session.prepare_request(requests.Request("POST", url, dict(headers), data=body))
+        request = session.prepare_request(requests.Request(method, url, dict(headers), data=body))
         return session.send(
             request, timeout=_TIMEOUTS, allow_redirects=False, **self._settings[origin]
         )

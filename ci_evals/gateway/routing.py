@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import bearer
+from ci_evals.gateway.wires.format import bearer, table
 from ci_evals.model.variant import Provider, Wire
 
 # Tools that the provider runs would reach the web from outside the sandbox, unmetered.
@@ -39,7 +40,7 @@ class Unroutable(Exception):
         self.status = status
 
 
-def route(provider: Provider, target: str, body: bytes) -> Request:
+def route(provider: Provider, target: str, body: bytes, disabled: Collection[str] = ()) -> Request:
     """The request that the provider is to get. Raises `Unroutable` if `target` is no model
     endpoint.
     """
@@ -48,11 +49,13 @@ def route(provider: Provider, target: str, body: bytes) -> Request:
         if match := FORMATS[wire].path.fullmatch(parts.path):
             query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "key"])
             url = FORMATS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
-            return _request(wire, url, match.groupdict(), body)
+            return _request(wire, url, match.groupdict(), body, disabled)
     raise Unroutable(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
 
 
-def _request(wire: Wire, url: str, path: dict[str, Any], body: bytes) -> Request:
+def _request(
+    wire: Wire, url: str, path: dict[str, Any], body: bytes, disabled: Collection[str]
+) -> Request:
     try:
         sent = json.loads(body)
     except (ValueError, RecursionError):
@@ -65,11 +68,17 @@ def _request(wire: Wire, url: str, path: dict[str, Any], body: bytes) -> Request
     streamed = bool(sent.get("stream")) or ":streamGenerateContent?" in url
     fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
     if isinstance(tools := fields.get("tools"), list):
-        fields["tools"] = [tool for tool in tools if not _hosted(tool)]
+        fields["tools"] = [tool for tool in tools if not (_hosted(tool) or _name(tool) in disabled)]
     added = FORMATS[wire].asking_for_usage(fields) if streamed else {}
     fields |= added
     body = body if fields == sent else json.dumps(fields).encode()
     return Request(wire, url, model, body, streamed, bool(path.get("free")), bool(added))
+
+
+def _name(tool: object) -> str:
+    if not isinstance(tool, dict):
+        return ""
+    return str(tool.get("name") or table(tool, "function").get("name") or tool.get("type"))
 
 
 def _hosted(tool: object) -> bool:

@@ -4,7 +4,7 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hmac import compare_digest
 from urllib.parse import parse_qs, urlsplit
 
@@ -17,6 +17,7 @@ from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.routing import Unroutable, route
 from ci_evals.gateway.ticket import Ticket
 
+_MOST_BLOCKED = 20
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _ACCOUNT_HEADERS = ("cookie", "openai-organization", "openai-project", "x-goog-user-project")
 
@@ -28,6 +29,8 @@ class SandboxProxy:
     allow_hosts: Sequence[str] = ()
     gateway: Gateway | None = None
     ticket: Ticket | None = None
+    blocked: set[str] = field(default_factory=set)
+    """The hosts that it has refused."""
 
     def serve(self, client: socket.socket) -> None:
         """Answers the requests on one connection, until either side closes it."""
@@ -70,12 +73,20 @@ class SandboxProxy:
         dropped = (*_KEY_HEADERS, *_ACCOUNT_HEADERS)
         headers = {name: value for name, value in request.headers.items() if name not in dropped}
         headers["content-type"] = "application/json"
-        routed = route(ticket.provider, request.target, request.body)
+        routed = route(ticket.provider, request.target, request.body, ticket.disabled_tools)
         forward(gateway, ticket, routed, headers, connection)
+
+    def _connect(self, host: str, port: int) -> socket.socket:
+        try:
+            return tunnel.connect(self.allow_hosts, host, port)
+        except tunnel.Forbidden:
+            if len(self.blocked) < _MOST_BLOCKED:
+                self.blocked.add((host if port in (80, 443) else f"{host}:{port}")[:100])
+            raise
 
     def _tunnel(self, request: Incoming, connection: Connection) -> None:
         host, _, port = request.target.rpartition(":")
-        with tunnel.connect(self.allow_hosts, host, int(port)) as remote:
+        with self._connect(host, int(port)) as remote:
             remote.settimeout(None)
             remote.sendall(connection.become_tunnel())
             client = connection.socket
@@ -95,7 +106,7 @@ class SandboxProxy:
             target=url._replace(scheme="", netloc="").geturl() or "/",
             headers=[(k.encode(), v.encode("latin-1")) for k, v in (request.headers | own).items()],
         )
-        with tunnel.connect(self.allow_hosts, url.hostname or "", url.port or 80) as remote:
+        with self._connect(url.hostname or "", url.port or 80) as remote:
             remote.settimeout(None)
             remote.sendall((h11.Connection(h11.CLIENT).send(head) or b"") + request.body)
             tunnel.pump(remote.recv, connection.socket)

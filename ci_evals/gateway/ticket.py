@@ -4,6 +4,7 @@ import math
 import secrets
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,6 +53,8 @@ class Ticket:
         self.caller = caller
         self.provider = caller.provider
         self.placeholder = f"ci-evals-placeholder-{secrets.token_hex(16)}"
+        self.disabled_tools: Collection[str] = ()
+        """The tools that are taken out of its requests."""
         self.requests = 0
         self.turns = 0
         self.retries = 0

@@ -10,6 +10,10 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+EVERYTHING = "*:*"
+"""The rule of a Harbor task's phase that has a public network."""
+
+_LOOPBACK = ("127.0.0.1", "localhost", ".localhost", "0.0.0.0", "::1")
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 20
 
@@ -18,20 +22,23 @@ class Forbidden(Exception):
     """A connection to a host that the sandbox may not reach."""
 
 
-def proxy_environment(port: int) -> dict[str, str]:
-    url, local = f"http://127.0.0.1:{port}", "127.0.0.1,localhost"
+def proxy_environment(port: int, inside: Sequence[str] = ()) -> dict[str, str]:
+    """The variables that send a sandbox's traffic to the proxy, less that for the
+    names `inside`.
+    """
+    url, local = f"http://127.0.0.1:{port}", ",".join([*_LOOPBACK, *inside])
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": local}
     upper = {name.upper(): value for name, value in lower.items()}
     return lower | upper | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | None:
+    """The rule that lets a connection through, if any. `*` stands for any host, or any port."""
     host = host.lower()
     for rule in sorted(allow_hosts, key=lambda each: each.startswith("*")):
         name, _, stated = rule.partition(":")
-        if port in ([int(stated)] if stated else _WEB_PORTS) and (
-            host.endswith(name[1:]) if name.startswith("*.") else host == name
-        ):
+        port_fits = stated == "*" or port in ([int(stated)] if stated else _WEB_PORTS)
+        if port_fits and (host.endswith(name[1:]) if name.startswith("*") else host == name):
             return rule
     return None
 
@@ -46,10 +53,18 @@ def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
     if rule.startswith("*"):
         # Whoever owns a subdomain chooses its address, so it mustn't lead into this network.
         addresses = [str(each[4][0]) for each in socket.getaddrinfo(host, port)]
-        if not all(ipaddress.ip_address(each).is_global for each in addresses):
+        if not all(_may_reach(rule, each) for each in addresses):
             raise Forbidden(f"{host} is a private address. Name it in full in `allow_hosts`.")
         host = min(addresses, key=lambda each: ":" in each)
     return socket.create_connection((host, port), _CONNECT_SECONDS)
+
+
+def _may_reach(rule: str, address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    if rule == EVERYTHING:
+        # As from a container with an open network, which can't reach the host's loopback either.
+        return not (parsed.is_loopback or parsed.is_link_local or parsed.is_unspecified)
+    return parsed.is_global
 
 
 def _through(proxy: str, host: str, port: int) -> socket.socket:

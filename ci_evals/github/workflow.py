@@ -1,14 +1,16 @@
 """The workflow that `init` writes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 WORKFLOW_FILE = ".github/workflows/evals.yml"
 
 
-def workflow_text(source: str, branch: str, keys: Iterable[str], folder: str = "") -> str:
+def workflow_text(
+    source: str, branch: str, keys: Iterable[str], secrets: Sequence[str], folder: str = ""
+) -> str:
     """The workflow file's text.
 
     `source` is what pip installs. `folder` is the project's, from the repository's root.
@@ -30,7 +32,8 @@ def workflow_text(source: str, branch: str, keys: Iterable[str], folder: str = "
         source=json.dumps(source),
         branch=json.dumps(branch),
         ref="'refs/heads/" + branch.replace("'", "''") + "'",
-        keys=list(dict.fromkeys(keys)),
+        keys=list(dict.fromkeys([*keys, *secrets])),
+        secrets=secrets,
         folder=json.dumps(folder) if folder else "",
         selectors=("experiment", "eval", "suite", "model"),
     )

@@ -1,9 +1,8 @@
 """`file` checks: patterns over the files that the agent left."""
 
-import re
-
 from pathspec import GitIgnoreSpec
 
+from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import Inconclusive, Room
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import FileCheck, each_of
@@ -27,7 +26,8 @@ def grade(room: Room) -> list[CheckResult]:
     named = {part for check in checks for part in check.file.split("/")} & set(LEFT_OUT)
     try:
         with scanned(room.sandbox, room.spool, _LARGEST_WORKSPACE, named) as workspace:
-            problems = [_problem(check, workspace) for check in checks]
+            searcher = Searcher(room.timeout)
+            problems = [_problem(check, workspace, searcher) for check in checks]
     except TooLarge as size:
         raise Inconclusive(f"The `file` checks would have to read {size}.") from None
     return [
@@ -36,7 +36,7 @@ def grade(room: Room) -> list[CheckResult]:
     ]
 
 
-def _problem(check: FileCheck, workspace: Scan) -> str | None:
+def _problem(check: FileCheck, workspace: Scan, searcher: Searcher) -> str | None:
     """Why the check fails, or None if it passes."""
     glob = GitIgnoreSpec.from_lines(["/" + check.file.removeprefix("./")])
     # A name such as app/[id]/page.tsx is also a glob that doesn't match itself.
@@ -54,9 +54,9 @@ def _problem(check: FileCheck, workspace: Scan) -> str | None:
         if workspace.items[path].size > _LARGEST_FILE:
             raise TooLarge(f"{path}, which is over {_LARGEST_FILE >> 20} MB")
         text = workspace.entry(path).content.decode(errors="replace")
-        unmet = [pattern for pattern in unmet if not re.search(pattern, text, re.MULTILINE)]
+        unmet = [pattern for pattern in unmet if searcher.find(pattern, text) is None]
         for pattern in each_of(check.not_matches):
-            if found := re.search(pattern, text, re.MULTILINE):
-                line = text.count("\n", 0, found.start()) + 1
+            if (found := searcher.find(pattern, text)) is not None:
+                line = text.count("\n", 0, found) + 1
                 return f"{path}:{line} matches /{pattern}/, and must not."
     return f"Nothing matches /{unmet[0]}/." if unmet else None

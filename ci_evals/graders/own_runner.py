@@ -35,9 +35,11 @@ def run_tests(
     try:
         results = results_of(json.loads(report.stdout))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise Inconclusive(f"{runner} ended without a report.\n{output.tail()}".strip()) from None
+        raise Inconclusive(
+            f"{runner} ended without a report.\n{output.explanation()}".strip()
+        ) from None
     if not results:
         raise Inconclusive(f"{runner} executed no test.")
     if output.code and all(each.passed for each in results):
-        results.append(CheckResult(name=runner, passed=False, detail=output.tail()))
+        results.append(CheckResult(name=runner, passed=False, detail=output.explanation()))
     return results

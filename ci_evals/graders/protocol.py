@@ -22,6 +22,8 @@ class AttemptOutput:
     turns: int = 0
     thoughts: int = 0
     transcript: bytes = b""
+    trajectory: bytes = b""
+    """The transcript as an ATIF document."""
     diff: str = ""
     by_agent: bool = False
     """False for a solution, which took no steps that a check could look at."""

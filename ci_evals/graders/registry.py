@@ -25,7 +25,6 @@ from ci_evals.model.eval import (
     VITEST_FILES,
     HarborTask,
     Question,
-    RefusedEval,
 )
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
@@ -42,6 +41,10 @@ _TESTS: tuple[Grader, ...] = (vitest, pytest)
 _AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
 
 
+ON_THE_HOST: tuple[Grader, ...] = (transcript_checks, file_checks, judge_checks, question)
+"""The graders that run no command of the eval's, and so need no network and no service."""
+
+
 @dataclass
 class Findings:
     """What the graders found in one grading."""
@@ -51,6 +54,8 @@ class Findings:
     """The graders that reached no verdict, each with its complaint."""
     out_of_time: bool = False
     """Whether `timeouts.grader` is what failed the trial."""
+    blocked_hosts: tuple[str, ...] = ()
+    services_log: bytes = b""
 
 
 def graders_of(cell: Cell) -> list[Grader]:
@@ -88,8 +93,6 @@ def tools_of(cell: Cell) -> tuple[Tool, ...]:
 
 
 def check_gradable(cell: Cell) -> None:
-    if isinstance(cell.eval, RefusedEval):
-        raise UsageError(cell.eval.refusal)
     if graders_of(cell):
         return
     for name in TEST_FILES:

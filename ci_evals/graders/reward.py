@@ -5,13 +5,19 @@ import math
 import secrets
 from statistics import fmean
 
-from ci_evals.errors import GraderError
 from ci_evals.graders.protocol import Inconclusive, Room
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, require, run
 from ci_evals.sandbox.protocol import IMAGE_USER, ROOT_USER
-from ci_evals.sandbox.transfer import archive, entries, unpack_script, with_runnable_scripts
+from ci_evals.sandbox.transfer import (
+    Entry,
+    archive,
+    entries,
+    put,
+    unpack_script,
+    with_runnable_scripts,
+)
 
 _LOGS = "/logs/verifier"
 
@@ -29,6 +35,11 @@ def grade(room: Room) -> list[CheckResult]:
     script += f" && {unpack_script(sandbox, '/tests')}"
     tests = archive(with_runnable_scripts(entries(eval.hidden)))
     require(sandbox, script, "Copying the tests", stdin=tests, user=ROOT_USER)
+    logs = {
+        "trajectory.json": room.output.trajectory,
+        f"{room.cell.variant.agent}.txt": room.output.transcript,
+    }
+    put(sandbox, "/logs/agent", {name: Entry(log) for name, log in logs.items() if log}, ROOT_USER)
     # The reward comes back on the same stream, after a line that the tests can't guess.
     divider = secrets.token_hex(16)
     script = f""""$(command -v bash || echo sh)" -c /tests/test.sh >{_LOGS}/{divider} 2>&1
@@ -42,11 +53,11 @@ done"""
         raise Inconclusive(f"tests/test.sh took over {timeout:g} s.")
     log, found, written = output.stdout.rpartition(divider.encode())
     if not found:
-        raise GraderError(f"tests/test.sh wrote no reward to {_LOGS}.\n{output.tail()}")
+        raise Inconclusive(f"tests/test.sh wrote no reward to {_LOGS}.\n{output.explanation()}")
     rewards = _rewards(written)
     score = rewards.get("reward", fmean(rewards.values()))
     passed = rewards["reward"] >= 1 if "reward" in rewards else min(rewards.values()) >= 1
-    detail = "" if passed else Output(0, log, b"").tail(2500)
+    detail = "" if passed else Output(0, log, b"").explanation(2500)
     return [
         CheckResult(
             name=f"reward {score:g}", passed=passed, detail=detail, score=score, metrics=rewards
@@ -62,4 +73,4 @@ def _rewards(written: bytes) -> dict[str, float]:
             return {key[:100]: float(value) for key, value in stated.items()}
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
-    raise GraderError(f"{_LOGS}/{name} holds no reward: {text[:200]!r}")
+    raise Inconclusive(f"{_LOGS}/{name} holds no reward: {text[:200]!r}")

@@ -51,7 +51,8 @@ def _problem(check: RunCheck, output: Output, timeout: float) -> str | None:
     if output.code is None:
         return f"It took over {timeout:g} s."
     if output.code != check.exit_code:
-        return f"It exited with {output.code}, not {check.exit_code}.\n{output.tail(1500)}".strip()
+        explanation = output.explanation(1500)
+        return f"It exited with {output.code}, not {check.exit_code}.\n{explanation}".strip()
     streams = ("stdout", check.stdout, output.stdout), ("stderr", check.stderr, output.stderr)
     for name, expected, actual in streams:
         if expected is not None and actual != expected.encode():

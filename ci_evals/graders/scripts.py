@@ -26,12 +26,12 @@ def grade(room: Room) -> list[CheckResult]:
             raise OutOfTime(f"`{name}`", room.timeout)
         if output.code == _KILLED:
             raise Inconclusive(f"`{name}` was killed, probably for lack of memory.")
-        if output.code == 127 and not output.tail():
+        if output.code == 127 and not output.explanation():
             raise Inconclusive(f"`{name}` needs npm, which the sandbox lacks. Set `image`.")
         if output.code and (
             b"Missing script" in output.stderr or b"read package.json" in output.stderr
         ):
             raise Inconclusive(f"The workspace has no package.json with the script `{script}`.")
-        detail = output.tail(1500) if output.code else ""
+        detail = output.explanation(1500) if output.code else ""
         results.append(CheckResult(name=name, passed=not output.code, detail=detail))
     return results

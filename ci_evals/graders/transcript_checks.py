@@ -1,8 +1,8 @@
 """Checks on what the agent ran and said: `ran`, `not_ran`, `first_ran` and `answer`."""
 
-import re
 from typing import assert_never
 
+from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import AttemptOutput, Room
 from ci_evals.model.checks import AnswerCheck, FirstRanCheck, NotRanCheck, RanCheck, TranscriptCheck
 from ci_evals.model.trial import CheckResult
@@ -15,39 +15,41 @@ def tool() -> None:
 
 
 def grade(room: Room) -> list[CheckResult]:
-    results = []
+    results, searcher = [], Searcher(room.timeout)
     for check in (each for each in room.cell.eval.checks if isinstance(each, TranscriptCheck)):
         ((key, pattern),) = check.model_dump().items()
         name = f"{key} /{pattern}/"
         if not isinstance(check, AnswerCheck) and not room.output.by_agent:
-            results.append(CheckResult(name=name, passed=True, detail="Skipped for a solution."))
+            results.append(
+                CheckResult(name=name, passed=True, detail="Skipped for a solution.", skipped=True)
+            )
         else:
-            problem = _problem(check, room.output)
+            problem = _problem(check, room.output, searcher)
             results.append(CheckResult(name=name, passed=problem is None, detail=problem or ""))
     return results
 
 
-def _problem(check: TranscriptCheck, output: AttemptOutput) -> str | None:
+def _problem(check: TranscriptCheck, output: AttemptOutput, searcher: Searcher) -> str | None:
     """Why the check fails, or None if it passes."""
     commands = output.commands
+
+    def matching(pattern: str, texts: list[str]) -> list[str]:
+        return [each for each in texts if searcher.find(pattern, each) is not None]
+
     match check:
         case AnswerCheck(answer=pattern):
-            found = _matching(pattern, [output.answer])
+            found = matching(pattern, [output.answer])
             return None if found else f"The answer was {output.answer[:_SHOWN]!r}."
         case RanCheck(ran=pattern):
-            found = _matching(pattern, commands)
+            found = matching(pattern, commands)
             return None if found else f"None of the agent's {len(commands)} commands matches."
         case NotRanCheck(not_ran=pattern):
-            found = _matching(pattern, commands)
+            found = matching(pattern, commands)
             return f"The agent ran {found[0][:_SHOWN]!r}." if found else None
         case FirstRanCheck(first_ran=pattern):
             if not commands:
                 return "The agent ran no command."
-            found = _matching(pattern, commands[:1])
+            found = matching(pattern, commands[:1])
             return None if found else f"The agent first ran {commands[0][:_SHOWN]!r}."
         case _:
             assert_never(check)
-
-
-def _matching(pattern: str, texts: list[str]) -> list[str]:
-    return [each for each in texts if re.search(pattern, each, re.MULTILINE)]

@@ -71,6 +71,7 @@ def _results(report: Any) -> list[CheckResult]:
                 name=test["fullName"].strip(),
                 passed=test["status"] == "passed",
                 detail=_STACK_LINE.sub("", "\n".join(test["failureMessages"] or ())),
+                skipped=bool(test.get("meta", {}).get("skippedForSolution")),
             )
             for test in file["assertionResults"]
             if test["status"] in ("passed", "failed")

@@ -1,11 +1,13 @@
 """A variant on an eval."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from ci_evals.model.eval import Eval
-from ci_evals.model.listing import Listing, overlay, without
-from ci_evals.model.variant import Caller, Limits, Variant
+from ci_evals.model.listing import Listing, apart_from, overlay, without
+from ci_evals.model.variant import Caller, Limits, McpServer, Variant
+from ci_evals.model.world import World
 
 Tier = Literal["deterministic", "one-turn", "agent"]
 
@@ -41,7 +43,22 @@ class Cell:
             return "deterministic"
         return "one-turn" if self.eval.one_turn else "agent"
 
+    @cached_property
+    def world(self) -> World:
+        return self.eval.world | self.variant.world
+
+    @property
+    def mcp_servers(self) -> dict[str, McpServer]:
+        """The servers that the agent gets. One that calls no model gets none."""
+        return {**self.eval.mcp_servers, **self.variant.mcp_servers} if self.variant.model else {}
+
+    @property
+    def secret_names(self) -> list[str]:
+        """Every variable of the host's that the cell needs, apart from the keys of models."""
+        of_servers = (name for each in self.mcp_servers.values() for name in each.variables)
+        return sorted({*self.world.secrets, *self.world.setup_secrets, *of_servers})
+
     def workspace(self) -> Listing:
         """Every file that the agent starts with."""
-        extra = without(self.variant.files, self.eval.exclude)
+        extra = apart_from(without(self.variant.files, self.eval.exclude), self.eval.hidden)
         return overlay(overlay(self.eval.workspace, self.eval.files), extra)

@@ -9,6 +9,7 @@ from ci_evals.model.fields import Strict, Text
 from ci_evals.model.listing import Listing
 from ci_evals.model.machine import Machine
 from ci_evals.model.variant import McpServer
+from ci_evals.model.world import World
 
 PROMPT_FILE, TASK_FILE, QUESTIONS_FILE = "PROMPT.md", "task.toml", "questions.jsonl"
 DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
@@ -57,6 +58,8 @@ class Eval:
     name: str
     folder: str
     """The path from the repository's root."""
+    sources: tuple[str, ...] = ()
+    """The defaults.toml and template files outside `folder` that it is made from."""
     prompt: str
     workspace: Listing
     """The eval's own visible files."""
@@ -71,7 +74,7 @@ class Eval:
     image: str | None = None
     setup: tuple[str, ...] | None = None
     """The commands that prepare the workspace. None installs what the manifests declare."""
-    allow_hosts: tuple[str, ...] = ()
+    world: World = field(default_factory=World)
     grade: Literal["clean", "in-place"] = "clean"
     root: bool = False
     timeout: float | None = None
@@ -116,4 +119,5 @@ class HarborTask(Eval):
 class RefusedEval(Eval):
     """An eval that ci-evals can't run. It is an error only once it is selected."""
 
-    refusal: str
+    refusals: tuple[str, ...]
+    """Each cause, as a whole message."""

@@ -33,7 +33,27 @@ def _is_glob(pattern: str) -> str:
     return pattern
 
 
+def _host(host: str) -> str:
+    if not re.fullmatch(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?", host):
+        raise ValueError(
+            f'must be a host such as "api.example.com", "*.example.com" or "example.com:8443", '
+            f"but is {host!r}"
+        )
+    return host.lower()
+
+
+def _variable_name(name: str) -> str:
+    # The value is not echoed: the usual mistake is to paste the key itself.
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("must be the name of an environment variable, not the key itself")
+    return name
+
+
 Text = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
 Glob = Annotated[Text, AfterValidator(_is_glob)]
 Seconds = Annotated[float, Field(gt=0)]
+
+
+Host = Annotated[str, AfterValidator(_host)]
+Variable = Annotated[str, AfterValidator(_variable_name)]

@@ -86,3 +86,9 @@ def below(listing: Listing, folder: str) -> dict[str, File]:
     """The files under `folder`, keyed from there."""
     start = f"{folder}/"
     return {path[len(start) :]: file for path, file in listing.items() if path.startswith(start)}
+
+
+def apart_from(listing: Listing, others: Listing) -> Listing:
+    """`listing` less the files that `others` takes from the same place in the repository."""
+    sources = {file.source for file in others.values()}
+    return {path: file for path, file in listing.items() if file.source not in sources}

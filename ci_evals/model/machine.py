@@ -41,6 +41,14 @@ class Sidecar:
     healthcheck: Healthcheck | None = None
 
 
+@dataclass(frozen=True)
+class Network:
+    """What one phase of a Harbor task may reach: everything, or else only `hosts`."""
+
+    public: bool
+    hosts: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Machine:
     """A Harbor task's own container, with its limits and its sidecars."""
@@ -57,3 +65,13 @@ class Machine:
     healthcheck: Healthcheck | None = None
     sidecars: tuple[Sidecar, ...] = ()
     """In the order in which they start."""
+    agent_network: Network | None = None
+    """Set where the agent's network differs from the container's own, as is `verifier_network`."""
+    verifier_network: Network | None = None
+    from_compose: frozenset[str] = field(default=frozenset(), compare=False)
+    """The names in `env` that the compose file sets, whose `${…}` follow Compose's rule."""
+
+    @property
+    def closes_network(self) -> bool:
+        """Whether the container starts with an open network that some phase must not have."""
+        return self.network and bool(self.agent_network or self.verifier_network)

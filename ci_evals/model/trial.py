@@ -11,6 +11,7 @@ from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Limits, Pricing
 
 FORMAT = 1
+_SHORT_LINE = 120
 
 Status = Literal["passed", "failed", "error"]
 
@@ -22,6 +23,7 @@ Ending = Literal[
     "trial_usd",
     "context_overflow",
     "oversized",
+    "broken_server",
     "run_usd",
     "provider_fault",
     "provider_refusal",
@@ -50,6 +52,7 @@ WHOSE_FAULT: dict[Ending, Blame] = {
     "trial_usd": Blame("failed"),
     "context_overflow": Blame("failed"),
     "oversized": Blame("failed"),
+    "broken_server": Blame("failed"),
     "run_usd": Blame("error"),
     "provider_fault": Blame("error", retry=True),
     "provider_refusal": Blame("error"),
@@ -126,6 +129,15 @@ class Attempt(Versioned):
     """None if nothing reported the agent's usage."""
     answer: str = ""
     commands: tuple[str, ...] = ()
+    blocked_hosts: tuple[str, ...] = ()
+    """The hosts that the agent tried to reach, and was refused."""
+    graded_anyway: bool = False
+    """Whether it is graded although the agent stopped badly, as a Harbor task is."""
+
+    @property
+    def own_status(self) -> Status | None:
+        """The status that its ending gives the trial, or None if the graders decide."""
+        return None if self.graded_anyway else WHOSE_FAULT[self.ending].status
 
     @property
     def usage(self) -> Usage | None:
@@ -152,6 +164,8 @@ class CheckResult(Record):
     score: float | None = None
     """Where a grader gives more than pass or fail: a reward, or a question's verdict."""
     metrics: dict[str, float] = {}
+    skipped: bool = False
+    """Whether it was passed over, as a check on an agent's commands is for a solution."""
 
 
 class Grade(Versioned):
@@ -166,6 +180,11 @@ class Grade(Versioned):
     duration_s: NonNegativeFloat = 0.0
     hit_timeout: float | None = None
     """The graders' time limit, if that is what failed the trial."""
+    broken_grader: bool = False
+    """Whether it is an error because a grader reaches no verdict even without the agent's work."""
+    blocked_hosts: tuple[str, ...] = ()
+    services_log: str = ""
+    """The end of what the services printed in the clean room."""
     judge_spend: tuple[Spend, ...] = ()
     judge_cost_usd: NonNegativeFloat | None = 0.0
 
@@ -187,14 +206,31 @@ class Trial:
 
     @property
     def status(self) -> Status:
-        blamed = WHOSE_FAULT[self.attempt.ending].status
-        return blamed or (self.grade.status if self.grade else "error")
+        return self.attempt.own_status or (self.grade.status if self.grade else "error")
+
+    @property
+    def blocked_hosts(self) -> list[str]:
+        """The hosts that the agent or the graders were refused."""
+        return sorted(
+            {*self.attempt.blocked_hosts, *(self.grade.blocked_hosts if self.grade else ())}
+        )
 
     @property
     def reason(self) -> str:
-        if self.attempt.ending != "finished":
-            return self.attempt.reason
-        return self.grade.reason if self.grade else "not graded yet"
+        """Why the trial didn't pass, with any blocked hosts near enough its start to be shown."""
+        reason = self.grade.reason if self.grade else "not graded yet"
+        if self.attempt.own_status:
+            reason = self.attempt.reason
+        elif self.status != "passed" and self.attempt.graded_anyway:
+            reason = " ".join([*self.attempt.reason.splitlines()[:1], reason])
+        if self.status == "passed" or not self.blocked_hosts:
+            return reason
+        note = (
+            f"[Blocked: {', '.join(self.blocked_hosts[:3])}. See `allow_hosts` and `registries`.]"
+        )
+        first, _, rest = reason.partition("\n")
+        lines = (first, note, rest) if len(first) < _SHORT_LINE else (note, reason)
+        return "\n".join(filter(None, lines))
 
     @property
     def score(self) -> float | None:

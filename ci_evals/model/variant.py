@@ -11,9 +11,13 @@ from pydantic import Field, model_validator
 from ci_evals.model.fields import Strict, Text
 from ci_evals.model.listing import Listing
 from ci_evals.model.usage import Usage
+from ci_evals.model.world import World
 
 Wire = Literal["messages", "responses", "chat", "gemini"]
 """Anthropic Messages, OpenAI Responses, OpenAI Chat Completions, Gemini."""
+
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+"""`${NAME}` or `${NAME:-default}`."""
 
 Price = Annotated[float, Field(ge=0)]
 
@@ -77,7 +81,17 @@ class McpServer(Strict):
     def _is_one_kind(self) -> "McpServer":
         if bool(self.command) == bool(self.url):
             raise ValueError("needs either `command` or `url`")
+        if self.url and not self.url.startswith(("http://", "https://", "${")):
+            raise ValueError(
+                f"needs a `url` that starts with https:// or http://, not {self.url!r}"
+            )
         return self
+
+    @property
+    def variables(self) -> list[str]:
+        """The host's variables that its URL and headers need, since they have no default."""
+        texts = (self.url or "", *self.headers.values())
+        return [m[1] for text in texts for m in REFERENCE.finditer(text) if m[2] is None]
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,8 @@ class Variant:
     flags: frozenset[str] = frozenset()
     """Which of `model`, `temperature` and `max_tokens` the command line set."""
     judge: Caller | None = None
+    world: World = field(default_factory=World)
+    disabled_tools: tuple[str, ...] = ()
 
     @cached_property
     def caller(self) -> Caller | None:

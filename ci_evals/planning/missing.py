@@ -67,7 +67,7 @@ class MissingTrials:
         `named` is the cell that it is listed as, which differs from `cell` for the base's side.
         """
         state = cell_trials(histories, target)
-        forced = force and bool(state.scored or state.ungraded)
+        forced = force and bool(state.scored or state.ungraded or state.stuck)
         if forced:
             state = cell_trials(histories, target, self._next_set(histories, state))
         key = target.attempt_fingerprint, state.set.id, target.limits
@@ -123,6 +123,8 @@ class MissingTrials:
             return f"shares its trials with {twin.variant.name} on {twin.eval.name}"
         if not missing and state.ungraded:
             return "its stored attempts lack a grade from the present graders"
+        if not missing and state.stuck:
+            return "its grading failed, and only --force or an edit to its graders runs it again"
         if not missing:
             return _STORED
         if state.outdated:

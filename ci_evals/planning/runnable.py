@@ -1,15 +1,18 @@
 """Mistakes that only show once evals and experiments are put together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ci_evals.agents.registry import check_cell, check_variant
-from ci_evals.config.secrets import missing_key_for_plan
-from ci_evals.errors import UsageError
+from ci_evals.config.secrets import is_set_for_plan, missing_key_for_plan
+from ci_evals.errors import UsageError, listed_problems
 from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask, RefusedEval
 from ci_evals.model.variant import Caller, Variant
+from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.registry import check_kind
+from ci_evals.suite.model_names import pasted_model_notice
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection, select_cells
 
@@ -34,14 +37,8 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
             f"These experiments and evals make {len(cells):,} cells, and a plan takes "
             f"{MOST_CELLS:,}. Narrow them with `evals` or `suites`, or with --experiment or --eval."
         )
-    # Only `scripts` makes an eval's graders differ from one variant to the next.
-    for cell in {(cell.eval, bool(cell.variant.scripts)): cell for cell in cells}.values():
-        check_gradable(cell)
-    for cell in cells:
-        check_cell(cell)
-        if cell.judge:
-            _check_judge(project, cell.judge, cell.variant)
-    notices = []
+    check_cells(project, cells)
+    notices = _notices(project, cells)
     if not project.variants:
         notices.append('There is no experiment. Add experiments/<name>.toml with agent = "…".')
     if not project.evals:
@@ -68,6 +65,94 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
         names = ", ".join(sorted({cell.eval.name for cell in unsolved})[:10])
         notices.append(f"The agent `reference` leaves out evals that have no solution/: {names}.")
     return [cell for cell in cells if cell not in unsolved and cell not in unjudged], notices
+
+
+def check_cells(project: Project, cells: Sequence[Cell]) -> None:
+    """Raises `UsageError` with every reason for which one of the cells can't be run."""
+    evals = dict.fromkeys(cell.eval for cell in cells)
+    problems = [text for each in evals if isinstance(each, RefusedEval) for text in each.refusals]
+    problems += _needing_buildkit(project, [e for e in evals if isinstance(e, HarborTask)])
+    for cell in (each for each in cells if not isinstance(each.eval, RefusedEval)):
+        try:
+            check_gradable(cell)
+            check_cell(cell)
+            _check_secrets(project, cell)
+            if cell.judge:
+                _check_judge(project, cell.judge, cell.variant)
+        except UsageError as problem:
+            problems.append(str(problem))
+    if problems:
+        raise UsageError(listed_problems(problems))
+
+
+def _needing_buildkit(project: Project, tasks: Sequence[HarborTask]) -> list[str]:
+    needs = [
+        (image.context[image.dockerfile].source, features)
+        for task in tasks
+        for image in (task.machine.image, *(each.image for each in task.machine.sidecars))
+        if (features := buildkit_features(image))
+    ]
+    missing = missing_buildkit(project.environment) if needs else None
+    if not missing:
+        return []
+    return [
+        f"{source}: uses {'; '.join(features)}, which only BuildKit builds. {missing}, or leave "
+        "the "
+        "task out with `evals`."
+        for source, features in needs
+    ]
+
+
+def _check_secrets(project: Project, cell: Cell) -> None:
+    """Refuses a secret that is a model's key, or that only another repository asks for."""
+    environment, theirs, ours = project.environment, cell.eval.world, cell.variant.world
+    unagreed = {*theirs.secrets} - {*ours.secrets}
+    unagreed |= {*theirs.setup_secrets} - {*ours.secrets, *ours.setup_secrets}
+    if unagreed and cell.eval.name.partition("/")[0] in project.settings.sync:
+        raise UsageError(
+            f"{cell.eval.folder}: comes from another repository, and asks for the secret "
+            f"{min(unagreed)}. To allow that, name it in {cell.variant.sources[0]} too."
+        )
+    for name in (*cell.world.secrets, *cell.world.setup_secrets):
+        value = environment.get(name, "").strip()
+        same = [
+            key for key in project.key_names if value and environment.get(key, "").strip() == value
+        ]
+        if name in project.key_names or same:
+            own = (*cell.eval.world.secrets, *cell.eval.world.setup_secrets)
+            owner = cell.eval.folder if name in own else cell.variant.sources[0]
+            raise UsageError(
+                f"{owner}: the secret {name} is a model provider's key, which never enters a "
+                "sandbox. Remove it: agents reach their model through the gateway."
+            )
+
+
+def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
+    """Warnings about cells that can run, but perhaps not as their author meant."""
+    variants, evals = (
+        dict.fromkeys(c.variant for c in cells),
+        dict.fromkeys(c.eval for c in cells),
+    )
+    notices = list(filter(None, map(pasted_model_notice, variants)))
+    for each in evals:
+        own = each.workspace
+        if replaced := [
+            p for p in own if p in each.files and each.files[p].digest != own[p].digest
+        ]:
+            notices.append(
+                f"{each.folder}: `files` replaces the eval's own {', '.join(replaced[:5])}. To lay "
+                "a folder under the eval's files instead, use `template`."
+            )
+    for cell in cells:
+        if isinstance(cell.eval, HarborTask) and (cell.variant.setup or cell.variant.image):
+            notices.append(
+                f"{cell.variant.sources[0]}: `setup` and `image` don't apply to Harbor tasks, "
+                "which define their own container."
+            )
+        for name in cell.secret_names:
+            if not is_set_for_plan(name, project.environment):
+                notices.append(f"Trials that need the secret {name} can't run until it is set.")
+    return list(dict.fromkeys(notices))
 
 
 def _check_judge(project: Project, judge: Caller, variant: Variant) -> None:

@@ -186,6 +186,7 @@ def _sources(scoped: CellChange, project: Project) -> set[str]:
     """The files outside the eval's folder that may have changed the cell."""
     cell, before = scoped.cell, scoped.before
     sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
+    sources.update(cell.eval.sources, before.eval.sources if before else ())
     if before and _from_settings(before) != _from_settings(cell):
         sources.add(project.tree.source(SETTINGS_FILE))
     if cell.eval.name.partition("/")[0] in project.settings.sync:

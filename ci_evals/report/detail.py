@@ -9,7 +9,7 @@ from ci_evals.report.console import Console
 from ci_evals.report.results_json import Json, trial_json
 from ci_evals.report.words import dollars, duration
 from ci_evals.store.compression import decompress
-from ci_evals.store.layout import DIFF_FILE, TRAJECTORY_FILE
+from ci_evals.store.layout import DIFF_FILE, SERVICES_FILE, TRAJECTORY_FILE
 from ci_evals.store.store import Store
 
 _LONGEST_TEXT = 4000
@@ -27,7 +27,17 @@ def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
         "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
         "diff": _cut(diff.decode(errors="replace"), _LONGEST_DIFF) if diff is not None else None,
         "transcript": _steps(store, trial),
+        "services_log": _services_log(store, trial),
+        "grading_services_log": trial.grade.services_log if trial.grade else "",
     }
+
+
+def _services_log(store: Store, trial: Trial) -> str | None:
+    stored = store.read(trial.attempt, SERVICES_FILE)
+    try:
+        return None if stored is None else decompress(stored).decode(errors="replace")
+    except ValueError:
+        return f"{SERVICES_FILE} is damaged."
 
 
 def _steps(store: Store, trial: Trial) -> list[Json]:
@@ -83,6 +93,12 @@ def print_detail(console: Console, detail: Json) -> None:
         for call in step["calls"]:
             console.say(f"  {call['name']}: {_indented(call['input'])}")
             console.say(f"    → {_indented(call['output'])}")
+    if detail["blocked_hosts"]:
+        console.say(f"\nBlocked hosts\n  {', '.join(detail['blocked_hosts'])}")
+    if detail["services_log"]:
+        console.say(f"\nServices\n    {_indented(detail['services_log'])}")
+    if detail["grading_services_log"]:
+        console.say(f"\nServices in grading\n    {_indented(detail['grading_services_log'])}")
     console.say(f"\nPatch\n{detail['diff'] or '  none'}\n\nGraders")
     for check in detail["checks"]:
         said = f"\n    {_indented(check['detail'])}" if check["detail"] else ""

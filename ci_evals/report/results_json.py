@@ -53,6 +53,7 @@ def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
         "status": trial.status,
         "reason": trial.reason,
         "ending": attempt.ending,
+        "blocked_hosts": trial.blocked_hosts,
         "cost_usd": attempt.cost(pricing),
         "usage": usage.model_dump() if usage else None,
         "score": trial.score,

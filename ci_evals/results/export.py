@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from ci_evals.analysis.statistics import mean, suite_interval
 from ci_evals.model.variant import Variant
@@ -152,3 +153,28 @@ def _as_javascript(value: object) -> object:
     if isinstance(value, list):
         return [_as_javascript(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def emptied_by(columns: Sequence[Column], board: bytes | None) -> str | None:
+    """Why writing these columns over an existing board would wipe results that it shows, if so.
+
+    That is a sign that the results are somewhere else: ignored by git, or never imported.
+    """
+    try:
+        shown = json.loads(board or b"")["results"]
+        filled = {n for n, rows in shown.items() if any(not r.get("notAvailable") for r in rows)}
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return None
+    lost = [each.variant.name for each in columns if each.variant.archived and not each.time]
+    lost = sorted(filled & set(lost) if any(each.time for each in columns) else filled)
+    if not lost:
+        return None
+    return (
+        f"{EXPORT_FILE} shows results of {', '.join(lost[:5])}, and the store has none. Run "
+        "`ci-evals import`, and check that git doesn't ignore results/. To empty the board "
+        "anyway, run `ci-evals export --force`."
+    )
+
+
+def board_at(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None

@@ -15,7 +15,7 @@ from ci_evals.git.repository import CommandError, Repository, default_branch, sp
 from ci_evals.model.plan import Selection
 from ci_evals.results.branch import results_at
 from ci_evals.results.cells import export_columns
-from ci_evals.results.export import EXPORT_FILE, export_text
+from ci_evals.results.export import EXPORT_FILE, emptied_by, export_text
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_project
@@ -122,11 +122,20 @@ def _commit(project: Project, parent: str | None, source_tip: str | None) -> str
 
 
 def _export(project: Project, parent: str | None, source_tip: str | None) -> str:
+    """The board to publish. If the store would empty the one on the branch, that one stays."""
     store = Store(project.root / RESULTS_FOLDER)
     if parent and (theirs := results_at(project, parent)):
         store = store.reading_also(theirs)
     with _as_at(project, source_tip) as current:
-        return export_text(export_columns(current, store))
+        columns = export_columns(current, store)
+    with suppress(CommandError):
+        assert project.repository
+        board = project.repository.run(
+            "cat-file", "blob", f"{parent}:{project.tree.source(EXPORT_FILE)}"
+        )
+        if parent and emptied_by(columns, board):
+            return board.decode(errors="replace")
+    return export_text(columns)
 
 
 @contextmanager

@@ -4,36 +4,48 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from ci_evals.agents.protocol import Task
 from ci_evals.agents.registry import agent_of
 from ci_evals.agents.transcript import Reading
 from ci_evals.config.secrets import find_key
-from ci_evals.errors import Interrupted, SandboxError
+from ci_evals.errors import Interrupted, SandboxError, SetupError
+from ci_evals.gateway.mcp import RemoteServer
 from ci_evals.gateway.prices import list_cost
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Stop, Ticket
-from ci_evals.gateway.tunnel import proxy_environment
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask, Question
 from ci_evals.model.trial import Spend, spend_cost
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import McpServer
 from ci_evals.runner.disk import shortage
 from ci_evals.runner.ending import Exit, ending_of
+from ci_evals.runner.mcp import connect_servers
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import with_solution
+from ci_evals.runner.world import (
+    Access,
+    agent_access,
+    sandbox_for,
+    secrets_of,
+    services_log,
+    start_services,
+)
 from ci_evals.sandbox.commands import Capture, last_words
+from ci_evals.sandbox.explaining import explained
 from ci_evals.sandbox.protocol import Sandbox, Tool
 from ci_evals.sandbox.scan import TooLarge
 from ci_evals.store.compression import compress
-from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE
+from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
+from ci_evals.workspace.dependencies import python_packages
 from ci_evals.workspace.harbor import furnish, home_of, lend_skills
 from ci_evals.workspace.patch import encode_patch, take_patch, unified_diff
 from ci_evals.workspace.prepare import Prepared
+from ci_evals.workspace.services import Services
 
 LARGEST_TRANSCRIPT = 20 << 20
 
@@ -46,6 +58,7 @@ class AttemptRecord:
     lasting_fault: bool = False
     """Whether it ended in a fault that has had all of its retries."""
     version: str | None = None
+    blocked_hosts: tuple[str, ...] = ()
     duration: float = 0.0
     turns: int = 0
     retries: int = 0
@@ -60,24 +73,47 @@ def agent_at_work(
     session: Session, cell: Cell, number: int, record: AttemptRecord
 ) -> Iterator[Sandbox]:
     """Runs the agent, then yields its sandbox for an eval that is graded in place."""
-    tool = agent_of(cell.variant).tool(cell.variant)
+    agent = agent_of(cell.variant)
+    tool, in_place = agent.tool(cell.variant), cell.eval.grade == "in-place"
     own = (tool,) if tool else ()
     # A grader that can't be installed should come to light before the agent is paid.
     session.layers.provide_tools((*own, *tools_of(cell)))
     prepared = session.workspaces.prepare(cell)
-    tools = (*own, *tools_of(cell)) if cell.eval.grade == "in-place" else own
-    with closing(session.backend.start(replace(prepared.spec, tools=tools))) as sandbox:
+    spec = replace(prepared.spec, tools=(*own, *tools_of(cell)) if in_place else own)
+    with sandbox_for(session, cell, spec) as sandbox:
         record.version = (
             session.layers.version_of(tool, sandbox) if tool else cell.variant.agent_version
         )
         if isinstance(cell.eval, HarborTask):
             furnish(sandbox, cell, solved=cell.variant.applies_solution)
-        _run_agent(session, cell, sandbox, number, tool, record)
+        access = agent_access(
+            session, cell, sandbox, _ticket(session, cell), agent.TRAITS.own_service
+        )
+        services = Services(sandbox)
+        try:
+            start_services(session, cell, services, access)
+            _run_agent(session, cell, sandbox, number, tool, access, record)
+        finally:
+            record.blocked_hosts = tuple(sorted(access.proxy.blocked))
+            if not session.context.stop.is_set() and (log := services_log(session, services)):
+                record.files[SERVICES_FILE] = compress(log)
         # A question is graded on its answer alone.
         if prepared.baseline and not isinstance(cell.eval, Question):
-            sandbox.stop_processes()
-            _keep_patch(session, sandbox, prepared, record)
+            # Graders that work in place may be about a service's state, so it must live on.
+            if not (in_place and cell.world.services):
+                sandbox.stop_processes()
+            _keep_patch(session, cell, sandbox, prepared, record)
         yield sandbox
+
+
+def _ticket(session: Session, cell: Cell) -> Ticket | None:
+    """The attempt's ticket, unless its agent calls no model or bypasses the gateway."""
+    caller = cell.variant.caller
+    if not caller or agent_of(cell.variant).TRAITS.own_service:
+        return None
+    ticket = Ticket(caller, session.gateway.budget, cell.limits, one_turn=cell.eval.one_turn)
+    ticket.disabled_tools = cell.variant.disabled_tools
+    return ticket
 
 
 def _run_agent(
@@ -86,25 +122,25 @@ def _run_agent(
     sandbox: Sandbox,
     number: int,
     tool: Tool | None,
+    access: Access,
     record: AttemptRecord,
 ) -> None:
     """Gives the agent its task and its way out, runs it, and records how that ended."""
-    variant = _as_the_eval_wants(cell)
-    agent = agent_of(variant)
-    service, ticket = agent.TRAITS.own_service, None
-    if variant.caller and not service:
-        budget, one_turn = session.gateway.budget, cell.eval.one_turn
-        ticket = Ticket(variant.caller, budget, variant.limits, one_turn=one_turn)
+    servers, remotes = connect_servers(session, cell, sandbox, access.env)
+    variant = replace(
+        cell.variant,
+        limits=cell.limits,
+        system_prompt=cell.variant.system_prompt or cell.eval.system_prompt,
+        mcp_servers=servers,
+    )
+    agent, ticket = agent_of(variant), access.proxy.ticket
     home = sandbox.home
     if isinstance(cell.eval, HarborTask):
         home = home_of(sandbox) if tool else home
         if cell.eval.skills_dir and agent.TRAITS.skills:
             lend_skills(sandbox, cell.eval.skills_dir, f"{home}/{agent.TRAITS.skills}")
-    proxy = SandboxProxy((*cell.eval.allow_hosts, *service), session.gateway, ticket)
-    listens = proxy.allow_hosts or (ticket and agent.TRAITS.sandboxed)
-    port = sandbox.listen(proxy.serve) if listens else 0
     key = ticket.placeholder if ticket else ""
-    if service and variant.provider:
+    if agent.TRAITS.own_service and variant.provider:
         key = find_key(variant.provider, session.context.environment) or ""
     transcript, stderr = Capture(LARGEST_TRANSCRIPT), Capture(1 << 16)
     started = time.monotonic()
@@ -123,14 +159,13 @@ def _run_agent(
         sandbox=sandbox,
         home=home,
         tool=sandbox.tool_path(tool) if tool else "",
-        api_url=f"http://127.0.0.1:{port}",
+        api_url=f"http://127.0.0.1:{access.port}",
         api_key=key,
-        connect=lambda: _connect(proxy),
+        connect=lambda: _connect(access.proxy),
         transcript=transcript,
         stderr=stderr,
         until=until,
-        env=(proxy_environment(port) if proxy.allow_hosts else {})
-        | ({"HOME": home} if tool else {}),
+        env=access.env | ({"HOME": home} if tool else {}),
     )
     if variant.applies_solution:
         task = with_solution(task, session.project, cell.eval)
@@ -148,21 +183,23 @@ def _run_agent(
             _spend_from_transcript(session, cell, record)
     if session.context.stop.is_set() and code is None:
         raise Interrupted("Interrupted.")
-    said = record.reading.error or last_words(stderr.content(), 1500)
+    said = record.reading.error or explained(last_words(stderr.content(), 20_000), 1500)
     exit = Exit(code, variant.limits.timeout, silence, said, tool is not None, record.turns)
     if complaint := shortage(session.context):
         raise SandboxError(complaint)
-    record.stop = ending_of(exit, ticket)
+    record.stop = _lost_server(servers, remotes, record.reading) or ending_of(exit, ticket)
 
 
-def _as_the_eval_wants(cell: Cell) -> Variant:
-    variant, eval = cell.variant, cell.eval
-    return replace(
-        variant,
-        limits=cell.limits,
-        system_prompt=variant.system_prompt or eval.system_prompt,
-        mcp_servers={**eval.mcp_servers, **variant.mcp_servers},
-    )
+def _lost_server(
+    servers: Mapping[str, McpServer], remotes: Mapping[str, RemoteServer], reading: Reading
+) -> Stop | None:
+    """An error, however the agent did, if it had to work without one of its MCP servers."""
+    problems = {
+        name: "the agent could not start it" for name in reading.dead_servers if name in servers
+    }
+    problems |= {name: each.outage for name, each in remotes.items() if each.outage}
+    lost = [f"The MCP server `{name}` was lost: {why}." for name, why in problems.items()]
+    return Stop("sandbox_fault", " ".join(lost)) if lost else None
 
 
 def _connect(proxy: SandboxProxy) -> socket.socket:
@@ -186,21 +223,29 @@ def _spend_from_transcript(session: Session, cell: Cell, record: AttemptRecord) 
 
 
 def _keep_patch(
-    session: Session, sandbox: Sandbox, prepared: Prepared, record: AttemptRecord
+    session: Session, cell: Cell, sandbox: Sandbox, prepared: Prepared, record: AttemptRecord
 ) -> None:
     """Adds the agent's changes, and the dependencies that it saw, to the record."""
     assert prepared.baseline and record.stop
     finished = record.stop.ending == "finished"
+    secrets = secrets_of(session, cell)
+
+    def clean(content: bytes) -> bytes:
+        return session.key_scrubber.bytes(secrets.seal(content))
+
     try:
-        patch = take_patch(
-            sandbox, prepared.baseline, session.context.folder, session.key_scrubber.bytes
-        )
+        patch = take_patch(sandbox, prepared.baseline, session.context.folder, clean)
     except TooLarge as size:
         if finished:
-            record.stop = Stop("oversized", f"The agent's changes come to {size}.")
+            record.stop = Stop("oversized", f"The agent's changes hold {size}.")
         return
     record.files[PATCH_FILE] = encode_patch(patch)
     record.files[DIFF_FILE] = session.secret_scrubber.bytes(unified_diff(patch, prepared.baseline))
-    if prepared.dependencies:
-        listed = json.dumps(prepared.dependencies, sort_keys=True).encode()
+    dependencies = dict(prepared.dependencies or {})
+    if cell.world.registries:
+        # No manifest records what the agent installed with pip. It may also have broken Python.
+        with suppress(SetupError):
+            dependencies |= python_packages(sandbox)
+    if dependencies:
+        listed = json.dumps(dependencies, sort_keys=True).encode()
         record.files[DEPENDENCIES_FILE] = compress(session.secret_scrubber.bytes(listed))

@@ -1,31 +1,29 @@
 """Running the graders on a fresh copy of the prepared workspace, and saying who is to blame."""
 
-import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ci_evals.errors import GraderError, SandboxError, SetupError
+from ci_evals.errors import BrokenGrader, SandboxError, ServerError
 from ci_evals.gateway.server import SandboxProxy
-from ci_evals.gateway.tunnel import proxy_environment
 from ci_evals.graders.judge import Judge
-from ci_evals.graders.protocol import AttemptOutput, Grader, OutOfTime, Room
-from ci_evals.graders.registry import Findings, graders_of, run_graders, tools_of
+from ci_evals.graders.protocol import AttemptOutput, Grader, Inconclusive, OutOfTime, Room
+from ci_evals.graders.registry import ON_THE_HOST, Findings, graders_of, run_graders, tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner.disk import shortage
+from ci_evals.runner.restore import BrokenInstall, WorkspaceEdit, restored
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import apply_solution
-from ci_evals.sandbox.cache import mark_used
+from ci_evals.runner.world import Access, grader_access, sandbox_for, services_log, start_services
 from ci_evals.sandbox.protocol import Sandbox, Spec
-from ci_evals.workspace import manifests
 from ci_evals.workspace.harbor import expanded, furnish
-from ci_evals.workspace.install_faults import is_passing_trouble, names_new_host
-from ci_evals.workspace.patch import Patch, apply_patch
+from ci_evals.workspace.patch import Patch
 from ci_evals.workspace.prepare import Prepared
+from ci_evals.workspace.services import Services
 
-WorkspaceEdit = Callable[[Sandbox], None]
+UNDECIDED = "Grading"
+"""The name of the failed check that stands for a grader which reached no verdict."""
 
 
 @dataclass(frozen=True)
@@ -39,94 +37,74 @@ class Grading:
 
 
 def check_patch(grading: Grading, prepared: Prepared, patch: Patch) -> Findings:
-    """Grades a patch in a fresh copy of the workspace.
-
-    If the patch changes a manifest, its dependencies are installed first, in a layer that lasts for
-    this grading. A failed install fails the trial only if it works without the patch.
-    """
-    session, spec = grading.session, prepared.spec
-    if grading.cell.eval.setup == () or not manifests.touches_manifest(patch.paths):
-        return _settle(
-            grading, spec, _examine(grading, spec, lambda room: apply_patch(room, patch))
-        )
-    assert prepared.baseline
-    before = prepared.baseline.items.keys()
-    after = (before - set(patch.deleted)) | patch.files.keys()
-    commands = manifests.reinstall_commands(grading.cell, after)
-
-    def reinstall(sandbox: Sandbox) -> None:
-        apply_patch(sandbox, patch)
-        session.layers.run_setup(sandbox, commands)
-
-    with _passing_layer(session) as layer:
-        try:
-            session.layers.build(spec, layer, reinstall)
-        except SetupError as error:
-            if is_passing_trouble(str(error)) and not names_new_host(str(error), patch, prepared):
-                raise
-            with session.layers.build_sandbox(spec) as unpatched:
-                session.layers.run_setup(
-                    unpatched, manifests.reinstall_commands(grading.cell, before)
-                )
-            return Findings([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
-        findings = _examine(grading, replace(spec, layer=layer), _unchanged)
-    return _settle(grading, spec, findings)
+    """Grades a patch in a fresh copy of the workspace."""
+    try:
+        with restored(grading.session, grading.cell, prepared, patch) as (spec, finish, failures):
+            findings = _examine(grading, spec, finish)
+    except BrokenInstall as error:
+        return Findings([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
+    findings = _settle(grading, prepared.spec, findings)
+    if failures and not all(check.passed for check in findings.checks):
+        findings.checks.append(CheckResult(name="Reinstalling", passed=False, detail=failures[0]))
+    return findings
 
 
 def check_in_place(grading: Grading, spec: Spec, sandbox: Sandbox) -> Findings:
-    return _settle(grading, spec, _findings(grading, sandbox, graders_of(grading.cell)))
+    findings = _findings(grading, sandbox, graders_of(grading.cell), fresh=False)
+    return _settle(grading, spec, findings)
 
 
 def _unchanged(sandbox: Sandbox) -> None:
     pass
 
 
-@contextmanager
-def _passing_layer(session: Session) -> Iterator[str]:
-    layer = secrets.token_hex(16)
-    # Listed, so that `prune` finds it if this process is killed.
-    mark_used(session.context, session.backend.kind, layer)
-    try:
-        yield layer
-    finally:
-        with suppress(SandboxError):
-            session.backend.discard(layer)
-
-
 def _examine(
     grading: Grading, spec: Spec, change: WorkspaceEdit, graders: Sequence[Grader] = ()
 ) -> Findings:
     session, cell = grading.session, grading.cell
-    start = session.backend.start
     # Starting and removing a sandbox is mostly waiting, so it holds no core.
-    with closing(start(replace(spec, tools=tools_of(cell)))) as sandbox, session.layers.cores:
+    with (
+        sandbox_for(session, cell, replace(spec, tools=tools_of(cell))) as sandbox,
+        session.layers.cores,
+    ):
         if spec.machine:
             furnish(sandbox, cell, solved=change is not _unchanged)
         change(sandbox)
         return _findings(grading, sandbox, graders or graders_of(cell))
 
 
-def _findings(grading: Grading, sandbox: Sandbox, graders: Sequence[Grader]) -> Findings:
-    # Where nothing should pass, one failure says it all, and a build takes long.
-    thorough = grading.cell.variant.agent != "noop"
-    findings = run_graders(_room(grading, sandbox), graders, thorough=thorough)
+def _findings(
+    grading: Grading, sandbox: Sandbox, graders: Sequence[Grader], *, fresh: bool = True
+) -> Findings:
+    """Runs graders in a sandbox. In a `fresh` one, the cell's services are started first."""
+    session, cell = grading.session, grading.cell
+    runs_commands = any(each not in ON_THE_HOST for each in graders)
+    access = grader_access(session, cell, sandbox) if runs_commands else Access({}, SandboxProxy())
+    services = Services(sandbox)
+    try:
+        if fresh and runs_commands:
+            start_services(session, cell, services, access)
+    except ServerError as error:
+        # A service may run the agent's code, so whose fault this is takes a run without the patch.
+        return Findings(undecided={graders[-1]: Inconclusive(str(error))})
+    # Where a solution shows that the graders work, one failure of an untouched workspace says it
+    # all.
+    thorough = cell.variant.agent != "noop" or not cell.eval.solution
+    findings = run_graders(_room(grading, sandbox, access.env), graders, thorough=thorough)
+    findings.blocked_hosts = tuple(sorted(access.proxy.blocked))
+    findings.services_log = services_log(session, services)
     passed = not findings.undecided and all(check.passed for check in findings.checks)
-    if not passed and (complaint := shortage(grading.session.context)):
+    if not passed and (complaint := shortage(session.context)):
         raise SandboxError(complaint)
     return findings
 
 
-def _room(grading: Grading, sandbox: Sandbox) -> Room:
-    eval, context = grading.cell.eval, grading.session.context
-    env = (
-        proxy_environment(sandbox.listen(SandboxProxy(eval.allow_hosts).serve))
-        if eval.allow_hosts
-        else {}
-    )
-    if isinstance(eval, HarborTask):
-        env |= expanded(grading.session.project, eval, eval.verifier.env)
-    timeout = context.settings.timeouts.grader
-    return Room(grading.cell, sandbox, env, timeout, context.folder, grading.output, grading.judge)
+def _room(grading: Grading, sandbox: Sandbox, env: dict[str, str]) -> Room:
+    cell, project = grading.cell, grading.session.project
+    if isinstance(cell.eval, HarborTask):
+        env = env | expanded(project, cell.eval, cell.eval.verifier.env)
+    timeout, spool = project.settings.timeouts.grader, grading.session.context.folder
+    return Room(cell, sandbox, env, timeout, spool, grading.output, grading.judge)
 
 
 def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
@@ -143,10 +121,11 @@ def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
             advice = "unpatched too. If the task is to mend that, add a solution/ to show it"
             advice = "with solution/ too" if grading.cell.eval.solution else advice
             headline, _, rest = str(problem).partition("\n")
-            raise GraderError(f"{headline} (That happens {advice}.)\n{rest}".strip())
-        checks.append(CheckResult(name="Grading", passed=False, detail=str(problem)))
+            raise BrokenGrader(f"{headline} (That happens {advice}.)\n{rest}".strip())
+        checks.append(CheckResult(name=UNDECIDED, passed=False, detail=str(problem)))
     first = next(iter(findings.undecided.values()), None)
-    return Findings(checks, out_of_time=not already_failed and isinstance(first, OutOfTime))
+    out_of_time = not already_failed and isinstance(first, OutOfTime)
+    return replace(findings, checks=checks, undecided={}, out_of_time=out_of_time)
 
 
 def _works_without_patch(session: Session, cell: Cell, spec: Spec, grader: Grader) -> bool:

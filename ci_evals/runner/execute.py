@@ -12,9 +12,9 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.plan import Plan, Target
 from ci_evals.model.trial import Attempt, Trial, TrialSet
-from ci_evals.model.variant import Variant
 from ci_evals.planning.plan_file import ResolvedCell
 from ci_evals.runner.progress import Progress
+from ci_evals.runner.requirements import require_key
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session
 from ci_evals.runner.trial import Slot, grade_and_save, run_trial
@@ -33,6 +33,7 @@ class SetToFill:
     set: TrialSet
     seconds: float = 0.0
     confirmation: bool = False
+    base: Cell | None = None
 
     def stored(self, store: Store) -> CellTrials:
         return cell_trials(store.histories(self.target.attempt_fingerprint), self.target, self.set)
@@ -44,7 +45,9 @@ def sets_to_fill(cells: Sequence[ResolvedCell], store: Store) -> list[SetToFill]
         planned = each.planned
         name = f"{planned.variant} · {planned.eval}"
         seconds = planned.estimated_seconds / max(1, planned.trials)
-        sets.append(SetToFill(name, each.cell, planned.target, planned.set, seconds))
+        sets.append(
+            SetToFill(name, each.cell, planned.target, planned.set, seconds, base=each.base)
+        )
         if each.base and planned.base:
             current = cell_trials(
                 store.histories(planned.base.attempt_fingerprint), planned.base
@@ -73,14 +76,6 @@ def require_keys(project: Project, cells: Sequence[ResolvedCell], store: Store) 
             )
 
 
-def require_key(project: Project, variant: Variant) -> None:
-    if names := missing_key(variant.provider, project.environment):
-        raise UsageError(
-            f"`{variant.name}` needs {names}. Set it in the environment, in .env.local, or as an "
-            f"Actions secret; or add optional = true to {variant.sources[0]} to leave it out."
-        )
-
-
 def execute(
     session: Session, plan: Plan, cells: Sequence[ResolvedCell], jobs: int, progress: Progress
 ) -> None:
@@ -107,7 +102,14 @@ def _confirmation_sets(resolved: ResolvedCell, assessment: CellAssessment) -> li
     name = f"{resolved.planned.variant} · {resolved.planned.eval}"
     cells = {"confirming the base": resolved.base, "confirming": resolved.cell}
     return [
-        SetToFill(f"{name} ({role})", cell, fresh.target, fresh.set, confirmation=True)
+        SetToFill(
+            f"{name} ({role})",
+            cell,
+            fresh.target,
+            fresh.set,
+            confirmation=True,
+            base=resolved.base if cell is resolved.cell else None,
+        )
         for (role, cell), fresh in zip(cells.items(), assessment.fresh, strict=True)
     ]
 
@@ -158,7 +160,7 @@ def _fill_slot(
 ) -> Trial | None:
     """Runs one slot's trial, unless another process has done so meanwhile."""
     name, fingerprint = f"{wanted.name} #{number}", wanted.target.attempt_fingerprint
-    slot = Slot(wanted.cell, wanted.target, wanted.set, number, wanted.confirmation)
+    slot = Slot(wanted.cell, wanted.target, wanted.set, number, wanted.confirmation, wanted.base)
     session.store.watch(wanted.cell, fingerprint)
     trial = None
 

@@ -2,26 +2,30 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from ci_evals.agents.registry import agent_of
-from ci_evals.errors import GraderError, SandboxError
+from ci_evals.errors import BrokenGrader, GraderError, SandboxError
 from ci_evals.graders.judge import Judge
 from ci_evals.graders.protocol import AttemptOutput
 from ci_evals.graders.registry import Findings, tools_of
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Question
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
 from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
+from ci_evals.runner.restore import stored_work, unpacked
 from ci_evals.runner.session import Session
 from ci_evals.sandbox.protocol import Sandbox
-from ci_evals.store.compression import decompress
-from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, TRANSCRIPT_FILE
-from ci_evals.workspace.dependencies import parse_dependencies, with_dependencies
-from ci_evals.workspace.patch import Patch, decode_patch
-from ci_evals.workspace.prepare import Prepared
+from ci_evals.store.layout import (
+    DIFF_FILE,
+    TRAJECTORY_FILE,
+    TRANSCRIPT_FILE,
+)
 
 _LONGEST_DETAIL = 3000
+_NOT_RUN_AGAIN = (
+    "Its sandbox is gone, and it is not run again, since that would give bad work a second draw. "
+    "Mend the grader, or use --force."
+)
+_LONGEST_LOG = 20_000
 _MOST_CHECKS = 500
 
 
@@ -29,19 +33,10 @@ def grade_stored(session: Session, cell: Cell, attempt: Attempt, fingerprint: st
     """Grades an attempt from what the store holds of it, in a clean room."""
 
     def find(grading: Grading) -> Findings:
-        prepared = session.workspaces.prepare(cell)
-        patch = Patch() if isinstance(cell.eval, Question) else _patch(session, attempt)
         session.layers.provide_tools(tools_of(cell))
-        return check_patch(grading, _as_the_attempt_saw(session, prepared, attempt), patch)
+        return check_patch(grading, *stored_work(session, cell, attempt))
 
     return _grade(session, cell, attempt, fingerprint, find)
-
-
-def _patch(session: Session, attempt: Attempt) -> Patch:
-    stored = session.store.read(attempt, PATCH_FILE)
-    if stored is None:
-        raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
-    return decode_patch(stored)
 
 
 def grade_in_place(
@@ -64,10 +59,14 @@ def _grade(
     started, judging = time.monotonic(), cell.judge
     judge = Judge(session.gateway, judging, session.context.stop) if judging else None
     status: Status
+    broken = False
     try:
         findings = find(Grading(session, cell, _output_of(session, cell, attempt), judge))
     except (GraderError, SandboxError) as error:
         findings, status, reason = Findings([]), "error", str(error)
+        broken = isinstance(error, BrokenGrader)
+        if cell.eval.grade == "in-place":
+            reason += f"\n{_NOT_RUN_AGAIN}"
     else:
         failed = [check for check in findings.checks if not check.passed]
         status = "failed" if failed else "passed"
@@ -96,13 +95,16 @@ def _grade(
         graded_at=now(),
         duration_s=round(time.monotonic() - started, 3),
         hit_timeout=session.project.settings.timeouts.grader if findings.out_of_time else None,
+        broken_grader=broken,
+        blocked_hosts=tuple(map(clean, findings.blocked_hosts)),
+        services_log=findings.services_log.decode(errors="replace")[-_LONGEST_LOG:],
         judge_spend=spend,
         judge_cost_usd=total(costs),
     )
 
 
 def _output_of(session: Session, cell: Cell, attempt: Attempt) -> AttemptOutput:
-    transcript = _unpacked(session, attempt, TRANSCRIPT_FILE) or b""
+    transcript = unpacked(session, attempt, TRANSCRIPT_FILE) or b""
     steps = agent_of(cell.variant).read(transcript).steps
     diff = session.store.read(attempt, DIFF_FILE) if cell.judge else None
     return AttemptOutput(
@@ -111,28 +113,7 @@ def _output_of(session: Session, cell: Cell, attempt: Attempt) -> AttemptOutput:
         turns=attempt.turns,
         thoughts=sum(bool(step.reasoning) for step in steps),
         transcript=transcript,
+        trajectory=unpacked(session, attempt, TRAJECTORY_FILE) or b"",
         diff=diff.decode(errors="replace") if diff else "",
         by_agent=not cell.variant.applies_solution,
     )
-
-
-def _as_the_attempt_saw(session: Session, prepared: Prepared, attempt: Attempt) -> Prepared:
-    stored = _unpacked(session, attempt, DEPENDENCIES_FILE)
-    if stored is None:
-        return prepared
-    try:
-        wanted = parse_dependencies(stored)
-    except (ValueError, AttributeError, RecursionError):
-        raise GraderError(f"{DEPENDENCIES_FILE} is damaged. Restore it from git.") from None
-    spec = with_dependencies(session.layers, prepared.spec, prepared.dependencies or {}, wanted)
-    return replace(prepared, spec=spec)
-
-
-def _unpacked(session: Session, attempt: Attempt, name: str) -> bytes | None:
-    stored = session.store.read(attempt, name)
-    try:
-        return None if stored is None else decompress(stored)
-    except ValueError as error:
-        raise GraderError(
-            f"{name} of the trial {attempt.id} is damaged ({error}). Restore it from git."
-        ) from None

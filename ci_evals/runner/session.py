@@ -1,27 +1,27 @@
 """What all of one run's trials share."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ci_evals.config.host import cache_folder
 from ci_evals.config.secrets import Scrubber, key_scrubber, secret_scrubber
-from ci_evals.errors import SandboxError, UsageError
+from ci_evals.errors import SandboxError
 from ci_evals.gateway.budget import RunBudget
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.runner.disk import keep_reserve
 from ci_evals.runner.progress import Progress
 from ci_evals.sandbox.cache import abandoned_runs, forget_run, run_folder
+from ci_evals.sandbox.environment import certificates
 from ci_evals.sandbox.protocol import Backend, Context
 from ci_evals.sandbox.registry import check_kind, open_backend
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
-from ci_evals.workspace.harbor import check_variables
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
 from ci_evals.workspace.prepare import Workspaces
@@ -43,6 +43,14 @@ class Session:
     secret_scrubber: Scrubber
     controls: Once[bool]
     """Whether a grader reaches a verdict without the agent's changes."""
+    servers: Once[None]
+    """The cells whose MCP servers are known to start."""
+    host_ports: AbstractContextManager[object] = field(default_factory=threading.RLock)
+    """Held by a `host` sandbox that has services."""
+
+    @cached_property
+    def certificates(self) -> bytes:
+        return certificates(self.project.environment)
 
     @property
     def context(self) -> Context:
@@ -61,16 +69,25 @@ def open_session(
     progress: Progress,
     *,
     budget_usd: float | None,
-    uses_model: bool,
-    more_keys: Iterable[str] = (),
+    cells: Sequence[Cell],
+    verbose: bool = False,
 ) -> Iterator[Session]:
     """Opens a sandbox backend and a gateway, and clears up after both.
 
-    `more_keys` names variables that hold keys beside the project's own, as those of a base may.
+    `cells` are all that it may run. Those of a base may name keys and secrets that the project no
+    longer does. With `verbose`, the output of setup and services goes to `progress`.
     """
-    environment, key_names = project.environment, project.key_names.union(more_keys)
+    environment, uses_model = project.environment, any(cell.variant.model for cell in cells)
+    providers = (cell.variant.provider for cell in cells)
+    key_names = project.key_names.union(*(each.key_variables for each in providers if each))
+    names = key_names.union(project.secret_names, *(cell.secret_names for cell in cells))
+    secrets, retries = secret_scrubber(names, environment), project.settings.retries.trials
     cache, kind = cache_folder(environment), sandbox or project.settings.sandbox
     check_kind(kind, "--sandbox" if sandbox else "ci-evals.toml: `sandbox`")
+
+    def note(text: str) -> None:
+        progress.note(secrets.text(text))
+
     with run_folder(cache) as folder:
         stop = threading.Event()
         context = Context(project.settings, environment, project.root, cache, folder, stop)
@@ -86,7 +103,8 @@ def open_session(
             progress.note(f"{why}Using the `host` sandbox: a scratch folder with no isolation.")
         _clear_abandoned(context, backend)
         keep_reserve(context)
-        keys, layers = key_scrubber(key_names, environment), Layers(context, backend)
+        keys = key_scrubber(key_names, environment)
+        layers = Layers(context, backend, note if verbose else None)
         gateway = Gateway(
             environment, keys, RunBudget(budget_usd), project.settings.retries.requests
         )
@@ -94,12 +112,13 @@ def open_session(
             yield Session(
                 project=project,
                 layers=layers,
-                workspaces=Workspaces(project, layers),
+                workspaces=Workspaces(project, layers, note),
                 gateway=gateway,
                 store=store,
                 key_scrubber=keys,
-                secret_scrubber=secret_scrubber(key_names, environment),
-                controls=Once(project.settings.retries.trials),
+                secret_scrubber=secrets,
+                controls=Once(retries),
+                servers=Once(retries),
             )
         finally:
             stop.set()
@@ -111,31 +130,21 @@ def open_session(
 
 @contextmanager
 def scratch_session(
-    project: Project, sandbox: str | None, progress: Progress, *, uses_model: bool
+    project: Project,
+    sandbox: str | None,
+    progress: Progress,
+    *,
+    cells: Sequence[Cell],
+    verbose: bool = False,
 ) -> Iterator[Session]:
     """A session whose trials are thrown away."""
     budget = project.settings.budget.run_usd
     with TemporaryDirectory() as folder:
         store = Store(Path(folder))
         with open_session(
-            project, store, sandbox, progress, budget_usd=budget, uses_model=uses_model
+            project, store, sandbox, progress, budget_usd=budget, cells=cells, verbose=verbose
         ) as session:
             yield session
-
-
-def require_fit(session: Session, cells: Iterable[Cell]) -> None:
-    """Raises `UsageError` if a cell can't run in this session's kind of sandbox."""
-    for cell in cells:
-        if not isinstance(cell.eval, HarborTask):
-            continue
-        if session.backend.kind in ("bubblewrap", "host"):
-            named = session.project.settings.sandbox != "auto"
-            fix = 'Set sandbox = "docker" in ci-evals.toml' if named else "Use Docker"
-            raise UsageError(
-                f"{cell.eval.folder}: defines its own container, so it needs Docker, but the "
-                f"sandbox is {session.backend.kind}. {fix}, or select other evals."
-            )
-        check_variables(session.project, cell.eval)
 
 
 def _clear_abandoned(context: Context, backend: Backend) -> None:

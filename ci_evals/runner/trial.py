@@ -6,19 +6,23 @@ from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
 from ci_evals.config.secrets import missing_key
-from ci_evals.errors import Interrupted, SandboxError, SetupError, StoreError
+from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError, StoreError
 from ci_evals.gateway.ticket import Stop
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, TrialSet, new_id, now
 from ci_evals.runner.attempt import AttemptRecord, agent_at_work
 from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_in_place, grade_stored
+from ci_evals.runner.mcp import BrokenByChange, require_servers
 from ci_evals.runner.session import Session
 from ci_evals.store.compression import compress
 from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
 from ci_evals.workspace.install_faults import is_passing_trouble
 
+# The endings after which Harbor still runs a task's verifier.
+_HARBOR_GRADES = ("exit_code", "timeout", "max_turns", "trial_usd", "context_overflow")
 _LONGEST_ANSWER = 100_000
 _LONGEST_REASON = 4000
 _LONGEST_COMMAND = 2000
@@ -34,6 +38,8 @@ class Slot:
     set: TrialSet
     number: int
     confirmation: bool = False
+    base: Cell | None = None
+    """The cell at the base, if this slot is of a change that is compared with it."""
 
 
 def run_trial(session: Session, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
@@ -44,7 +50,7 @@ def run_trial(session: Session, slot: Slot, retrying: Callable[[Trial], None]) -
             raise StoreError(complaint)
         record = AttemptRecord(_reason_not_to_start(session, slot.cell))
         trial = _attempt_and_save(session, slot, record)
-        if trial.attempt.ending == "finished" and not slot.target.in_place:
+        if trial.attempt.own_status is None and not slot.target.in_place:
             return grade_and_save(session, slot.cell, slot.target, trial.attempt)
         worth_retrying = WHOSE_FAULT[trial.attempt.ending].retry and not record.lasting_fault
         if not (worth_retrying and retries_left) or session.context.stop.is_set():
@@ -70,16 +76,19 @@ def _attempt_and_save(session: Session, slot: Slot, record: AttemptRecord) -> Tr
     saved: Trial | None = None
     try:
         if record.stop is None:
+            require_servers(session, cell, slot.base)
             with agent_at_work(session, cell, slot.number, record) as sandbox:
                 saved = Trial(_save(session, cell, begun, record), None)
-                if slot.target.in_place and saved.attempt.ending == "finished":
+                if slot.target.in_place and saved.attempt.own_status is None:
                     fingerprint = slot.target.grade_fingerprint
                     grade = grade_in_place(session, cell, saved.attempt, fingerprint, sandbox)
                     _save_grade(session, saved.attempt, grade)
                     saved = Trial(saved.attempt, grade)
+    except BrokenByChange as broken:
+        record.stop = Stop("broken_server", str(broken))
     except SandboxError as error:
         in_setup = isinstance(error, SetupError) and record.transcript is None
-        in_setup &= not is_passing_trouble(str(error))
+        in_setup &= isinstance(error, ServerError) or not is_passing_trouble(str(error))
         # An agent that has already failed gets no second chance from a fault that came after.
         if not (record.stop and WHOSE_FAULT[record.stop.ending].status == "failed"):
             record.stop = Stop("setup_fault" if in_setup else "sandbox_fault", str(error))
@@ -139,6 +148,9 @@ def _save(session: Session, cell: Cell, begun: Attempt, record: AttemptRecord) -
             "duration_s": round(record.duration, 3),
             "ending": record.stop.ending,
             "reason": scrub(record.stop.reason)[:_LONGEST_REASON],
+            "blocked_hosts": tuple(map(scrub, record.blocked_hosts)),
+            "graded_anyway": isinstance(cell.eval, HarborTask)
+            and record.stop.ending in _HARBOR_GRADES,
             "turns": record.turns,
             "retried_requests": record.retries,
             "spend": record.spend,

@@ -2,25 +2,30 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ci_evals.errors import SetupError
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.explaining import explained
+from ci_evals.sandbox.protocol import Sandbox, Sink
 
+_SEARCHED = 100_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Capture:
     """A sink that keeps the start and the end of a stream, however long it is."""
 
-    def __init__(self, limit: int = 1 << 20) -> None:
+    def __init__(self, limit: int = 1 << 20, echo: Sink | None = None) -> None:
+        self._echo = echo
         self._half = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
         self._length = 0
 
     def __call__(self, chunk: bytes) -> None:
+        if self._echo:
+            self._echo(chunk)
         self._length += len(chunk)
         room = self._half - len(self._head)
         self._head += chunk[:room]
@@ -41,9 +46,10 @@ class Output:
     stdout: bytes
     stderr: bytes
 
-    def tail(self, length: int = 3000) -> str:
-        streams = (last_words(each, length) for each in (self.stdout, self.stderr))
-        return "\n".join(filter(None, streams))
+    def explanation(self, length: int = 3000) -> str:
+        """The lines that explain a failure, and then the end of the output."""
+        streams = (last_words(each, _SEARCHED) for each in (self.stderr, self.stdout))
+        return explained("\n".join(filter(None, streams)), length)
 
 
 def last_words(content: bytes, length: int) -> str:
@@ -60,9 +66,10 @@ def run(
     stdin: bytes = b"",
     limit: int = 1 << 20,
     user: str | None = None,
+    echo: Sink | None = None,
 ) -> Output:
     """Runs a command to its end or its timeout, keeping at most `limit` bytes of each stream."""
-    stdout, stderr = Capture(limit), Capture(limit)
+    stdout, stderr = Capture(limit, echo), Capture(limit, echo)
     deadline = time.monotonic() + timeout
     code = sandbox.execute(
         script,
@@ -84,12 +91,32 @@ def require(
     timeout: float = 600,
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
+    limit: int = 1 << 20,
     user: str | None = None,
+    echo: Sink | None = None,
 ) -> Output:
     """Runs a command, and raises `SetupError` unless it succeeds. `what` names it in the error."""
-    output = run(sandbox, script, timeout=timeout, env=env, stdin=stdin, user=user)
+    output = run(
+        sandbox, script, timeout=timeout, env=env, stdin=stdin, limit=limit, user=user, echo=echo
+    )
     if output.code is None:
-        raise SetupError(f"{what} took over {timeout:g} s.\n{output.tail()}")
+        raise SetupError(f"{what} took over {timeout:g} s.\n{output.explanation()}")
     if output.code:
-        raise SetupError(f"{what} exited with {output.code}.\n{output.tail()}")
+        raise SetupError(f"{what} exited with {output.code}.\n{output.explanation()}")
     return output
+
+
+class LineSink:
+    """A sink that hands on whole lines, so that no secret is scrubbed in halves."""
+
+    def __init__(self, take: Callable[[str], None]) -> None:
+        self._take, self._rest = take, b""
+
+    def __call__(self, chunk: bytes) -> None:
+        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        for line in lines:
+            self._take(line.decode(errors="replace"))
+
+    def close(self) -> None:
+        if self._rest:
+            self(b"\n")

@@ -1,5 +1,6 @@
 """The variables that a sandbox starts with. Nothing else of the host's gets in."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,7 +15,12 @@ _CERTIFICATE_VARIABLES = (
     "GIT_SSL_CAINFO",
 )
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
-_MIRRORS = ("PIP_INDEX_URL", "NPM_CONFIG_REGISTRY", "npm_config_registry", "COREPACK_NPM_REGISTRY")
+MIRRORS = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "GOPROXY"),
+    *("NPM_CONFIG_REGISTRY", "npm_config_registry", "COREPACK_NPM_REGISTRY", "YARN_REGISTRY"),
+)
+"""The variables that point a package manager at another registry than its public one."""
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 CERTIFICATES_FILE = "certificates.pem"
 
 
@@ -56,11 +62,29 @@ def certificates(host: Mapping[str, str]) -> bytes:
 def network_environment(
     host: Mapping[str, str], bundle: str | None, *, for_agent: bool = False
 ) -> dict[str, str]:
-    """How to reach package registries from this network. An agent never gets a password."""
-    found = {name: host[name] for name in (*_PROXIES, *_MIRRORS) if name in host}
+    """How to reach package registries from this network. An agent never gets a password.
+
+    A mirror with a login is left out. An eval that needs it names it as a secret.
+    """
+    found = {name: host[name] for name in (*_PROXIES, *MIRRORS) if name in host}
     kept = {
         name: value
         for name, value in found.items()
-        if "@" not in value or (name in _PROXIES and not for_agent)
+        if not has_login(value) or (name in _PROXIES and not for_agent)
     }
-    return kept | (dict.fromkeys(_CERTIFICATE_VARIABLES, bundle) if bundle else {})
+    return kept | certificate_environment(bundle)
+
+
+def certificate_environment(bundle: str | None) -> dict[str, str]:
+    return dict.fromkeys(_CERTIFICATE_VARIABLES, bundle) if bundle else {}
+
+
+def mirror_environment(host: Mapping[str, str]) -> dict[str, str]:
+    """The host's mirrors without their logins, so that a client never falls back on a
+    public one.
+    """
+    return {name: _LOGIN.sub("", host[name]) for name in MIRRORS if name in host}
+
+
+def has_login(url: str) -> bool:
+    return "@" in url

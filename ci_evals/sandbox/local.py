@@ -1,12 +1,15 @@
 """What the bubblewrap and host backends share: layers and tools are folders in the cache."""
 
+import json
 import os
+import secrets
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISDIR
 
 from ci_evals.errors import SandboxError
 from ci_evals.sandbox import guest, toolchain
@@ -22,6 +25,7 @@ from ci_evals.sandbox.environment import (
 from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths, SupervisedSandbox
 
+_CONTENTS = "contents.json"
 STATE = ("workspace", "home")
 Launch = tuple[Callable[[int], Sequence[str]], Paths]
 
@@ -60,16 +64,23 @@ class LocalBackend(ABC):
             sandbox.snapshot(tool.name)
 
     def has(self, name: str) -> bool:
-        return (self.kept / name).is_dir()
+        """Whether it is there with all its files, some of which a cleaner of caches may take."""
+        folder = self.kept / name
+        try:
+            sizes = json.loads((folder / _CONTENTS).read_bytes())
+            return all(os.lstat(f"{folder}/{path}").st_size == size for path, size in sizes.items())
+        except (OSError, ValueError):
+            return False
 
     def size(self, name: str) -> int:
-        walk = os.walk(self.kept / name)
-        return sum(Path(at, each).lstat().st_size for at, _, files in walk for each in files)
+        return sum(_file_sizes(self.kept / name).values())
 
     def discard(self, name: str) -> None:
-        if self.has(name):
+        if (self.kept / name).is_dir():
             # Moved first, so that half a layer is never taken for a whole one.
-            remove_tree((self.kept / name).rename(self.context.folder / f"discarded-{name}"))
+            remove_tree(
+                (self.kept / name).rename(self.context.folder / f"discarded-{secrets.token_hex(4)}")
+            )
 
     def remove_run(self, run: str) -> None:  # noqa: B027
         """Does nothing: a supervisor ends with its host, and the caller has the files."""
@@ -101,6 +112,9 @@ class LocalBackend(ABC):
     def _keep(self, folder: Path, layer: str) -> None:
         try:
             (folder / "state" / "origin").write_text(str(folder / "state"))
+            (folder / "state" / _CONTENTS).write_text(json.dumps(_file_sizes(folder / "state")))
+            # What is there already is damaged, or it would not have been built again.
+            self.discard(layer)
             (folder / "state").rename(self.kept / layer)
         except OSError as error:
             raise SandboxError(f"Could not keep the prepared workspace: {error}.") from None
@@ -116,3 +130,13 @@ class LocalBackend(ABC):
     @cached_property
     def _supervisor(self) -> str:
         return guest.source("supervisor.py")
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    """The size of each file and link below a folder, by its path from there."""
+    paths = (
+        f"{at}/{name}" for at, folders, files in os.walk(folder) for name in (*folders, *files)
+    )
+    found = ((path, os.lstat(path)) for path in paths)
+    skip = len(str(folder)) + 1
+    return {path[skip:]: info.st_size for path, info in found if not S_ISDIR(info.st_mode)}

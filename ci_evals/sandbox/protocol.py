@@ -58,6 +58,8 @@ class Spec:
     tools: tuple[Tool, ...] = ()
     machine: Machine | None = None
     """A container that the eval defines itself, in place of `image`."""
+    host_names: tuple[str, ...] = ()
+    """Names that are to resolve to the sandbox's own loopback."""
 
 
 class Sandbox(Protocol):

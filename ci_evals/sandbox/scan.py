@@ -25,6 +25,7 @@ LEFT_OUT = (
 """Dependency and build-cache folders, at any depth."""
 
 _SECONDS = 600
+_DEEPEST = 100
 _MOST_FILES = 500_000
 
 
@@ -147,6 +148,8 @@ def _index(archive: Path) -> dict[str, ScannedFile]:
             path, mode = inside(member.name), member.mode & 0o777
             if path is None:
                 continue
+            if path.count("/") >= _DEEPEST:
+                raise TooLarge(f"folders nested more than {_DEEPEST} deep")
             if member.isdir():
                 items[path] = ScannedFile("folder", mode)
             elif member.issym():

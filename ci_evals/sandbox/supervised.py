@@ -6,9 +6,10 @@ import select
 import selectors
 import socket
 import subprocess
+import termios
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
@@ -135,6 +136,22 @@ class SupervisedSandbox:
         threading.Thread(target=self._accept, args=(listener, handler), daemon=True).start()
         return port
 
+    @contextmanager
+    def terminal(
+        self, script: str, env: Mapping[str, str], size: os.terminal_size
+    ) -> Iterator[socket.socket]:
+        outer, inner = os.openpty()
+        termios.tcsetwinsize(inner, (size.lines, size.columns))
+        # As the leader of a session of its own, a shell gets Ctrl-C and job control.
+        leading = f"command -v setsid >/dev/null && exec setsid -wc sh -c {quote(script)}; {script}"
+        ours, theirs = socket.socketpair()
+        with ours, theirs, self._request(b"x", inner, inner, inner) as reply:
+            os.close(inner)
+            request = f"{enter(self.workspace)}; {leading}", {**self._env, **env}
+            reply.sendall(marshal.dumps(request))
+            threading.Thread(target=_carry, args=(outer, theirs, reply), daemon=True).start()
+            yield ours
+
     def stop_processes(self) -> None:
         with self._request(b"s") as reply:
             self._answer(reply)
@@ -183,6 +200,21 @@ class SupervisedSandbox:
             self._process.wait(1)
         log = (self._folder / "log").read_text(errors="replace").strip()[-1000:]
         return SandboxError(f"The sandbox ended unexpectedly. {log}".strip())
+
+
+def _carry(terminal: int, user: socket.socket, ended: socket.socket) -> None:
+    """Copies both ways between a terminal and a socket, until the command has ended."""
+    with suppress(OSError, ValueError):
+        while ready := select.select([terminal, user.fileno(), ended.fileno()], [], [])[0]:
+            if terminal in ready:
+                user.sendall(os.read(terminal, _CHUNK))
+            elif ended.fileno() in ready:
+                break
+            else:
+                os.write(terminal, user.recv(_CHUNK))
+    os.close(terminal)
+    with suppress(OSError):
+        user.shutdown(socket.SHUT_WR)
 
 
 def _feed(descriptor: int, unsent: memoryview) -> memoryview:

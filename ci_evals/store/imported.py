@@ -29,6 +29,10 @@ class Imported(Versioned):
     rows: dict[str, ImportedRow]
 
 
+IMPORTED_FILES = "*/imported-*.json"
+"""Where in a store they are, as a glob."""
+
+
 def write_imported(root: Path, record: Imported) -> None:
     """Stores results under a name made of their content, so a second import changes nothing."""
     text = record.model_dump_json(indent=1) + "\n"

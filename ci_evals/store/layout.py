@@ -14,7 +14,15 @@ DIFF_FILE = "patch.diff"
 TRANSCRIPT_FILE = "transcript-raw.jsonl.gz"
 TRAJECTORY_FILE = "trajectory.json.gz"
 DEPENDENCIES_FILE = "dependencies.json.gz"
-ATTACHMENTS = (PATCH_FILE, DIFF_FILE, TRANSCRIPT_FILE, TRAJECTORY_FILE, DEPENDENCIES_FILE)
+SERVICES_FILE = "services.log.gz"
+ATTACHMENTS = (
+    SERVICES_FILE,
+    PATCH_FILE,
+    DIFF_FILE,
+    TRANSCRIPT_FILE,
+    TRAJECTORY_FILE,
+    DEPENDENCIES_FILE,
+)
 
 GRADE_FILE = re.compile(r"grade-\d{8}T\d{6}-[0-9a-f]{8}\.json")
 FINGERPRINT = re.compile(r"[0-9a-f]{32}")

@@ -3,10 +3,12 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 
 from ci_evals.errors import UsageError
 from ci_evals.model.eval import (
+    CONFIG_FILE,
     DEFINING_FILES,
     PROMPT_FILE,
     RESERVED_NAMES,
@@ -15,6 +17,7 @@ from ci_evals.model.eval import (
     Eval,
 )
 from ci_evals.model.listing import File, Listing, Tree, parents
+from ci_evals.suite.defaults import DEFAULTS_FILE
 from ci_evals.suite.folder import load_folder
 from ci_evals.suite.harbor.task import load_task
 from ci_evals.suite.product_files import refuse_submodules
@@ -31,15 +34,18 @@ def is_eval_file(path: str) -> bool:
     return bool(folder) and name in DEFINING_FILES
 
 
-def load_evals(name: str, listing: Listing, tree: Tree, ref: str | None) -> list[Eval]:
+def load_evals(
+    name: str, listing: Listing, tree: Tree, defaults: Sequence[File], ref: str | None
+) -> list[Eval]:
+    """The evals that one folder makes, by the loader of its format."""
     folder = tree.source(f"{EVALS_FOLDER}/{name}")
     kinds = [each for each in DEFINING_FILES if each in listing]
     # Beside a prompt, a task.toml or a questions.jsonl is just a file of the workspace.
     if PROMPT_FILE in kinds:
-        return [load_folder(name, folder, listing, tree)]
+        return [load_folder(name, folder, listing, tree, defaults)]
     if TASK_FILE in kinds:
         return [load_task(name, folder, listing)]
-    return load_questions(name, folder, listing, tree, ref)
+    return load_questions(name, folder, listing, tree, defaults, ref)
 
 
 def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
@@ -74,8 +80,14 @@ def _check_stray(path: str, file: File) -> None:
     refuse_submodules({path: file})
     if file.mode == "link":
         raise UsageError(f"{file.source}: is a symbolic link. Replace it with what it points to.")
+    if name != DEFAULTS_FILE and re.fullmatch(r"_?defaults?\.toml", name.lower()):
+        raise UsageError(f"{file.source}: rename it to {DEFAULTS_FILE}.")
     if name.lower() not in _SIGNS_OF_AN_EVAL:
         return
+    if name == CONFIG_FILE and not folder:
+        raise UsageError(
+            f"{file.source}: to give its keys to every eval, rename it {DEFAULTS_FILE}."
+        )
     if not folder:
         raise UsageError(f"{file.source}: each eval needs its own folder, evals/<name>/.")
     for proper in DEFINING_FILES:

@@ -16,6 +16,7 @@ from ci_evals.model.eval import Eval, HarborTask, Question
 from ci_evals.model.listing import File
 from ci_evals.model.plan import Target
 from ci_evals.model.variant import McpServer, Variant
+from ci_evals.model.world import World
 
 
 class Fingerprinter:
@@ -94,7 +95,7 @@ def _own_inputs(eval: Eval) -> dict[str, Any]:
         "image": eval.image,
         # An empty list installs nothing, which is not the same as none.
         "setup": None if eval.setup is None else {"commands": list(eval.setup)},
-        "allow_hosts": sorted(set(eval.allow_hosts)),
+        **_world_inputs(eval.world),
         "root": eval.root,
         "one_turn": eval.one_turn,
         "mcp_servers": _servers(eval.mcp_servers),
@@ -119,6 +120,23 @@ def _agent_inputs(variant: Variant) -> dict[str, Any]:
         "temperature": None if variant.temperature is None else float(variant.temperature),
         "max_tokens": variant.max_tokens,
         "setup": variant.setup,
+        "disabled_tools": sorted(set(variant.disabled_tools)),
+        **_world_inputs(variant.world),
+    }
+
+
+def _world_inputs(world: World) -> dict[str, Any]:
+    """A secret's name is an input, and its value is not."""
+    return {
+        "allow_hosts": sorted(set(world.allow_hosts)),
+        "env": world.env,
+        "secrets": sorted(set(world.secrets)),
+        "setup_secrets": sorted(set(world.setup_secrets)),
+        "registries": world.registries,
+        "services": {
+            name: service.model_dump(exclude_defaults=True, exclude={"timeout"})
+            for name, service in world.services.items()
+        },
     }
 
 
@@ -147,7 +165,7 @@ def _stated(value: Any) -> Any:
         return [_stated(each) for each in value]
     if not is_dataclass(value) or isinstance(value, File):
         return value
-    found = {each.name: getattr(value, each.name) for each in fields(value)}
+    found = {each.name: getattr(value, each.name) for each in fields(value) if each.compare}
     defaults = {each.name: each.default for each in fields(value)}
     return {name: _stated(each) for name, each in found.items() if each not in (defaults[name], {})}
 

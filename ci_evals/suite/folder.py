@@ -1,21 +1,24 @@
 """An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
 
 import re
-from dataclasses import replace
-from typing import Annotated, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator
 
 from ci_evals.config.text import as_utf8, decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
 from ci_evals.model.checks import JudgeCheck, StatedCheck
 from ci_evals.model.eval import CONFIG_FILE, PROMPT_FILE, TEST_FILES, VITEST_FILES, Eval
-from ci_evals.model.fields import Glob, Seconds, Strict, Text
-from ci_evals.model.listing import File, Listing, Tree, below, without
+from ci_evals.model.fields import Glob, Seconds, Text
+from ci_evals.model.listing import File, Listing, Tree, apart_from, below, overlay, without
+from ci_evals.model.world import WorldKeys
+from ci_evals.suite.defaults import layered
 from ci_evals.suite.near_misses import is_by_product, refuse_misnamed, refuse_shown_solutions
 from ci_evals.suite.product_files import refuse_submodules, resolve_files
+from ci_evals.suite.template import over_template, template_files
 
 SOLUTION_FOLDER = "solution/"
 _OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
@@ -23,52 +26,75 @@ _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
 
 
-def _host(host: str) -> str:
-    if not re.fullmatch(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?", host):
-        raise ValueError(
-            f'must be a host such as "api.example.com", "*.example.com" or "example.com:8443", '
-            f"but is {host!r}"
-        )
-    return host.lower()
-
-
-class EvalFile(Strict):
-    """The keys of eval.toml."""
+class EvalFile(WorldKeys):
+    """The keys of eval.toml, and of defaults.toml."""
 
     suites: list[Text] = []
     image: Text | None = None
     setup: list[Text] | None = None
+    template: str = ""
     hidden: list[Glob] = []
     exclude: list[Glob] = []
-    allow_hosts: list[Annotated[str, AfterValidator(_host)]] = []
     grade: Literal["clean", "in-place"] = "clean"
     user: Literal["agent", "root"] = "agent"
     timeout: Seconds | None = None
     one_turn: bool = False
     files: dict[str, Text] = {}
+    hidden_files: dict[str, Text] = {}
     checks: list[StatedCheck] = []
 
 
-Config = TypeVar("Config", bound=EvalFile)
+Keys = TypeVar("Keys", bound=EvalFile)
 
 
-def load_folder(name: str, folder: str, listing: Listing, tree: Tree) -> Eval:
-    config = read_config(EvalFile, folder, listing)
+@dataclass(frozen=True)
+class EvalConfig(Generic[Keys]):
+    """An eval's keys, with those of each defaults.toml above it."""
+
+    keys: Keys
+    own_file: str
+    stated: Mapping[str, Mapping[str, Any]]
+    """What each file holds, by its path, the farthest first."""
+
+    def owner(self, key: str) -> str:
+        """The nearest file that sets `key`, for messages."""
+        owners = (name for name in reversed(list(self.stated)) if key in self.stated[name])
+        return next(owners, self.own_file)
+
+
+def load_folder(
+    name: str, folder: str, listing: Listing, tree: Tree, defaults: Sequence[File]
+) -> Eval:
+    config = read_config(EvalFile, folder, listing, defaults)
     return build_eval(name, folder, _prompt(listing[PROMPT_FILE]), listing, config, tree)
 
 
-def read_config(model: type[Config], folder: str, listing: Listing) -> Config:
+def read_config(
+    model: type[Keys], folder: str, listing: Listing, defaults: Sequence[File]
+) -> EvalConfig[Keys]:
+    """Reads an eval's eval.toml over its defaults."""
     refuse_submodules(listing)
     refuse_misnamed(listing)
-    data = read_toml(listing[CONFIG_FILE]) if CONFIG_FILE in listing else {}
-    return validate(model, data, f"{folder}/{CONFIG_FILE}")
+    files = [*defaults, listing[CONFIG_FILE]] if CONFIG_FILE in listing else defaults
+    stated: dict[str, dict[str, Any]] = {}
+    keys = model()
+    for file in files:
+        stated[file.source] = data = read_toml(file)
+        # Each is checked as it is added, so that a mistake is reported where it was made.
+        validate(model, {"checks": data.get("checks", [])}, file.source)
+        keys = validate(model, layered(list(stated.values())), file.source)
+    return EvalConfig(keys, f"{folder}/{CONFIG_FILE}", stated)
 
 
 def build_eval(
-    name: str, folder: str, prompt: str, listing: Listing, config: EvalFile, tree: Tree
+    name: str, folder: str, prompt: str, listing: Listing, config: EvalConfig[Keys], tree: Tree
 ) -> Eval:
     """Sorts an eval's files into its workspace, its hidden files and its solution."""
-    config_name = f"{folder}/{CONFIG_FILE}"
+    keys = config.keys
+    template = (
+        template_files(keys.template, tree, config.owner("template")) if keys.template else {}
+    )
+    listing = over_template(template, listing)
     own = {
         path: file
         for path, file in listing.items()
@@ -76,27 +102,38 @@ def build_eval(
         and not path.startswith(SOLUTION_FOLDER)
         and not is_by_product(path)
     }
-    hidden = _hidden(own, config.hidden, config_name)
-    refuse_shown_solutions(folder, own.keys() - hidden.keys(), bool(below(listing, "solution")))
+    # A pattern in the defaults is for the evals that have such files, which needn't be all.
+    if config.owner("hidden") == config.own_file:
+        _refuse_idle_patterns(own, keys.hidden, config.own_file)
+    matched = set(GitIgnoreSpec.from_lines(keys.hidden).match_files(own)) if keys.hidden else set()
+    hidden = {path: file for path, file in own.items() if path in matched or path in _OF_TESTS}
+    shared = resolve_files(
+        keys.hidden_files, tree, config.owner("hidden_files"), key="hidden_files", from_evals=True
+    )
+    visible = apart_from({path: file for path, file in own.items() if path not in hidden}, shared)
+    refuse_shown_solutions(folder, visible, bool(below(listing, "solution")))
+    hidden = {path: _readable_code(path, file) for path, file in overlay(shared, hidden).items()}
+    files = without(resolve_files(keys.files, tree, config.owner("files")), tuple(keys.exclude))
     return Eval(
         name=name,
         folder=folder,
+        sources=(*config.stated, *(f.source for each in (template, shared) for f in each.values())),
         prompt=prompt,
-        workspace={path: file for path, file in own.items() if path not in hidden},
-        files=without(resolve_files(config.files, tree, config_name), tuple(config.exclude)),
+        workspace=visible,
+        files=apart_from(files, hidden) if shared or template else files,
         hidden=hidden,
         solution=below(listing, "solution"),
-        checks=tuple(config.checks),
-        suites=tuple(config.suites),
-        exclude=tuple(config.exclude),
-        image=config.image,
-        setup=None if config.setup is None else tuple(config.setup),
-        allow_hosts=tuple(config.allow_hosts),
-        grade=config.grade,
-        root=config.user == "root",
-        timeout=config.timeout,
-        one_turn=config.one_turn,
-        judged=any(isinstance(each, JudgeCheck) for each in config.checks) or _asks_judge(hidden),
+        checks=tuple(keys.checks),
+        suites=tuple(keys.suites),
+        exclude=tuple(keys.exclude),
+        image=keys.image,
+        setup=None if keys.setup is None else tuple(keys.setup),
+        world=keys.world(),
+        grade=keys.grade,
+        root=keys.user == "root",
+        timeout=keys.timeout,
+        one_turn=keys.one_turn,
+        judged=any(isinstance(each, JudgeCheck) for each in keys.checks) or _asks_judge(hidden),
     )
 
 
@@ -120,7 +157,7 @@ def _prompt(file: File) -> str:
     return prompt
 
 
-def _hidden(own: Listing, patterns: list[str], config_name: str) -> Listing:
+def _refuse_idle_patterns(own: Listing, patterns: list[str], config_name: str) -> None:
     for pattern in patterns:
         # A misspelt pattern would hand the answers to the agent.
         if not pattern.startswith("!") and not any(
@@ -130,9 +167,3 @@ def _hidden(own: Listing, patterns: list[str], config_name: str) -> Listing:
                 f"{config_name}: `hidden` has the pattern `{pattern}`, which matches no file of "
                 "this eval. Correct or remove it."
             )
-    matched = set(GitIgnoreSpec.from_lines(patterns).match_files(own)) if patterns else set()
-    return {
-        path: _readable_code(path, file)
-        for path, file in own.items()
-        if path in matched or path in _OF_TESTS
-    }

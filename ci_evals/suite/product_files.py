@@ -13,18 +13,30 @@ from ci_evals.suite.withheld import withheld
 _LONGEST_CHAIN = 8
 
 
-def resolve_files(table: Mapping[str, str], tree: Tree, owner: str) -> Listing:
-    """The files that a `[files]` table brings in, by their paths in the workspace.
+def resolve_files(
+    table: Mapping[str, str],
+    tree: Tree,
+    owner: str,
+    *,
+    key: str = "files",
+    from_evals: bool = False,
+) -> Listing:
+    """The files that a table such as `[files]` brings in, by their paths in the workspace.
 
-    `owner` is the file that holds the table, for messages.
+    `owner` is the file that holds the table, and `key` its name there, for messages. With
+    `from_evals`, an entry may name a place below evals/, which is otherwise withheld.
     """
     listing: Listing = {}
+    evals = f"{tree.source('evals')}/"
     # Shorter paths first, so that the more specific entry wins whatever the order in the file.
     for target in sorted(table, key=lambda each: len(posixpath.normpath(each))):
+        path = table[target]
+        trusted = from_evals and tree.source(path).startswith(evals)
         try:
-            listing = overlay(listing, _entry(target, table[target], tree))
+            listing = overlay(listing, _entry(target, path, tree, trusted))
         except _Mistake as problem:
-            raise UsageError(f'{owner}: `files."{target}"` {problem}') from None
+            name = key if key == "template" else f'{key}."{target}"'
+            raise UsageError(f"{owner}: `{name}` {problem}") from None
     listing = _with_links_followed(listing, tree)
     refuse_submodules(listing)
     return listing
@@ -36,7 +48,7 @@ class _Mistake(Exception):
 
 # Most evals of a suite name the same docs.
 @lru_cache(maxsize=64)
-def _entry(target: str, path: str, tree: Tree) -> Listing:
+def _entry(target: str, path: str, tree: Tree, trusted: bool = False) -> Listing:
     """The files that one line of a `[files]` table brings in, less those that are withheld."""
     target = posixpath.normpath(target)
     if _escapes(target) or ".git" in target.split("/"):
@@ -50,14 +62,14 @@ def _entry(target: str, path: str, tree: Tree) -> Listing:
             "project's root. If it is build output, list its sources and build it in `setup`."
         )
     kept_out = withheld([file.source for file in listed.values()], tree.source("."))
-    allowed = {key: file for key, file in listed.items() if file.source not in kept_out}
+    allowed = {key: file for key, file in listed.items() if trusted or file.source not in kept_out}
     if not allowed:
         raise _Mistake(
             f"names `{path}`, which never enters a sandbox, since it may hold answers or keys. "
             "Move the files that the agent should see to another folder."
         )
     if target == "." and "" in allowed:
-        raise _Mistake("names a file, so its key must be a file name, not `.`.")
+        raise _Mistake("names a file, which can't stand for the whole workspace. Name a folder.")
     return {posixpath.normpath(posixpath.join(target, key)): file for key, file in allowed.items()}
 
 

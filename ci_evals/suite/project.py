@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.providers import load_providers
-from ci_evals.config.secrets import load_environment
+from ci_evals.config.secrets import Scrubber, load_environment, secret_scrubber
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
-from ci_evals.errors import FetchError, UsageError
+from ci_evals.errors import FetchError, UsageError, listed_problems
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.git.working_tree import WorkingTree
@@ -20,6 +21,7 @@ from ci_evals.model.eval import Eval
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Caller, Provider, Variant
+from ci_evals.suite.defaults import defaults_above
 from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals
 from ci_evals.suite.selection import unlisted_models
 from ci_evals.suite.synced import with_synced
@@ -53,6 +55,23 @@ class Project:
         providers = (*self.providers.values(), self.judge.provider)
         return {name for provider in providers for name in provider.key_variables}
 
+    @cached_property
+    def secret_names(self) -> set[str]:
+        """The variables that evals and experiments name as secrets, or in an MCP
+        server's headers.
+        """
+        names: set[str] = set()
+        owners: list[Eval | Variant] = [*self.evals.values(), *self.variants.values()]
+        for owner in owners:
+            names.update(owner.world.secrets, owner.world.setup_secrets)
+            names.update(*(server.variables for server in owner.mcp_servers.values()))
+        return names
+
+    @property
+    def scrubber(self) -> Scrubber:
+        """A scrubber for all of the project's keys and secrets."""
+        return secret_scrubber(self.key_names | self.secret_names, self.environment)
+
     def reselected(self, selection: Selection) -> "Project":
         """The same project under another selection, whose overrides may change its variants."""
         return self if selection == self.selection else load_project(self.root, selection)
@@ -77,14 +96,19 @@ def find_root(start: Path) -> Path:
 
 
 def load_project(start: Path, selection: Selection) -> Project:
-    root = find_root(start)
+    """The project at or above `start`. Raises `UsageError` with every mistake that it holds."""
+    project, problems = load_what_loads(find_root(start), selection)
+    if problems:
+        raise type(problems[0])(listed_problems(map(str, problems)))
+    return project
+
+
+def load_what_loads(root: Path, selection: Selection) -> tuple[Project, list[UsageError]]:
+    """The project on disk less whatever has a mistake, and those mistakes."""
     repository = find_repository(root)
     tree = WorkingTree(root, repository)
     tree.list_together(SETTINGS_FILE, LOCK_FILE, EVALS_FOLDER, EXPERIMENTS_FOLDER)
-    project, problems = _load(root, repository, tree, load_environment(root), selection)
-    if problems:
-        raise problems[0]
-    return project
+    return _load(root, repository, tree, load_environment(root), selection)
 
 
 def load_base(project: Project, commit: str) -> Project:
@@ -106,7 +130,10 @@ def load_base(project: Project, commit: str) -> Project:
     for name, own in find_evals({k: f for k, f in on_disk.items() if k not in tracked})[0].items():
         with _noting([]):
             borrowed |= {
-                each.name: each for each in load_evals(name, own, tree, project.selection.ref)
+                each.name: each
+                for each in load_evals(
+                    name, own, tree, defaults_above(name, on_disk), project.selection.ref
+                )
             }
     notices = tuple(f"Broken at the base, so not compared: {problem}" for problem in problems)
     return replace(base, borrowed=borrowed, notices=notices)
@@ -135,7 +162,12 @@ def _load(
     problems += strays
     for name, own in listings.items():
         with _noting(problems):
-            evals |= {each.name: each for each in load_evals(name, own, tree, selection.ref)}
+            evals |= {
+                each.name: each
+                for each in load_evals(
+                    name, own, tree, defaults_above(name, listing), selection.ref
+                )
+            }
 
     variants: list[Variant] = []
     with _noting(problems):
@@ -180,8 +212,8 @@ def _notices(root: Path, tree: Tree) -> tuple[str, ...]:
     if unread:
         more = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
         notices.append(
-            f"Not read: {unread[0]}{more}. Experiments are .toml files. For agent-eval's, "
-            "docs/migrating.md in ci-evals has a table, field by field."
+            f"Not read: {unread[0]}{more}. Experiments are .toml files. `ci-evals import .` "
+            "writes them from agent-eval's."
         )
     for path in root.glob("*[cC][iI][-_]eval*.*ml"):
         if path.name != SETTINGS_FILE:

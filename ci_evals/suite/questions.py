@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from shlex import quote
 
@@ -44,15 +45,17 @@ class _Row(Strict, extra="ignore"):
 
 
 def load_questions(
-    name: str, folder: str, listing: Listing, tree: Tree, ref: str | None
+    name: str, folder: str, listing: Listing, tree: Tree, defaults: Sequence[File], ref: str | None
 ) -> list[Eval]:
     """An eval for each row of a question set. `ref` overrides the set's own."""
-    config = read_config(SetFile, folder, listing)
+    stated = read_config(SetFile, folder, listing, defaults)
+    config = stated.keys
     if bool(config.repo) != bool(config.ref):
         raise UsageError(f"{folder}/{CONFIG_FILE}: `repo` and `ref` go together. Add the other.")
     own = {path: file for path, file in listing.items() if path != QUESTIONS_FILE}
-    shared = build_eval(name, folder, "", own, config, tree)
-    if config.checks or shared.solution or any(each in own for each in TEST_FILES):
+    shared = build_eval(name, folder, "", own, stated, tree)
+    own_checks = config.checks and stated.owner("checks") == stated.own_file
+    if own_checks or shared.solution or any(each in own for each in TEST_FILES):
         raise UsageError(
             f"{folder}: the judge alone grades a question. Remove checks, test files and "
             "solution/; a row's `answer` is its solution."
@@ -66,6 +69,8 @@ def load_questions(
         setup=shared.setup or (),
         system_prompt=SYSTEM_PROMPT,
         judged=True,
+        # Those of a defaults.toml are for the other evals below it.
+        checks=(),
     )
     checkout = Checkout(config.repo, ref or config.ref) if config.repo and config.ref else None
     evals: dict[str, Eval] = {}

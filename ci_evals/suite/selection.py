@@ -20,7 +20,17 @@ def matches(name: str, pattern: str) -> bool:
 
 
 def _any(names: Iterable[str], patterns: Sequence[str] | None) -> bool:
-    return not patterns or any(matches(name, each) for name in names for each in patterns)
+    """Whether the patterns pick something with these names.
+
+    One that starts with `!` leaves out what it matches, and the last that matches decides.
+    """
+    if not patterns:
+        return True
+    names = list(names)
+    for pattern in reversed(patterns):
+        if any(matches(name, pattern.removeprefix("!")) for name in names):
+            return not pattern.startswith("!")
+    return patterns[0].startswith("!")
 
 
 def _model_names(listed: str | None) -> list[str]:
@@ -38,7 +48,7 @@ def unlisted_models(
     return [
         model
         for model in dict.fromkeys(selection.models)
-        if not set(model) & set("*?[") and not _any(listed, [model])
+        if not set(model) & set("*?[!") and not _any(listed, [model])
     ]
 
 
@@ -102,5 +112,5 @@ def check_experiments(variants: Iterable[Variant], selection: Selection, where: 
 
 def _require(patterns: Iterable[str], names: Collection[str], where: str, noun: str) -> None:
     for pattern in patterns:
-        if not _any(names, [pattern]):
+        if not _any(names, [pattern.removeprefix("!")]):
             raise UsageError(f"{where} `{pattern}` matches no {noun}. {suggest(pattern, names)}")

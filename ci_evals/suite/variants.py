@@ -10,6 +10,7 @@ from ci_evals.errors import UsageError, suggest
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Caller, Limits, Provider, Variant, model_slug, pricing_advice
+from ci_evals.suite.model_names import pasted_model_problem
 from ci_evals.suite.product_files import resolve_files
 from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
 
@@ -74,6 +75,8 @@ def load_variants(
                 timeout_stated="timeout" in keys.model_fields_set,
                 flags=frozenset(() if listed in models else ["model"]),
                 judge=judge,
+                world=keys.world(),
+                disabled_tools=tuple(keys.disabled_tools),
             )
         )
     return variants
@@ -118,7 +121,7 @@ def _is_asked_for(variant: Variant, selection: Selection) -> bool:
 
 def _fixture(of: Variant, runs: int) -> Variant:
     """The experiment's setup and graders, with each eval's solution for its agent."""
-    kept = ("sources", "evals", "suites", "files", "image", "setup", "scripts", "judge")
+    kept = ("sources", "evals", "suites", "files", "image", "setup", "scripts", "judge", "world")
     return Variant(
         name=f"{of.experiment}{FIXTURE_SUFFIX}",
         experiment=f"{of.experiment}{FIXTURE_SUFFIX}",
@@ -134,11 +137,8 @@ def _split(
     listed: str, stated: str | None, where: str, providers: Mapping[str, Provider]
 ) -> tuple[Provider, str]:
     name, _, model = (stated, "", listed) if stated else listed.partition("/")
-    if not model:
-        raise UsageError(
-            f"{where} has `{listed}`, which names no provider. Write it as provider/model, such "
-            f'as "anthropic/{name}".'
-        )
+    if problem := pasted_model_problem(listed, has_provider=bool(model)):
+        raise UsageError(f"{where} has `{listed}`, {problem}")
     if name not in providers:
         raise UsageError(
             f"{where} names the unknown provider `{name}`. {suggest(name, providers)} Others go "

@@ -9,6 +9,8 @@ from ci_evals.sandbox.scan import Scan
 from ci_evals.sandbox.transfer import Entry, put, put_over
 from ci_evals.workspace import manifests
 from ci_evals.workspace.layers import Layers
+from ci_evals.workspace.reinstall import keeping_unlisted
+from ci_evals.workspace.setup import Setup
 
 Dependencies = dict[str, str]
 """The root's Node manifest and lock file by name, and under `PIP` Python's packages."""
@@ -29,8 +31,12 @@ def read_dependencies(sandbox: Sandbox, workspace: Scan) -> Dependencies:
         for name in manifests.NODE_FILES
         if name in workspace.items and workspace.items[name].kind == "file"
     }
+    return found | python_packages(sandbox)
+
+
+def python_packages(sandbox: Sandbox) -> Dependencies:
     frozen = require(sandbox, _FREEZE, "Listing Python's packages").stdout.decode(errors="replace")
-    return found | ({PIP: "\n".join(sorted(frozen.split()))} if frozen else {})
+    return {PIP: "\n".join(sorted(frozen.split()))} if frozen else {}
 
 
 def parse_dependencies(content: bytes) -> Dependencies:
@@ -39,7 +45,7 @@ def parse_dependencies(content: bytes) -> Dependencies:
 
 
 def with_dependencies(
-    layers: Layers, spec: Spec, present: Dependencies, wanted: Dependencies
+    layers: Layers, setup: Setup, spec: Spec, present: Dependencies, wanted: Dependencies
 ) -> Spec:
     """A layer on `spec` that has the `wanted` versions in place of the `present` ones."""
     differing = {name for name in wanted if wanted[name] != present.get(name)}
@@ -49,11 +55,12 @@ def with_dependencies(
     def fill(sandbox: Sandbox) -> None:
         if differing - {PIP}:
             files = {name: Entry(text.encode()) for name, text in wanted.items() if name != PIP}
-            put_over(sandbox, files)
-            layers.run_setup(sandbox, manifests.install_commands(files))
+            with keeping_unlisted(sandbox):
+                put_over(sandbox, files)
+                setup.run(sandbox, manifests.install_commands(files, lambda n: files[n].content))
         if PIP in differing:
             put(sandbox, sandbox.scratch, {"frozen.txt": Entry(wanted[PIP].encode())})
             install = f"{manifests.PIP_INSTALL} --no-deps -r {quote(sandbox.scratch)}/frozen.txt"
-            layers.run_setup(sandbox, [manifests.VENV, install])
+            setup.run(sandbox, [manifests.VENV, install])
 
     return layers.provide(spec, wanted, fill)

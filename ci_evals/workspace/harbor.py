@@ -1,9 +1,7 @@
 """A Harbor task's own container, set up as Harbor would."""
 
 import posixpath
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from shlex import quote
 
 from ci_evals.errors import UsageError
@@ -18,37 +16,50 @@ from ci_evals.sandbox.transfer import (
     put,
     with_runnable_scripts,
 )
+from ci_evals.suite.harbor.variables import TaskVariables
 from ci_evals.suite.project import Project
 
 _LOGS = ("agent", "verifier", "artifacts")
 
 
-def expanded(project: Project, eval: HarborTask, table: Mapping[str, str]) -> dict[str, str]:
-    return expand(table, project.settings.harbor.allow_env, project.environment, eval.folder)
+def expanded(project: Project, task: HarborTask, table: Mapping[str, str]) -> dict[str, str]:
+    return _variables(project, task).of_table(table)
 
 
-def machine_of(project: Project, eval: HarborTask) -> Machine:
-    """The task's container, with the host's variables filled in.
+def _variables(project: Project, task: HarborTask) -> TaskVariables:
+    return TaskVariables(task, project.settings.harbor.allow_env, project.environment)
 
-    Their values are in no fingerprint, since they may be secret.
-    """
-    env = expanded(project, eval, eval.machine.env)
+
+def machine_of(project: Project, task: HarborTask) -> Machine:
+    """The task's container, with the host's variables filled in, unless one is a model's key."""
+    machine = _variables(project, task).machine()
     for name in sorted(project.key_names):
         key = project.environment.get(name)
-        if key and any(key in value for value in env.values()) and name in str(eval.machine.env):
+        if (
+            key
+            and any(key in each for each in machine.env.values())
+            and name in str(task.machine.env)
+        ):
             raise UsageError(
-                f"{eval.folder}: would hand {name} to the agent. Only a verifier or a sidecar "
+                f"{task.folder}: would hand {name} to the agent. Only a verifier or a sidecar "
                 "may have a provider's key: move it there, or take it out of `allow_env`."
             )
-    sidecars = (
-        replace(each, env=expanded(project, eval, each.env)) for each in eval.machine.sidecars
+    return machine
+
+
+def check_variables(project: Project, task: HarborTask) -> str | None:
+    """Raises `UsageError` if the task lacks a variable. Returns a notice about any left empty."""
+    machine_of(project, task)
+    variables = _variables(project, task)
+    variables.machine()
+    variables.of_table(task.verifier.env)
+    if not variables.blank:
+        return None
+    return (
+        f"{task.folder}: its compose file names {', '.join(sorted(variables.blank))}, left empty "
+        "as "
+        "in Harbor. To pass one in, set it and add it to `allow_env` under [harbor]."
     )
-    return replace(eval.machine, env=env, sidecars=tuple(sidecars))
-
-
-def check_variables(project: Project, eval: HarborTask) -> None:
-    machine_of(project, eval)
-    expanded(project, eval, eval.verifier.env)
 
 
 def furnish(sandbox: Sandbox, cell: Cell, *, solved: bool) -> None:
@@ -72,27 +83,3 @@ mkdir -p "$HOME" && echo $HOME"""
 def lend_skills(sandbox: Sandbox, skills: str, folder: str) -> None:
     script = f"mkdir -p {quote(folder)} && cp -R {quote(skills)}/. {quote(folder)}"
     require(sandbox, script, "Copying the task's skills")
-
-
-_REFERENCE = re.compile(r"\$\$|\$\{(\w+)(?::?-([^}]*))?\}")
-
-
-def expand(
-    table: Mapping[str, str], allowed: Collection[str], environment: Mapping[str, str], owner: str
-) -> dict[str, str]:
-    """Fills in each `${NAME}` of a table, from those of the host's variables that are `allowed`."""
-
-    def value(found: re.Match[str]) -> str:
-        name, default = found[1], found[2]
-        if name is None:
-            return "$"
-        if name in allowed and name in environment:
-            return environment[name]
-        if default is not None:
-            return default
-        fix = (
-            "Set it." if name in allowed else "To pass it in, add it to `allow_env` under [harbor]."
-        )
-        raise UsageError(f"{owner}: needs the host's variable {name}. {fix}")
-
-    return {key: _REFERENCE.sub(value, text) for key, text in table.items()}

@@ -2,9 +2,9 @@
 
 import re
 
+from ci_evals.sandbox.scan import Scan
 from ci_evals.workspace import manifests
 from ci_evals.workspace.patch import Patch
-from ci_evals.workspace.prepare import Prepared
 
 _HOST = re.compile(rb"://([\w.-]+\.[a-z]+)")
 _NETWORK_TROUBLE = re.compile(
@@ -18,13 +18,12 @@ def is_passing_trouble(output: str) -> bool:
     return bool(_NETWORK_TROUBLE.search(output))
 
 
-def names_new_host(output: str, patch: Patch, prepared: Prepared) -> bool:
+def names_new_host(output: str, patch: Patch, baseline: Scan) -> bool:
     """Whether the install failed on a host that the agent wrote into a manifest."""
-    assert prepared.baseline
     written = b"".join(
         e.content for path, e in patch.files.items() if manifests.is_written_by_hand(path)
     )
-    paths = filter(manifests.is_written_by_hand, prepared.baseline.items)
-    earlier = b"".join(prepared.baseline.entry(path).content for path in paths)
+    paths = filter(manifests.is_written_by_hand, baseline.items)
+    earlier = b"".join(baseline.entry(path).content for path in paths)
     hosts = set(_HOST.findall(written)) - set(_HOST.findall(earlier))
     return any(host.decode() in output for host in hosts)

@@ -2,18 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from shlex import quote
 
 from ci_evals.config.host import core_count
 from ci_evals.model.digest import digest
+from ci_evals.model.world import World
 from ci_evals.sandbox.cache import building, mark_used, provide_tool
-from ci_evals.sandbox.commands import require, run
-from ci_evals.sandbox.downloads import NPM_CACHE, kept_downloads
+from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.registry import LOCAL_KINDS
 from ci_evals.workspace.once import Once
+from ci_evals.workspace.setup import Setup
 
 Fill = Callable[[Sandbox], None]
 
@@ -21,8 +23,10 @@ Fill = Callable[[Sandbox], None]
 class Layers:
     """The layers and tools of one run. Each is built by the first trial that needs it."""
 
-    def __init__(self, context: Context, backend: Backend) -> None:
-        self.context, self.backend = context, backend
+    def __init__(
+        self, context: Context, backend: Backend, echo: Callable[[str], None] | None = None
+    ) -> None:
+        self.context, self.backend, self.echo = context, backend, echo
         self.cores = threading.Semaphore(core_count())
         """Held while installing or grading, so that trials which wait on a model can be many."""
         retries = context.settings.retries.trials
@@ -57,21 +61,8 @@ class Layers:
         with self.cores, closing(self.backend.start(replace(parent, building=True))) as sandbox:
             yield sandbox
 
-    def run_setup(
-        self, sandbox: Sandbox, commands: Sequence[str], shared_as: str | None = None
-    ) -> None:
-        """Runs setup commands in order, and raises `SetupError` for the first that fails.
-
-        `shared_as` names an install whose downloads are worth keeping between machines.
-        """
-        timeout = self.context.settings.timeouts.setup
-        with kept_downloads(self.context, sandbox, shared_as) if shared_as else nullcontext():
-            for command in commands:
-                script = f"export npm_config_cache={NPM_CACHE}\n{command}"
-                require(sandbox, script, f"The setup command `{command}`", timeout=timeout)
-        if commands:
-            # It would double the layer's size.
-            require(sandbox, f"rm -rf {NPM_CACHE}", "Clearing the download cache")
+    def setup_of(self, world: World) -> Setup:
+        return Setup(self.context, world, self.backend.kind not in LOCAL_KINDS, self.echo)
 
     def provide_tools(self, tools: Sequence[Tool]) -> None:
         for tool in tools:

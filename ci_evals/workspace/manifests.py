@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +14,18 @@ from ci_evals.sandbox.transfer import Entry, entries
 
 NODE_FILES = ("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock")
 PYTHON_FILES = ("requirements.txt", "pyproject.toml", "setup.py")
+Read = Callable[[str], bytes]
+"""Gives the content of a workspace's file."""
+
 _MANIFEST = re.compile(
     r"package(-lock)?\.json|npm-shrinkwrap\.json|pnpm-(lock|workspace)\.yaml|yarn\.lock"
     r"|requirements.*\.txt|pyproject\.toml|setup\.(py|cfg)|go\.(mod|sum)|Cargo\.(toml|lock)"
 )
-_DEPENDENCY_KEYS = (
+DEPENDENCY_KEYS = (
     *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies"),
     *("peerDependenciesMeta", "overrides", "allowScripts"),
 )
-_PIP = re.compile(r"\bpip3? +install")
-_INSTALL = re.compile(r"\b(npm|pnpm|yarn|pip3?|uv|poetry|bundle)\b[^;&|]* (install|ci|sync)\b")
+PIP_COMMAND = re.compile(r"\bpip3? +install")
 _LOCAL_PACKAGE = re.compile(r'"(file:|link:|workspace:|\.{1,2}/)')
 _PLAIN_REQUIREMENT = re.compile(r"\s*(#.*|[A-Za-z0-9][^/@]*)?")
 
@@ -54,16 +56,43 @@ def touches_manifest(paths: Iterable[str]) -> bool:
     return any(_MANIFEST.fullmatch(posixpath.basename(path)) for path in paths)
 
 
-def install_commands(paths: Collection[str]) -> list[str]:
+def reader_of(listing: Listing) -> Read:
+    return lambda path: listing[path].read()
+
+
+def node_manager(paths: Collection[str], read: Read) -> str:
+    """The package manager of a folder with a package.json, by its manifest and its lock files."""
+    manifest = json_object(read, "package.json")
+    if "pnpm-workspace.yaml" in paths:
+        return "pnpm"
+    # pnpm ignores `workspaces`, so beside that key its lock file is a leftover.
+    if "pnpm-lock.yaml" in paths and not manifest.get("workspaces"):
+        return "pnpm"
+    return "yarn" if "yarn.lock" in paths else "npm"
+
+
+def setup_commands(cell: Cell) -> list[str]:
+    """All that prepares a cell's workspace: the eval's setup or installs, then the experiment's."""
+    workspace, stated = cell.workspace(), cell.eval.setup
+    own = install_commands(workspace, reader_of(workspace)) if stated is None else with_venv(stated)
+    commands = [*own, *with_venv(cell.variant.setup)]
+    if cell.world.registries and VENV not in commands and default_image(workspace) == PYTHON_IMAGE:
+        # The agent's own `pip install` needs a place to install to.
+        commands.append(f"if command -v python3 >/dev/null; then {VENV}; fi")
+    return commands
+
+
+def install_commands(paths: Collection[str], read: Read) -> list[str]:
     """The commands that install what a workspace's manifests declare.
 
     Each honours a lock file, and brings it up to date if its manifest has moved on.
     """
     commands = []
     if "package.json" in paths:
-        if "pnpm-lock.yaml" in paths or "pnpm-workspace.yaml" in paths:
+        manager = node_manager(paths, read)
+        if manager == "pnpm":
             commands += [_GLOBAL.format("pnpm", "10"), "CI=true pnpm install --no-frozen-lockfile"]
-        elif "yarn.lock" in paths:
+        elif manager == "yarn":
             commands += [_GLOBAL.format("yarn", "1"), "yarn install"]
         else:
             commands.append("npm install")
@@ -80,21 +109,6 @@ def install_commands(paths: Collection[str]) -> list[str]:
     return commands
 
 
-def reinstall_commands(cell: Cell, paths: Collection[str]) -> list[str]:
-    """The commands that install what the agent added to a manifest.
-
-    They cover the root's manifests, and the installs among the eval's own setup, which may be of
-    others.
-    """
-    stated = [each for each in cell.eval.setup or () if _INSTALL.search(each)]
-    # The agent had no network with which to bring a lock file up to date.
-    lenient = (re.sub(r"\bnpm ci\b", "npm install", each) for each in stated)
-    # Unlike npm, pip doesn't record in a manifest what an experiment added.
-    added = [each for each in cell.variant.setup if _PIP.search(each)]
-    commands = (re.sub(r"--frozen-lockfile\b", "--no-frozen-lockfile", each) for each in lenient)
-    return [*install_commands(paths), *with_venv([*commands, *added])]
-
-
 def is_written_by_hand(path: str) -> bool:
     return touches_manifest([path]) and not re.search(
         r"lock|shrinkwrap|\.sum$", path.rpartition("/")[2]
@@ -107,30 +121,30 @@ def with_venv(commands: Iterable[str]) -> list[str]:
     A system's own Python is read-only or managed, so pip always gets a virtual environment.
     """
     commands = list(commands)
-    return [VENV, *commands] if any(map(_PIP.search, commands)) else commands
+    return [VENV, *commands] if any(map(PIP_COMMAND.search, commands)) else commands
 
 
 def shared_install(workspace: Listing) -> Shared | None:
-    if "npm install" in install_commands(workspace):
+    if "npm install" in install_commands(workspace, reader_of(workspace)):
         return _shared_npm(workspace)
     if "requirements.txt" in workspace:
         files = entries({"requirements.txt": workspace["requirements.txt"]})
         lines = files["requirements.txt"].content.decode(errors="replace").splitlines()
         if all(map(_PLAIN_REQUIREMENT.fullmatch, lines)):
-            return Shared(files, tuple(install_commands(files)))
+            return Shared(files, tuple(install_commands(files, reader_of(workspace))))
     return None
 
 
 def _shared_npm(workspace: Listing) -> Shared | None:
-    manifest = _json(workspace, "package.json")
-    wanted = {key: manifest[key] for key in _DEPENDENCY_KEYS if manifest.get(key)}
+    manifest = json_object(reader_of(workspace), "package.json")
+    wanted = {key: manifest[key] for key in DEPENDENCY_KEYS if manifest.get(key)}
     text = json.dumps(wanted, sort_keys=True)
     if not wanted or "workspaces" in manifest or _LOCAL_PACKAGE.search(text):
         return None
     files = entries({n: workspace[n] for n in (".npmrc", "npm-shrinkwrap.json") if n in workspace})
     files["package.json"] = Entry(text.encode())
     if "package-lock.json" in workspace:
-        lock = _json(workspace, "package-lock.json")
+        lock = json_object(reader_of(workspace), "package-lock.json")
         if not isinstance(packages := lock.get("packages"), dict):
             return None
         # Less the project's own name, which is all that tells many evals' lock files apart.
@@ -139,9 +153,10 @@ def _shared_npm(workspace: Listing) -> Shared | None:
     return Shared(files, ("npm install",))
 
 
-def _json(workspace: Listing, name: str) -> dict[str, Any]:
+def json_object(read: Read, path: str) -> dict[str, Any]:
+    """A JSON file's object, or an empty one if it holds none, which its installer will report."""
     try:
-        parsed = json.loads(workspace[name].read())
-    except ValueError:
+        parsed = json.loads(read(path))
+    except (ValueError, RecursionError):
         return {}
     return parsed if isinstance(parsed, dict) else {}

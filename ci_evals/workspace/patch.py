@@ -31,6 +31,11 @@ class Patch:
     def paths(self) -> list[str]:
         return sorted([*self.files, *self.deleted])
 
+    def mapped(self, change: Callable[[bytes], bytes]) -> "Patch":
+        """The same patch with `change` applied to each file's content."""
+        files = {path: replace(e, content=change(e.content)) for path, e in self.files.items()}
+        return replace(self, files=files)
+
 
 def take_patch(
     sandbox: Sandbox, baseline: Scan, spool: Path, scrub: Callable[[bytes], bytes]
@@ -50,10 +55,16 @@ def take_patch(
             path: replace(after.entry(path), order=order[after.items[path].modified])
             for path in changed
         }
-        return Patch(
-            {path: replace(entry, content=scrub(entry.content)) for path, entry in files.items()},
-            tuple(sorted(baseline.items.keys() - after.items.keys())),
+        scrubbed = Patch(files, tuple(sorted(baseline.items.keys() - after.items.keys()))).mapped(
+            scrub
         )
+        # A file that differs only by a secret which was put back into it is not the agent's change.
+        kept = {
+            path: entry
+            for path, entry in scrubbed.files.items()
+            if entry == files[path] or path not in baseline.items or entry != baseline.entry(path)
+        }
+        return replace(scrubbed, files=kept)
 
 
 def apply_patch(sandbox: Sandbox, patch: Patch) -> None:

@@ -1,5 +1,6 @@
 """The prepared workspace: set up once, and copied fresh for every attempt and every grading."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from shlex import quote
@@ -11,6 +12,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.eval import Checkout, HarborTask, Question
 from ci_evals.model.listing import blob_id
 from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.environment import mirror_environment
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
 from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
@@ -22,6 +24,8 @@ from ci_evals.workspace.dependencies import Dependencies, read_dependencies
 from ci_evals.workspace.harbor import machine_of
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
+from ci_evals.workspace.registries import registry_hosts
+from ci_evals.workspace.setup import Setup, left_running
 
 LARGEST_WORKSPACE = 4 << 30
 
@@ -46,40 +50,51 @@ class Prepared:
 class Workspaces:
     """The prepared workspaces of one run."""
 
-    def __init__(self, project: Project, layers: Layers) -> None:
-        self._project, self._layers = project, layers
+    def __init__(self, project: Project, layers: Layers, note: Callable[[str], None]) -> None:
+        self._project, self._layers, self._note = project, layers, note
         retries = project.settings.retries.trials
         self._specs = Once[Spec](retries)
         self._inspected = Once[Prepared](retries)
+        self._registries = Once[tuple[str, ...]](retries)
 
     def prepare(self, cell: Cell) -> Prepared:
         """The cell's workspace, which is built first if it is not in the cache."""
         if isinstance(cell.eval, HarborTask):
-            return Prepared(Spec(PYTHON_IMAGE, machine=machine_of(self._project, cell.eval)))
+            try:
+                return Prepared(Spec(PYTHON_IMAGE, machine=machine_of(self._project, cell.eval)))
+            except UsageError as problem:
+                raise SetupError(str(problem), lasting=True) from None
         spec = self._specs.get((cell.variant, cell.eval), lambda: self._build(cell))
-        return self._inspected.get(spec.layer, lambda: self._inspect(spec))
+        return self._inspected.get(spec.layer, lambda: self._inspect(spec, cell))
+
+    def registries(self, cell: Cell) -> tuple[str, ...]:
+        """The hosts of the cell's package registries, found in a copy that no agent has touched."""
+
+        def find() -> tuple[str, ...]:
+            mirrors = mirror_environment({**self._project.environment, **cell.world.env})
+            with closing(self._layers.backend.start(self.prepare(cell).spec)) as sandbox:
+                return registry_hosts(sandbox, mirrors)
+
+        return self._registries.get((cell.variant, cell.eval), find)
 
     def _build(self, cell: Cell) -> Spec:
         """Builds a cell's layers: any shared install, and then its own files and setup."""
-        workspace, stated = cell.workspace(), cell.eval.setup
+        workspace, setup = cell.workspace(), self._layers.setup_of(cell.world)
         checkout = cell.eval.checkout if isinstance(cell.eval, Question) else None
         spec = Spec(cell.image or manifests.default_image(workspace), root=cell.eval.root)
-        if stated is None and (shared := manifests.shared_install(workspace)):
-            spec = self._shared_layer(spec, shared)
-        own = (
-            manifests.install_commands(workspace) if stated is None else manifests.with_venv(stated)
-        )
-        commands = [*own, *manifests.with_venv(cell.variant.setup)]
+        if cell.eval.setup is None and (shared := manifests.shared_install(workspace)):
+            spec = self._shared_layer(spec, shared, setup)
+        commands = manifests.setup_commands(cell)
 
         def fill(sandbox: Sandbox) -> None:
             if checkout:
                 self._unpack_checkout(sandbox, checkout)
             put(sandbox, sandbox.workspace, entries(workspace))
-            self._layers.run_setup(sandbox, commands)
+            setup.run(sandbox, commands)
             require(sandbox, _COMMIT, "Making the workspace a git repository")
 
-        inputs = [dict(workspace), checkout and astuple(checkout), commands, _COMMIT]
-        return self._layers.provide(spec, inputs, fill)
+        inputs: list[object] = [dict(workspace), checkout and astuple(checkout), commands, _COMMIT]
+        return self._layers.provide(spec, inputs + setup.layer_inputs, fill)
 
     def _unpack_checkout(self, sandbox: Sandbox, checkout: Checkout) -> None:
         url, context = repository_url(checkout.repo, self._project.root), self._layers.context
@@ -91,19 +106,24 @@ class Workspaces:
         script = unpack_script(sandbox, sandbox.workspace)
         require(sandbox, script, "Copying the repository", stdin=content)
 
-    def _shared_layer(self, spec: Spec, shared: manifests.Shared) -> Spec:
+    def _shared_layer(self, spec: Spec, shared: manifests.Shared, setup: Setup) -> Spec:
         files = {name: blob_id(entry.content) for name, entry in shared.files.items()}
 
         def fill(sandbox: Sandbox) -> None:
             put_over(sandbox, shared.files)
-            self._layers.run_setup(sandbox, shared.commands, shared_as=digest(files))
+            setup.run(sandbox, shared.commands, shared_as=digest(files))
 
-        return self._layers.provide(spec, [files, shared.commands], fill)
+        return self._layers.provide(spec, [files, shared.commands, *setup.layer_inputs], fill)
 
-    def _inspect(self, spec: Spec) -> Prepared:
+    def _inspect(self, spec: Spec, cell: Cell) -> Prepared:
         with closing(self._layers.backend.start(spec)) as sandbox:
             try:
                 baseline = scan(sandbox, self._layers.context.folder, LARGEST_WORKSPACE)
             except TooLarge as size:
                 raise SetupError(f"The workspace holds {size}. Trim it with `exclude`.") from None
+            if processes := left_running(sandbox):
+                self._note(
+                    f"{cell.eval.folder}: setup left `{processes[0]}` running, but no trial will "
+                    "have it. To start it for each, add it under [services]."
+                )
             return Prepared(spec, baseline, read_dependencies(sandbox, baseline))

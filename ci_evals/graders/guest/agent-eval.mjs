@@ -26,7 +26,10 @@ async function askJudge(received, criterion) {
 
 // A solution has no transcript, so a check on one holds for it, also under `.not`.
 const isSkipped = (received) => received?.subject === "transcript" && !byAgent;
-const skip = ({ isNot }) => ({ pass: !isNot, message: () => "" });
+function skip({ isNot, task }) {
+  if (task) task.meta.skippedForSolution = true;
+  return { pass: !isNot, message: () => "" };
+}
 
 expect.extend({
   async toSatisfyCriterion(received, criterion) {

@@ -24,7 +24,9 @@ class Reporter:
         name = report.nodeid.partition("::")[2]
         if report.failed:
             crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-            detail = f"{crash}\n\n{report.longreprtext}".strip()
+            printed = (report.capstdout + report.capstderr).strip()[-1500:]
+            parts = (crash, printed and f"It printed:\n{printed}", report.longreprtext)
+            detail = "\n\n".join(filter(None, parts)).strip()
             self.tests[name] = {"name": name, "passed": False, "detail": detail}
         elif report.when == "call" and report.passed:
             self.tests.setdefault(name, {"name": name, "passed": True})

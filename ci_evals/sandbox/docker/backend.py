@@ -10,7 +10,7 @@ from typing import Any
 import docker.errors
 
 from ci_evals.config.host import core_count
-from ci_evals.errors import Interrupted
+from ci_evals.errors import Interrupted, SandboxError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
 from ci_evals.sandbox.cache import building, mark_used
@@ -19,6 +19,7 @@ from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, Docke
 from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, remove_container, speaking
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.docker.sidecars import start_sidecars, wait_until_healthy
+from ci_evals.sandbox.docker.volumes import ToolVolumes
 from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
@@ -26,7 +27,7 @@ from ci_evals.sandbox.environment import (
     certificates,
     network_environment,
 )
-from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths
 from ci_evals.sandbox.toolchain import SYSTEM_PATH
 from ci_evals.sandbox.transfer import Entry, put
@@ -39,10 +40,10 @@ _IDLE = ["sh", "-c", "while :; do sleep 86400 & wait; done"]
 _ROOT_CAPABILITIES = [
     *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
 ]
-_BASE_SCRIPT = f"""set -e
+_GIT_SCRIPT = """set -e
 if ! command -v git >/dev/null; then
   if command -v apt-get >/dev/null; then
-    apt="apt-get -qq ${{SSL_CERT_FILE:+-o Acquire::https::CAInfo=$SSL_CERT_FILE}}"
+    apt="apt-get -qq ${SSL_CERT_FILE:+-o Acquire::https::CAInfo=$SSL_CERT_FILE}"
     $apt update
     DEBIAN_FRONTEND=noninteractive $apt install -y --no-install-recommends git ca-certificates
     rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
@@ -51,6 +52,8 @@ if ! command -v git >/dev/null; then
   else echo "The image has no git, and no apt-get, apk or dnf to install it with." >&2; exit 1
   fi
 fi
+"""
+_USER_SCRIPT = f"""set -e
 grep -q '^[^:]*:[^:]*:1000:' /etc/passwd || echo 'agent:x:1000:1000::{_HOME}:/bin/sh' >>/etc/passwd
 mkdir -p {_WORKSPACE} {_HOME}
 chown -R "$OWNER" {_WORKSPACE} {_HOME}
@@ -69,54 +72,48 @@ class DockerBackend:
         stated = context.environment.get("CI_EVALS_SETUP_NETWORK")
         self._network = stated or context.settings.docker.setup_network or "default"
         self._images = Images(self._api, context, self._network)
+        self._volumes = ToolVolumes(self._api, self._labels)
+        self._image_ids: dict[str, str] = {}
         # Asked for many at once, the engine ends them all late. In turn, the first can get to work.
         self._starter = ThreadPoolExecutor(core_count())
 
     def identity(self, spec: Spec) -> str:
-        return digest([self._images.pulled(spec.image)["Id"], spec.root, _BASE_SCRIPT])
+        return digest([self._images.pulled(spec.image)["Id"], spec.root, _GIT_SCRIPT, _USER_SCRIPT])
 
     def start(self, spec: Spec) -> Sandbox:
-        volumes = {_volume(tool.name): _bind(tool, "ro") for tool in spec.tools}
+        volumes = {self._volume_of(tool): _bind(tool, "ro") for tool in spec.tools}
         if spec.machine:
             return self._start_machine(spec.machine, volumes)
-        image = f"{LAYER_REPOSITORY}:{spec.layer or self._base_layer(spec)}"
-        return self._start_stock(image, spec, volumes)
+        return self._start_stock(self._pinned(spec.layer or self._base_layer(spec)), spec, volumes)
 
     def install(self, tool: Tool) -> None:
-        self.discard(tool.name)
         spec = Spec(tool.image, root=True, building=True)
-        volumes = {_volume(tool.name): _bind(tool, "rw")}
-        with closing(self._start_stock(tool.image, spec, volumes)) as sandbox:
+        with (
+            self._volumes.filling(tool.name) as volume,
+            closing(self._start_stock(tool.image, spec, {volume: _bind(tool, "rw")})) as sandbox,
+            kept_downloads(self._context, sandbox, tool.name),
+        ):
             timeout = self._context.settings.timeouts.setup
             script = f'set -e\n{tool.script}\nchmod -R a+rX "$TOOL"'
             env = {"TOOL": sandbox.tool_path(tool)}
-            with kept_downloads(self._context, sandbox, tool.name):
-                require(sandbox, script, f"Installing {tool.name}", timeout=timeout, env=env)
-        # A volume exists before it is filled, so a second one says that the first is whole.
-        with speaking("create a volume"):
-            self._api.create_volume(_marker(tool.name))
+            require(sandbox, script, f"Installing {tool.name}", timeout=timeout, env=env)
 
     def has(self, name: str) -> bool:
-        if self._images.inspect(f"{LAYER_REPOSITORY}:{name}"):
-            return True
-        with speaking("look for a volume"), suppress(docker.errors.NotFound):
-            return all(self._api.inspect_volume(each) for each in (_marker(name), _volume(name)))
-        return False
+        return bool(self._images.inspect(f"{LAYER_REPOSITORY}:{name}") or self._volumes.find(name))
 
     def size(self, name: str) -> int:
         with speaking("measure a layer"):
             if self._images.inspect(f"{LAYER_REPOSITORY}:{name}"):
                 return int(self._api.history(f"{LAYER_REPOSITORY}:{name}")[0]["Size"])
             volumes = self._api.df()["Volumes"] or []
-        return sum(each["UsageData"]["Size"] for each in volumes if each["Name"] == _volume(name))
+        own = self._volumes.find(name)
+        return sum(each["UsageData"]["Size"] for each in volumes if each["Name"] == own)
 
     def discard(self, name: str) -> None:
         with speaking("remove a layer"):
             with suppress(docker.errors.NotFound):
                 self._api.remove_image(f"{LAYER_REPOSITORY}:{name}", force=True)
-            for volume in (_marker(name), _volume(name)):
-                with suppress(docker.errors.NotFound):
-                    self._api.remove_volume(volume)
+            self._volumes.discard(name)
 
     def remove_run(self, run: str) -> None:
         if run == self._context.folder.name:
@@ -135,19 +132,40 @@ class DockerBackend:
             for network in self._api.networks(filters=filters):
                 with suppress(docker.errors.APIError):
                     self._api.remove_network(network["Id"])
+            self._volumes.remove_unused(run)
+
+    def _volume_of(self, tool: Tool) -> str:
+        if volume := self._volumes.find(tool.name):
+            return volume
+        raise SandboxError(
+            f"The tool {tool.name} was removed from the engine. Run the command again."
+        )
+
+    def _pinned(self, layer: str) -> str:
+        """A layer's image as this run first saw it, since another run may build it again."""
+        tag = f"{LAYER_REPOSITORY}:{layer}"
+        if layer not in self._image_ids and (image := self._images.inspect(tag)):
+            self._image_ids.setdefault(layer, image["Id"])
+        return self._image_ids.get(layer, tag)
 
     def _base_layer(self, spec: Spec) -> str:
-        """The image with git, a user and a workspace."""
-        layer = self.identity(spec)
+        """The image with git, a user and a workspace. Git is installed once for both users."""
+        with_git = digest([self._images.pulled(spec.image)["Id"], _GIT_SCRIPT])
+        layer, owner = self.identity(spec), _ROOT if spec.root else _AGENT
+        if not self.has(layer):
+            self._add_layer(spec, spec.image, with_git, _GIT_SCRIPT)
+        script = f"OWNER={owner}\n{_USER_SCRIPT}"
+        self._add_layer(spec, f"{LAYER_REPOSITORY}:{with_git}", layer, script)
+        return layer
+
+    def _add_layer(self, spec: Spec, below: str, layer: str, script: str) -> None:
         with building(self._context, layer):
             if not self.has(layer):
                 as_root = Spec(spec.image, root=True, building=True)
-                with closing(self._start_stock(spec.image, as_root, {})) as sandbox:
-                    env = {"OWNER": _ROOT if spec.root else _AGENT}
-                    require(sandbox, _BASE_SCRIPT, f"Adding git to {spec.image}", env=env)
+                with closing(self._start_stock(below, as_root, {})) as sandbox:
+                    require(sandbox, script, f"Adding git and a user to {spec.image}")
                     sandbox.snapshot(layer)
             mark_used(self._context, self.kind, layer)
-        return layer
 
     def _start_stock(self, image: str, spec: Spec, volumes: dict[str, Any]) -> Sandbox:
         """Starts a container of a layer, laid out as every ordinary eval expects."""
@@ -162,6 +180,7 @@ class DockerBackend:
                 binds=volumes,
                 network_mode=self._network if spec.building else "none",
                 cap_add=_ROOT_CAPABILITIES if spec.root else [],
+                extra_hosts=dict.fromkeys(spec.host_names, "127.0.0.1"),
             )
             paths = Paths(_WORKSPACE, _HOME, _SCRATCH, _TOOLS, path)
             if spec.building:
@@ -177,10 +196,12 @@ class DockerBackend:
         image = self._images.provide(machine.image, machine.build_timeout)
         user = machine.user or image["Config"].get("User") or _ROOT
         workdir = machine.workdir or image["Config"].get("WorkingDir") or "/"
-        env = self._network_environment(for_agent=True) if machine.network else {}
+        # A container can't leave the host's network, so one that must gets a proxy in its place.
+        online = machine.network and not (machine.closes_network and self._network == "host")
+        env = self._network_environment(for_agent=True) if online else {}
         env |= machine.env
         with ExitStack() as cleanup:
-            network = self._network if machine.network else "none"
+            network = self._network if online else "none"
             if machine.sidecars:
                 network = start_sidecars(
                     self._api, self._images, machine, self._labels, cleanup, self._context.stop
@@ -205,8 +226,10 @@ class DockerBackend:
             )
             path = (_image_env(image) | env)["PATH"]
             paths = Paths(workdir, f"{_SCRATCH}/home", _SCRATCH, _TOOLS, path)
-            sandbox = DockerSandbox(replace(container, own_user=user), paths, env)
-            if machine.network:
+            joined = {"default": "bridge"}.get(network, network) if online else None
+            container = replace(container, own_user=user, is_tasks_own=True, open_network=joined)
+            sandbox = DockerSandbox(container, paths, env)
+            if online:
                 self._lend_certificates(sandbox)
             if machine.healthcheck:
                 wait_until_healthy(sandbox, machine.healthcheck, "main", self._context.stop)
@@ -239,6 +262,8 @@ class DockerBackend:
                 labels=self._labels,
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
+                # Its idle shell ignores SIGTERM, which would hold up an engine that is stopping.
+                stop_signal="SIGKILL",
                 host_config=self._api.create_host_config(**(defaults | host)),
             )["Id"]
             cleanup.callback(remove_container, self._api, created)
@@ -248,11 +273,14 @@ class DockerBackend:
         with speaking("start a container"):
             created = self._starter.submit(create_and_start).result()
         return Container(
-            self._api, created, self._labels, user, self._context.stop, self._relay, ExitStack()
+            self._api,
+            created,
+            self._labels,
+            user,
+            self._context.stop,
+            self._images.pulled,
+            ExitStack(),
         )
-
-    def _relay(self) -> None:
-        self._images.pulled(PYTHON_IMAGE)
 
     def _network_environment(self, *, for_agent: bool) -> dict[str, str]:
         bundle = f"{_SCRATCH}/{CERTIFICATES_FILE}" if self._certificates else None
@@ -270,14 +298,6 @@ class DockerBackend:
 def _image_env(image: dict[str, Any]) -> dict[str, str]:
     stated = (each.partition("=") for each in image["Config"].get("Env") or [])
     return {"PATH": ":".join(SYSTEM_PATH)} | {name: value for name, _, value in stated}
-
-
-def _volume(name: str) -> str:
-    return f"ci-evals-{name}"
-
-
-def _marker(name: str) -> str:
-    return f"ci-evals-{name}-whole"
 
 
 def _bind(tool: Tool, mode: str) -> dict[str, str]:

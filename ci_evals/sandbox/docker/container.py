@@ -1,18 +1,32 @@
 """One sandbox: a container that idles while commands are run in it."""
 
+import secrets
+import shlex
+import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from os import terminal_size
 from typing import Any
 
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from ci_evals.errors import Interrupted, SandboxError
-from ci_evals.sandbox.docker.engine import RUN_LABEL, hang_up, send, speaking
+from ci_evals.model.world import Service
+from ci_evals.sandbox.abilities import RunningService
+from ci_evals.sandbox.docker.engine import (
+    RUN_LABEL,
+    hang_up,
+    remove_container,
+    send,
+    socket_of,
+    speaking,
+)
+from ci_evals.sandbox.docker.image_service import ImageService
 from ci_evals.sandbox.docker.relay import Relay
-from ci_evals.sandbox.protocol import Handler, Sink, Tool
+from ci_evals.sandbox.protocol import PYTHON_IMAGE, Handler, Sink, Tool
 from ci_evals.sandbox.supervised import Paths, enter
 
 LAYER_REPOSITORY = "ci-evals-layer"
@@ -20,6 +34,14 @@ _POLL_SECONDS = 0.05
 _KILL_SECONDS = 5
 # The exec's own shell is spared, and so is the container's first process.
 _KILL_ALL = "kill -9 -1 2>/dev/null; kill -9 -1 2>/dev/null; exit 0"
+
+
+_MARK = "CI_EVALS_COMMAND"
+_KILL_MARKED = f"""for round in 1 2 3; do
+  for file in $(grep -ls {_MARK}=%s /proc/[0-9]*/environ); do
+    file=${{file#/proc/}}; kill -9 "${{file%%/*}}" 2>/dev/null
+  done
+done; exit 0"""
 
 
 @dataclass(frozen=True)
@@ -31,10 +53,15 @@ class Container:
     labels: dict[str, str]
     user: str
     stop: threading.Event
-    need_relay_image: Callable[[], None]
+    pull: Callable[[str], object]
+    """Makes sure that the engine has an image."""
     cleanup: ExitStack
     own_user: str = ""
     """The image's, where the agent runs as another."""
+    is_tasks_own: bool = False
+    """Whether an eval defines it, so that its entrypoint may have started servers."""
+    open_network: str | None = None
+    """The network on which it started, if that is an open one."""
 
 
 class DockerSandbox:
@@ -46,6 +73,7 @@ class DockerSandbox:
         self._container, self._api = container, container.api
         self._tools, self._env = paths.tools, env
         self._relays: list[Relay] = []
+        self._online = container.open_network is not None
 
     def tool_path(self, tool: Tool) -> str:
         return f"{self._tools}/{tool.name}"
@@ -61,18 +89,21 @@ class DockerSandbox:
         until: Callable[[], bool],
         user: str | None = None,
     ) -> int | None:
-        stop = self._container.stop
+        stop, mark = self._container.stop, secrets.token_hex(8)
+        marked = {_MARK: mark} if self._container.is_tasks_own else {}
+        runs_as = self._container.user if user is None else user or self._container.own_user
         code = self._exec(
             f"{enter(self.workspace)}; {script}",
-            self._container.user if user is None else user or self._container.own_user,
-            {**self._env, **env},
+            runs_as,
+            {**self._env, **env, **marked},
             stdin,
             (stdout, stderr),
             lambda: stop.is_set() or until(),
         )
         if code is None and stop.is_set():
             raise Interrupted("Interrupted.")
-        if code is None:
+        # A task's verifier still runs after a timeout, and may need the task's own servers.
+        if code is None and not (marked and self._kill(_KILL_MARKED % mark, runs_as)):
             self.stop_processes()
         if any(relay.broken for relay in self._relays):
             self._relays.clear()
@@ -80,7 +111,7 @@ class DockerSandbox:
         return code
 
     def listen(self, handler: Handler) -> int:
-        self._container.need_relay_image()
+        self._container.pull(PYTHON_IMAGE)
         with speaking("start the relay to the gateway"):
             relay = Relay(self._api, self._container.id, self._container.labels, handler)
             self._container.cleanup.callback(relay.close)
@@ -88,18 +119,75 @@ class DockerSandbox:
             return relay.start()
 
     def stop_processes(self) -> None:
+        if not self._kill(_KILL_ALL, self._container.user):
+            # No process can start in a container that is at its limit of processes or memory.
+            with speaking("stop the sandbox's processes"):
+                self._api.restart(self._container.id, timeout=0)
+
+    def start_image(self, service: Service, env: Mapping[str, str]) -> RunningService:
+        assert service.image
+        container = self._container
+        container.pull(service.image)
+        with speaking(f"start the image {service.image}"):
+            created = self._api.create_container(
+                service.image,
+                command=shlex.split(service.command) if service.command else None,
+                environment=dict(env),
+                labels=container.labels,
+                use_config_proxy=False,
+                host_config=self._api.create_host_config(
+                    network_mode=f"container:{container.id}", pids_limit=2048
+                ),
+            )["Id"]
+            container.cleanup.callback(remove_container, self._api, created)
+            self._api.start(created)
+        inside = DockerSandbox(
+            replace(container, id=created, user=""), Paths(".", "", "", "", ""), {}
+        )
+        return ImageService(self._api, created, inside, service.ready)
+
+    def use_network(self, wanted: bool) -> bool:
+        network = self._container.open_network
+        if network is not None and wanted != self._online:
+            with speaking("change the sandbox's network"):
+                if wanted:
+                    self._api.connect_container_to_network(self._container.id, network)
+                else:
+                    self._api.disconnect_container_from_network(self._container.id, network)
+            self._online = wanted
+        return self._online
+
+    @contextmanager
+    def terminal(
+        self, script: str, env: Mapping[str, str], size: terminal_size
+    ) -> Iterator[socket.socket]:
+        command = ["sh", "-c", f"read _; {enter(self.workspace)}; {script}"]
+        with speaking("open a terminal in the sandbox"):
+            process = self._api.exec_create(
+                self._container.id,
+                command,
+                stdin=True,
+                tty=True,
+                user=self._container.user,
+                environment={**self._env, **env},
+            )
+            stream = self._api.exec_start(process, socket=True, tty=True)
+            self._api.exec_resize(process, height=size.lines, width=size.columns)
+        try:
+            send(stream, b"\n")
+            yield socket_of(stream)
+        finally:
+            hang_up(stream)
+
+    def _kill(self, script: str, user: str) -> bool:
+        """Runs a script that kills processes, and returns whether it could."""
         deadline = time.monotonic() + _KILL_SECONDS
         with suppress(SandboxError):
             sinks = (_ignore, _ignore)
-            user = self._container.user
-            if (
-                self._exec(_KILL_ALL, user, {}, b"", sinks, lambda: time.monotonic() > deadline)
-                == 0
-            ):
-                return
-        # No process can start in a container that is at its limit of processes or memory.
-        with speaking("stop the sandbox's processes"):
-            self._api.restart(self._container.id, timeout=0)
+            return (
+                self._exec(script, user, {}, b"", sinks, lambda: time.monotonic() > deadline) == 0
+            )
+        return False
 
     def snapshot(self, layer: str) -> None:
         with speaking("keep the prepared workspace"):

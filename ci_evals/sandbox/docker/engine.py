@@ -8,7 +8,7 @@ import docker
 import docker.errors
 import urllib3.exceptions
 
-from ci_evals.errors import SandboxError
+from ci_evals.errors import SandboxError, root_cause
 
 RUN_LABEL = "ci-evals.run"
 _FAULTS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError)
@@ -28,7 +28,7 @@ def connect(environment: Mapping[str, str]) -> Any:
     except _FAULTS as error:
         where = environment.get("DOCKER_HOST", "the default socket")
         raise SandboxError(
-            f"No Docker engine answers at {where} ({_cause(error)}). Start Docker, or set "
+            f"No Docker engine answers at {where} ({root_cause(error)}). Start Docker, or set "
             "DOCKER_HOST."
         ) from None
 
@@ -41,7 +41,7 @@ def speaking(doing: str) -> Iterator[None]:
         raise SandboxError(f"Docker could not {doing}: {error.explanation}") from None
     except _FAULTS as error:
         raise SandboxError(
-            f"The Docker engine stopped answering when asked to {doing} ({_cause(error)}). "
+            f"The Docker engine stopped answering when asked to {doing} ({root_cause(error)}). "
             "Start it, and run the command again."
         ) from None
 
@@ -55,21 +55,19 @@ def remove_container(api: Any, container: str) -> None:
         api.remove_container(container, force=True, v=True)
 
 
+def socket_of(stream: Any) -> Any:
+    """The socket under what the SDK returns for an attached stream, which differs by transport."""
+    return getattr(stream, "_sock", stream)
+
+
 def send(stream: Any, data: bytes) -> None:
-    """Writes to what the SDK returns for an attached stream, which differs by transport."""
-    getattr(stream, "_sock", stream).sendall(data)
+    socket_of(stream).sendall(data)
 
 
 def hang_up(stream: Any) -> None:
     with suppress(*_FAULTS, AttributeError):
-        getattr(stream, "_sock", stream).shutdown(2)
+        socket_of(stream).shutdown(2)
     with suppress(*_FAULTS, AttributeError, ValueError):
         stream._response.close()
     with suppress(*_FAULTS):
         stream.close()
-
-
-def _cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return getattr(error, "strerror", None) or str(error)

@@ -1,7 +1,11 @@
 """Pulling and building images."""
 
 import io
+import subprocess
 import time
+from collections.abc import Generator
+from contextlib import closing
+from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Any
 
 import docker.errors
@@ -9,9 +13,11 @@ import docker.errors
 from ci_evals.errors import Interrupted, SetupError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Image
+from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.cache import building, mark_used
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY
 from ci_evals.sandbox.docker.engine import speaking
+from ci_evals.sandbox.explaining import explained
 from ci_evals.sandbox.protocol import Context
 from ci_evals.sandbox.transfer import archive, entries
 
@@ -37,14 +43,19 @@ class Images:
         return self._pulled[name]
 
     def provide(self, image: Image, timeout: float) -> dict[str, Any]:
+        """An eval's own image, which is pulled or built unless the engine has it."""
         if image.name:
             return self.pulled(image.name)
-        layer = digest([image.context, image.dockerfile, dict(image.build_args)])
+        inputs = [image.context, image.dockerfile, dict(image.build_args)]
+        features = buildkit_features(image)
+        # The name differs from that of an image which the classic builder made of the same files.
+        layer = digest([*inputs, "buildkit"] if features else inputs)
         tag = f"{LAYER_REPOSITORY}:{layer}"
         with building(self._context, layer):
-            found = self.inspect(tag) or self._build(image, tag, timeout)
+            if not self.inspect(tag):
+                self._build(image, tag, timeout, features)
             mark_used(self._context, "docker", layer)
-            return found
+        return self.inspect(tag) or {}
 
     def _pull(self, name: str) -> dict[str, Any]:
         problem = "it is not there after the pull"
@@ -61,12 +72,32 @@ class Images:
             "if it is private."
         )
 
-    def _build(self, image: Image, tag: str, timeout: float) -> dict[str, Any]:
-        deadline = time.monotonic() + timeout
-        log = ""
+    def _build(self, image: Image, tag: str, timeout: float, features: list[str]) -> None:
+        """Builds with BuildKit, as Harbor does, or where that is absent with the
+        classic builder.
+        """
+        missing = missing_buildkit(self._context.environment)
+        if missing and features:
+            raise SetupError(
+                f"{image.dockerfile} uses {features[0]}, which needs BuildKit. {missing}."
+            )
+        context, deadline, log = archive(entries(image.context)), time.monotonic() + timeout, ""
+        builder = self._classic_build if missing else self._buildkit_build
+        with closing(builder(image, tag, context, timeout)) as output:
+            for text in output:
+                log = (log + text)[-3000:]
+                self._check_stop()
+                if time.monotonic() > deadline:
+                    raise SetupError(f"Building {image.dockerfile} took over {timeout:g} s.\n{log}")
+        if not self.inspect(tag):
+            raise SetupError(f"Building {image.dockerfile} failed.\n{explained(log)}")
+
+    def _classic_build(
+        self, image: Image, tag: str, context: bytes, timeout: float
+    ) -> Generator[str, None, None]:
         with speaking("build the eval's image"):
             for event in self._api.build(
-                fileobj=io.BytesIO(archive(entries(image.context))),
+                fileobj=io.BytesIO(context),
                 custom_context=True,
                 dockerfile=image.dockerfile,
                 buildargs=dict(image.build_args),
@@ -77,13 +108,31 @@ class Images:
                 rm=True,
                 decode=True,
             ):
-                log = (log + event.get("stream", "") + event.get("error", ""))[-3000:]
-                self._check_stop()
-                if time.monotonic() > deadline:
-                    raise SetupError(f"Building {image.dockerfile} took over {timeout:g} s.\n{log}")
-        if found := self.inspect(tag):
-            return found
-        raise SetupError(f"Building {image.dockerfile} failed.\n{log}")
+                yield event.get("stream", "") + event.get("error", "")
+
+    def _buildkit_build(
+        self, image: Image, tag: str, context: bytes, timeout: float
+    ) -> Generator[str, None, None]:
+        """The SDK can't drive BuildKit, so this runs the command line. It yields as it waits."""
+        command = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
+        command += [f"--file={image.dockerfile}"]
+        command += [f"--build-arg={name}={value}" for name, value in image.build_args.items()]
+        # BuildKit knows no named network.
+        if self._network in ("host", "none"):
+            command.append(f"--network={self._network}")
+        with TemporaryFile() as feed, NamedTemporaryFile() as log, open(log.name, "rb") as reader:
+            feed.write(context)
+            feed.seek(0)
+            env = self._context.environment
+            process = subprocess.Popen([*command, "-"], env=env, stdin=feed, stdout=log, stderr=log)
+            try:
+                while process.poll() is None:
+                    time.sleep(0.1)
+                    yield reader.read().decode(errors="replace")
+                yield reader.read().decode(errors="replace")
+            finally:
+                process.kill()
+                process.wait()
 
     def _check_stop(self) -> None:
         if self._context.stop.is_set():

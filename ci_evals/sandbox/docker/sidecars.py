@@ -41,7 +41,7 @@ def start_sidecars(
             cleanup.callback(remove_container, api, created)
             api.start(created)
         if sidecar.healthcheck:
-            container = Container(api, created, labels, "", stop, lambda: None, ExitStack())
+            container = Container(api, created, labels, "", stop, images.pulled, ExitStack())
             workdir = sidecar.workdir or image["Config"].get("WorkingDir") or "/"
             inside = DockerSandbox(container, Paths(workdir, "", "", "", ""), {})
             wait_until_healthy(inside, sidecar.healthcheck, sidecar.name, stop)
@@ -60,7 +60,7 @@ def wait_until_healthy(
     ).code != 0:
         if time.monotonic() > deadline:
             raise SandboxError(
-                f"The healthcheck of `{name}` kept failing: {check.command}\n{output.tail()}"
+                f"The healthcheck of `{name}` kept failing: {check.command}\n{output.explanation()}"
             )
         if stop.wait(min(check.interval, _EAGER_SECONDS)):
             raise Interrupted("Interrupted.")

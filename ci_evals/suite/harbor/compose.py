@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
@@ -12,7 +12,6 @@ from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, below, parents
 from ci_evals.model.machine import Healthcheck, Image, Sidecar
-from ci_evals.suite.harbor.config import Unsupported
 
 # Ports are reachable on the trial's own network anyway, and are never published on the host.
 _HARMLESS = {
@@ -25,9 +24,18 @@ _HARMLESS = {
     "stdin_open",
     "init",
     "stop_grace_period",
+    "pull_policy",
 }
 _OF_MAIN = {"image", "build", "environment", "working_dir", "user"}
 _OF_SIDECARS = {*_OF_MAIN, "command", "entrypoint", "healthcheck"}
+# What Harbor's own compose file gives `main`, as tasks restate it.
+_IDLE_COMMAND = re.compile(r"((/bin/)?(ba)?sh -c )?(sleep (infinity|inf)|tail -f /dev/null)")
+_LOG_MOUNT = re.compile(r"\$\{?HOST_(VERIFIER_LOGS|AGENT_LOGS|ARTIFACTS)_PATH\b")
+_OWN_VALUES = {
+    "image": ("${MAIN_IMAGE_NAME}", "${PREBUILT_IMAGE_NAME}"),
+    "network_mode": ("${NETWORK_MODE:-bridge}", "${NETWORK_MODE}", "bridge"),
+}
+_OWN_LIMIT = re.compile(r"\$\{(CPUS|MEMORY)(:?-[^}]*)?\}")
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -40,19 +48,20 @@ class Compose:
     workdir: str | None = None
     user: str | None = None
     sidecars: tuple[Sidecar, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """What the file uses that ci-evals lacks. If there is any, the other fields are unset."""
 
 
 def load_compose(file: File, environment: Listing) -> Compose:
-    """Reads a compose file. Raises `Unsupported` for a feature that ci-evals lacks."""
+    """Reads a compose file. Raises `UsageError` if Compose itself would refuse it."""
     import yaml  # Slow to load, and few projects need it.
 
     try:
         services = dict(yaml.safe_load(decode(file.read(), file.source))["services"])
-        main = services.pop("main", None) or {}
-        _refuse_unknown("main", main, _OF_MAIN)
+        main = _beyond_harbors_own(services.pop("main", None) or {})
+        if unsupported := tuple(_unsupported(main, services)):
+            return Compose(unsupported=unsupported)
         order = {name: list(each.get("depends_on", ())) for name, each in services.items()}
-        if any("main" in needed for needed in order.values()):
-            raise Unsupported("a compose service that depends on `main`")
         names = TopologicalSorter(order).static_order()
         sidecars = tuple(_sidecar(name, services[name], environment) for name in names)
         return Compose(
@@ -93,14 +102,46 @@ def _ignore_rules(text: str) -> Callable[[str], bool]:
     return is_ignored
 
 
-def _refuse_unknown(name: str, service: Any, known: set[str]) -> None:
-    for key in service:
-        if key not in known | _HARMLESS:
-            raise Unsupported(f"`{key}` in the compose service `{name}`")
+def _beyond_harbors_own(main: Any) -> dict[str, Any]:
+    """The service `main`, less the keys that only restate what Harbor gives it anyway."""
+    rest = {key: value for key, value in main.items() if value not in _OWN_VALUES.get(key, ())}
+    if _IDLE_COMMAND.fullmatch(" ".join(_words(rest.get("command")) or ())):
+        del rest["command"]
+    mounts = [
+        each["source"] if isinstance(each, dict) else each for each in rest.get("volumes", ())
+    ]
+    if all(_LOG_MOUNT.match(each) for each in mounts):
+        rest.pop("volumes", None)
+    limits = rest.get("deploy", {}).get("resources", {}).get("limits", {})
+    only_limits = rest.get("deploy") == {"resources": {"limits": limits}}
+    if only_limits and all(_OWN_LIMIT.fullmatch(str(each)) for each in limits.values()):
+        del rest["deploy"]
+    return rest
+
+
+def _unsupported(main: Any, sidecars: Any) -> Iterator[str]:
+    for name, service in {"main": main, **sidecars}.items():
+        for key in service:
+            if key not in (_OF_MAIN if name == "main" else _OF_SIDECARS) | _HARMLESS:
+                yield f"`{key}` in the compose service `{name}`"
+        if "main" in service.get("depends_on", ()):
+            yield f"a compose service that depends on `main` (`{name}`)"
+        build = _build(service)
+        for key in sorted(build.keys() - {"context", "dockerfile", "args"}):
+            yield f"`build.{key}` in the compose service `{name}`"
+        if build["context"].startswith(("/", "..")):
+            yield f"a build context outside environment/ (`{name}`)"
+
+
+def _build(service: Any) -> dict[str, Any]:
+    """A service's `build` as a table, whose `context` is a path from environment/."""
+    stated = service.get("build", {})
+    build = {"context": stated} if isinstance(stated, str) else dict(stated)
+    context = re.sub(r"^\$\{?CONTEXT_DIR\}?", ".", build.get("context", "."))
+    return build | {"context": posixpath.normpath(context)}
 
 
 def _sidecar(name: str, service: Any, environment: Listing) -> Sidecar:
-    _refuse_unknown(name, service, _OF_SIDECARS)
     image = _image(service, environment)
     if image is None:
         raise ValueError(f"`{name}` has neither `image` nor `build`")
@@ -119,11 +160,8 @@ def _sidecar(name: str, service: Any, environment: Listing) -> Sidecar:
 def _image(service: Any, environment: Listing) -> Image | None:
     if "build" not in service:
         return Image(name=str(service["image"])) if "image" in service else None
-    build = {"context": service["build"]} if isinstance(service["build"], str) else service["build"]
-    _refuse_unknown("build", build, {"context", "dockerfile", "args"})
-    folder = posixpath.normpath(build.get("context", "."))
-    if folder.startswith(("/", "..")):
-        raise Unsupported("a build context outside environment/")
+    build = _build(service)
+    folder = build["context"]
     context = environment if folder == "." else below(environment, folder)
     dockerfile = posixpath.normpath(build.get("dockerfile", "Dockerfile"))
     if dockerfile not in context:

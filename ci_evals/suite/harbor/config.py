@@ -6,13 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from ci_evals.model.fields import Seconds, Strict
+from ci_evals.model.machine import Network
 
 User = str | int | None
-Network = Literal["public", "no-network", "allowlist"]
-
-
-class Unsupported(Exception):
-    """A task uses a feature that ci-evals lacks, which the message names."""
+NetworkMode = Literal["public", "no-network", "allowlist"]
 
 
 class Lenient(Strict, extra="ignore"):
@@ -24,7 +21,7 @@ class Phase(Lenient):
 
     timeout_sec: Seconds | None = None
     user: User = None
-    network_mode: Network | None = None
+    network_mode: NetworkMode | None = None
     allowed_hosts: list[str] | None = None
 
 
@@ -70,7 +67,7 @@ class EnvironmentTable(Lenient):
     memory: Annotated[str, Field(pattern=r"^(?i)\d+(\.\d+)?[GMK]i?B?$")] | None = None
     gpus: int = 0
     tpu: Any = None
-    network_mode: Network | None = None
+    network_mode: NetworkMode | None = None
     allow_internet: bool = True
     allowed_hosts: list[str] = []
     env: dict[str, str] = {}
@@ -79,7 +76,7 @@ class EnvironmentTable(Lenient):
     healthcheck: HealthcheckTable | None = None
 
     @property
-    def network(self) -> Network:
+    def network(self) -> NetworkMode:
         return self.network_mode or ("public" if self.allow_internet else "no-network")
 
     @property
@@ -108,24 +105,25 @@ class TaskFile(Lenient):
     steps: list[Any] = []
 
 
-def refuse_unsupported(task: TaskFile) -> None:
+def network_of(mode: NetworkMode, hosts: list[str] | None) -> Network:
+    allowed = (each.strip().lower().rstrip(".") for each in hosts or ())
+    return Network(mode == "public", tuple(sorted(allowed)) if mode == "allowlist" else ())
+
+
+def unsupported_features(task: TaskFile) -> list[str]:
+    """Everything in task.toml that ci-evals lacks, by name."""
     environment, verifier = task.environment, task.verifier
-    own_network = any(
-        phase.network_mode not in (None, environment.network)
-        or phase.allowed_hosts not in (None, environment.allowed_hosts)
-        for phase in (task.agent, verifier)
-    )
+    hosts = (environment.allowed_hosts, task.agent.allowed_hosts, verifier.allowed_hosts)
     features = {
         "multi-step tasks (`steps`)": task.steps,
         "Windows (`os`)": environment.os.lower() != "linux",
         "GPUs (`gpus`)": environment.gpus,
         "TPUs (`tpu`)": environment.tpu,
-        "per-phase network rules (`network_mode` under [agent] or [verifier])": own_network,
-        "address ranges in `allowed_hosts`": any("/" in each for each in environment.allowed_hosts),
+        "address ranges or IPv6 addresses in `allowed_hosts`": any(
+            "/" in host or ":" in host for listed in hosts for host in listed or ()
+        ),
         "a separate verifier environment": verifier.environment is not None
         or verifier.environment_mode == "separate",
         "`verifier.collect`": verifier.collect,
     }
-    for feature, used in features.items():
-        if used:
-            raise Unsupported(feature)
+    return [feature for feature, used in features.items() if used]

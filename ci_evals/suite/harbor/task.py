@@ -8,15 +8,16 @@ from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
 from ci_evals.model.eval import TASK_FILE, Eval, HarborTask, RefusedEval, Verifier
 from ci_evals.model.listing import Listing, below, without
-from ci_evals.model.machine import Healthcheck, Image, Machine
+from ci_evals.model.machine import Healthcheck, Image, Machine, Network
 from ci_evals.model.variant import McpServer
+from ci_evals.model.world import World
 from ci_evals.suite.harbor.compose import Compose, built_from, load_compose
 from ci_evals.suite.harbor.config import (
     McpTable,
     TaskFile,
-    Unsupported,
     User,
-    refuse_unsupported,
+    network_of,
+    unsupported_features,
 )
 from ci_evals.suite.product_files import refuse_submodules
 
@@ -25,23 +26,47 @@ _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+
 
 
 def load_task(name: str, folder: str, listing: Listing) -> Eval:
+    """A Harbor task or, if it can't be run, a `RefusedEval` with every cause.
+
+    Such a task is an error only once it is selected, so that the rest of its suite can still run.
+    """
     refuse_submodules(listing)
-    task = validate(TaskFile, read_toml(listing[TASK_FILE]), f"{folder}/{TASK_FILE}")
+    features: list[str] = []
+    mistakes = []
     try:
-        refuse_unsupported(task)
+        task = validate(TaskFile, read_toml(listing[TASK_FILE]), f"{folder}/{TASK_FILE}")
+        features += unsupported_features(task)
         if "trajectory.json" in listing:
-            raise Unsupported("earlier context (trajectory.json)")
-        return _load(name, folder, listing, task)
-    except Unsupported as feature:
-        # Refused only if it is selected, so that the rest of its suite can still run.
-        refusal = (
-            f"{folder}: ci-evals doesn't support {feature}. Remove the task, or leave it out with "
-            "`evals` in the experiment."
+            features.append("earlier context (trajectory.json)")
+        environment = below(listing, "environment")
+        file = next((environment[each] for each in _COMPOSE_FILES if each in environment), None)
+        compose = load_compose(file, environment) if file else Compose()
+        features += compose.unsupported
+        if compose.sidecars and any(_phase_networks(task)):
+            features.append("per-phase network rules together with compose sidecars")
+        if not features:
+            return _load(name, folder, listing, task, compose)
+    except UsageError as mistake:
+        mistakes.append(str(mistake))
+    if features:
+        mistakes.append(
+            f"{folder}: ci-evals doesn't support {'; '.join(features)}. Remove the task, or leave "
+            f'it out with evals = ["*", "!{name}"] in the experiment.'
         )
-        return RefusedEval(name=name, folder=folder, prompt="", workspace={}, refusal=refusal)
+    return RefusedEval(name=name, folder=folder, prompt="", workspace={}, refusals=tuple(mistakes))
 
 
-def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
+def _phase_networks(task: TaskFile) -> list[Network | None]:
+    """The agent's and the verifier's network, each None if it is the container's own."""
+    own = network_of(task.environment.network, task.environment.allowed_hosts)
+    stated = (
+        network_of(phase.network_mode, phase.allowed_hosts) if phase.network_mode else own
+        for phase in (task.agent, task.verifier)
+    )
+    return [None if each == own else each for each in stated]
+
+
+def _load(name: str, folder: str, listing: Listing, task: TaskFile, compose: Compose) -> Eval:
     for needed in ("instruction.md", "tests/test.sh"):
         if needed not in listing:
             raise UsageError(f"{folder}: has {TASK_FILE} but no {needed}. Add it.")
@@ -52,6 +77,7 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
     environment = below(listing, "environment")
     # With nothing to build, environment/ is the starting workspace.
     builds = any(each in environment for each in ("Dockerfile", *_COMPOSE_FILES))
+    hosts = table.allowed_hosts if table.network == "allowlist" else []
     tags = task.metadata.get("tags")
     return HarborTask(
         name=name,
@@ -61,12 +87,10 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
         hidden=below(uploaded, "tests"),
         solution=below(uploaded, "solution") if "solution/solve.sh" in uploaded else {},
         suites=tuple(map(str, tags)) if isinstance(tags, list) else (),
-        allow_hosts=tuple(map(str.lower, table.allowed_hosts))
-        if table.network == "allowlist"
-        else (),
+        world=World(allow_hosts=tuple(map(str.lower, hosts))),
         grade="in-place",
         timeout=task.agent.timeout_sec,
-        machine=_machine(folder, task, environment),
+        machine=_machine(folder, task, compose, environment),
         verifier=Verifier(verifier.timeout_sec or 600, _user(verifier.user), verifier.env),
         solution_env=task.solution.env,
         mcp_servers={each.name: _mcp_server(folder, each) for each in table.mcp_servers},
@@ -74,11 +98,10 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile) -> Eval:
     )
 
 
-def _machine(folder: str, task: TaskFile, environment: Listing) -> Machine:
+def _machine(folder: str, task: TaskFile, compose: Compose, environment: Listing) -> Machine:
     """The task's container, from task.toml and from its compose file or Dockerfile."""
     table = task.environment
-    file = next((environment[each] for each in _COMPOSE_FILES if each in environment), None)
-    compose = load_compose(file, environment) if file else Compose()
+    agent_network, verifier_network = _phase_networks(task)
     image = compose.image or (Image(name=table.docker_image) if table.docker_image else None)
     if image is None and "Dockerfile" not in environment:
         raise UsageError(f"{folder}: has no image. Add environment/Dockerfile, or `docker_image`.")
@@ -93,6 +116,9 @@ def _machine(folder: str, task: TaskFile, environment: Listing) -> Machine:
         memory_mb=table.megabytes,
         build_timeout=table.build_timeout_sec,
         sidecars=compose.sidecars,
+        agent_network=agent_network,
+        verifier_network=verifier_network,
+        from_compose=frozenset(compose.env.keys() - table.env.keys()),
     )
     if check := table.healthcheck:
         times = check.interval_sec, check.timeout_sec, check.start_period_sec
@@ -108,7 +134,8 @@ def _mcp_server(folder: str, table: McpTable) -> McpServer:
         )
     if table.transport == "stdio":
         return McpServer(command=table.command, args=table.args)
-    return McpServer(url=table.url, headers=table.headers, sse=table.transport == "sse")
+    stated = {"url": table.url, "headers": table.headers, "sse": table.transport == "sse"}
+    return validate(McpServer, stated, f"{folder}/{TASK_FILE}")
 
 
 def _user(stated: User) -> str | None:

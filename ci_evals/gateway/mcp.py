@@ -1,0 +1,131 @@
+"""The way to a remote MCP server. Its headers, and any secret in them, are added on the host."""
+
+import json
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import urljoin, urlsplit
+
+from requests import Response
+
+from ci_evals.config.secrets import Scrubber
+from ci_evals.errors import root_cause
+from ci_evals.gateway.connection import Connection, Incoming
+from ci_evals.gateway.faults import gist
+from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.streams import chunks_of, lines_of
+from ci_evals.model.variant import REFERENCE, McpServer
+
+PATH = "/mcp"
+"""Where the sandbox finds the server, on a port of its own."""
+INITIALIZE = json.dumps(
+    {
+        "jsonrpc": "2.0",
+        "id": 0,
+        "method": "initialize",
+        "params": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "ci-evals", "version": "1"},
+        },
+    }
+)
+"""The first request of any MCP client."""
+ASKING = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+
+_PASSED_BACK = ("content-type", "mcp-session-id", "mcp-protocol-version")
+_MOST_REDIRECTS = 3
+
+
+def filled_in(text: str, variables: Mapping[str, str]) -> str:
+    """`text` with each `${NAME}` replaced. One with no value and no default stays as it is."""
+    return REFERENCE.sub(lambda m: variables.get(m[1], m[0] if m[2] is None else m[2]), text)
+
+
+class RemoteServer:
+    """One attempt's connection to one remote server."""
+
+    def __init__(self, server: McpServer, gateway: Gateway, scrubber: Scrubber) -> None:
+        environment = gateway.environment
+        self._url = filled_in(server.url or "", environment)
+        self._headers = {k.lower(): filled_in(v, environment) for k, v in server.headers.items()}
+        self._sse, self._gateway, self._scrubber = server.sse, gateway, scrubber
+        # The headers go to these alone, or an agent could use their token on the host's other APIs.
+        self._endpoints = {PATH: self._url}
+        self.outage: str | None = None
+        """Why the server's last answer was none that a working server gives, if so."""
+
+    def probe(self) -> str | None:
+        """Why the server doesn't start a session, or None if it does."""
+        method, body = ("GET", b"") if self._sse else ("POST", INITIALIZE.encode())
+        try:
+            with self._send(method, self._url, body, ASKING) as response:
+                said = b""
+                for chunk in chunks_of(response):
+                    said += chunk
+                    if response.ok and (b"endpoint" if self._sse else b'"result"') in said:
+                        return None
+        except (OSError, ValueError) as error:
+            return f"the connection failed: {root_cause(error)}"
+        return f"it answered {response.status_code}: {gist(said.decode(errors='replace'))}"
+
+    def serve(self, client: socket.socket) -> None:
+        with client, suppress(OSError):
+            connection = Connection(client)
+            for request in connection.requests():
+                if url := self._endpoints.get(request.target):
+                    self._pass_on(request, url, connection)
+                else:
+                    connection.refuse(404, "Only the MCP server's own endpoint is open.")
+
+    def _pass_on(self, request: Incoming, url: str, connection: Connection) -> None:
+        try:
+            response = self._send(request.method, url, request.body, request.headers)
+        except OSError as error:
+            self.outage = f"the connection failed: {root_cause(error)}"
+            connection.refuse(502, "The MCP server could not be reached.")
+            return
+        with response:
+            status = response.status_code
+            if request.method == "POST":
+                down = status in (401, 429, 502, 503, 504)
+                self.outage = f"it answered {status}" if down else None
+            headers = response.headers
+            connection.begin(
+                status, {name: headers[name] for name in _PASSED_BACK if name in headers}
+            )
+            for line in self._lines(response):
+                connection.chunk(line)
+            connection.end(cut=False)
+
+    def _lines(self, response: Response) -> Iterator[bytes]:
+        """The response, scrubbed, with the endpoint that an SSE server announces made one
+        of ours.
+        """
+        announcing = False
+        for line in (each for lines in lines_of(chunks_of(response)) for each in lines if each):
+            field, _, value = (part.strip() for part in line.partition(b":"))
+            if announcing and field == b"data":
+                own = f"{PATH}/{len(self._endpoints)}"
+                if _same_origin(
+                    url := urljoin(self._url, value.decode(errors="replace")), self._url
+                ):
+                    self._endpoints[own] = url
+                line = b"data: %s\n" % own.encode()
+            announcing = self._sse and (field, value) == (b"event", b"endpoint")
+            yield self._scrubber.bytes(line)
+
+    def _send(self, method: str, url: str, body: bytes, headers: Mapping[str, str]) -> Response:
+        headers = {**headers, **self._headers, "accept-encoding": "identity"}
+        for _ in range(_MOST_REDIRECTS):
+            response = self._gateway.send(method, url, body, headers)
+            moved_to = urljoin(url, response.headers.get("location", ""))
+            if not response.is_redirect or not _same_origin(moved_to, url):
+                break
+            response.close()
+            url = moved_to
+        return response
+
+
+def _same_origin(one: str, other: str) -> bool:
+    return urlsplit(one)[:2] == urlsplit(other)[:2]

@@ -1,0 +1,158 @@
+"""A cell's MCP servers: finding out that each starts, and making it reachable for the agent.
+
+The CLIs differ in what they do about a dead server, and most carry on without it. So each is tried
+here, alike for all agents, before any agent is paid.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from shlex import join, quote
+from urllib.parse import urlsplit
+
+from ci_evals.agents.install import MCP_START_SECONDS
+from ci_evals.agents.registry import agent_of
+from ci_evals.errors import SandboxError, ServerError
+from ci_evals.gateway.mcp import ASKING, INITIALIZE, PATH, RemoteServer, filled_in
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
+from ci_evals.model.variant import McpServer
+from ci_evals.runner.session import Session
+from ci_evals.runner.world import agent_access, sandbox_for, start_services
+from ci_evals.sandbox.commands import run
+from ci_evals.sandbox.protocol import Sandbox, Tool
+from ci_evals.workspace.harbor import furnish
+from ci_evals.workspace.services import Services
+
+_PROBE_COMMAND = """files=$(mktemp -d)
+{ printf '%%s\\n' "$INITIALIZE"; sleep %(seconds)d; } 2>/dev/null |
+  { %(command)s >"$files/out" 2>"$files/err"; echo $? >"$files/exit"; } >/dev/null 2>&1 &
+for _ in $(seq %(seconds)d0); do
+  [ ! -s "$files/exit" ] && ended= || ended=1
+  grep -qs '"result"' "$files/out" && exit 0
+  [ -z "$ended" ] || break
+  sleep 0.1
+done
+[ -n "$ended" ] && echo "it exited with $(cat "$files/exit")." || echo "it gave no answer."
+cat "$files/err" "$files/out" >&2; exit 1"""
+_PROBE_URL = """const { PROBED, INITIALIZE, HEADERS, SSE } = process.env;
+const request = SSE ? {} : { method: "POST", body: INITIALIZE };
+const fail = (why) => { console.log(why); process.exit(1); };
+fetch(PROBED, { ...request, headers: JSON.parse(HEADERS) }).then(
+  (response) => (response.ok ? process.exit(0) : fail(`it answered ${response.status}.`)),
+  (error) => fail(`the connection failed: ${error.cause?.code ?? error.message}`));"""
+
+
+class BrokenByChange(Exception):
+    """An MCP server that starts at the base doesn't with the change, which fails the trial."""
+
+
+def require_servers(session: Session, cell: Cell, base: Cell | None = None) -> None:
+    """Raises `ServerError` if one of the cell's servers doesn't start, or `BrokenByChange`."""
+    if not cell.mcp_servers:
+        return
+    try:
+        session.servers.get((cell.variant, cell.eval), lambda: _probe_all(session, cell))
+    except _DeadServer as error:
+        # Only after all its retries, so that a passing fault is never blamed on the change.
+        if error.lasting and base and _starts_at(session, base, str(error)):
+            raise BrokenByChange(f"{error}\nIt starts at the base.") from None
+        raise
+
+
+def connect_servers(
+    session: Session, cell: Cell, sandbox: Sandbox, env: Mapping[str, str]
+) -> tuple[dict[str, McpServer], dict[str, RemoteServer]]:
+    """The servers as the agent is to be told of them, and the connections to the remote ones."""
+    told, remotes = {}, {}
+    for name, server in cell.mcp_servers.items():
+        if _is_remote(cell, server):
+            remotes[name] = RemoteServer(server, session.gateway, session.secret_scrubber)
+            port = sandbox.listen(remotes[name].serve)
+            told[name] = McpServer(url=f"http://127.0.0.1:{port}{PATH}", sse=server.sse)
+        else:
+            told[name] = _inside(server, env)
+    return told, remotes
+
+
+class _DeadServer(ServerError):
+    """An MCP server, and not a service or the setup, is what failed."""
+
+
+def _starts_at(session: Session, base: Cell, problem: str) -> bool:
+    if not any(problem.startswith(_headline(name)) for name in base.mcp_servers):
+        return False
+    try:
+        require_servers(session, base)
+    except SandboxError:
+        return False
+    return True
+
+
+def _headline(name: str) -> str:
+    return f"The MCP server `{name}` didn't start"
+
+
+def _is_remote(cell: Cell, server: McpServer) -> bool:
+    """Whether it lies outside the sandbox. A loopback URL does unless something runs in there."""
+    inside = set(cell.world.services)
+    if isinstance(cell.eval, HarborTask):
+        inside |= {"main", *(each.name for each in cell.eval.machine.sidecars)}
+    if inside:
+        inside |= {"localhost", "127.0.0.1", "0.0.0.0"}
+    return bool(server.url) and urlsplit(server.url or "").hostname not in inside
+
+
+def _inside(server: McpServer, env: Mapping[str, str]) -> McpServer:
+    """A server in the sandbox, with the agent's variables, which some CLIs wouldn't pass on."""
+    stated = {
+        "url": server.url and filled_in(server.url, env),
+        "headers": {key: filled_in(text, env) for key, text in server.headers.items()},
+        "args": [filled_in(each, env) for each in server.args],
+        "env": {**env, **{key: filled_in(text, env) for key, text in server.env.items()}},
+    }
+    return server.model_copy(update=stated)
+
+
+def _probe_all(session: Session, cell: Cell) -> None:
+    """Tries each server. Those inside get a sandbox of their own, so no attempt sees the traces."""
+    servers = cell.mcp_servers
+    for name in [each for each in servers if _is_remote(cell, servers[each])]:
+        remote = RemoteServer(servers.pop(name), session.gateway, session.secret_scrubber)
+        if problem := remote.probe():
+            raise _DeadServer(f"{_headline(name)}: {problem}")
+    if not servers:
+        return
+    tool = agent_of(cell.variant).tool(cell.variant)
+    spec = replace(session.workspaces.prepare(cell).spec, tools=(tool,) if tool else ())
+    session.layers.provide_tools(spec.tools)
+    with sandbox_for(session, cell, spec) as sandbox:
+        if isinstance(cell.eval, HarborTask):
+            furnish(sandbox, cell, solved=False)
+        access = agent_access(session, cell, sandbox, None)
+        start_services(session, cell, Services(sandbox), access)
+        for name, server in servers.items():
+            if problem := _probe_inside(sandbox, _inside(server, access.env), tool):
+                blocked = ", ".join(sorted(access.proxy.blocked))
+                note = (
+                    f" (blocked: {blocked}; see `allow_hosts` and `registries`)" if blocked else ""
+                )
+                raise _DeadServer(f"{_headline(name)}{note}: {problem}")
+
+
+def _probe_inside(sandbox: Sandbox, server: McpServer, tool: Tool | None) -> str | None:
+    env = {**server.env, "INITIALIZE": INITIALIZE}
+    if server.command:
+        command = join([server.command, *server.args])
+        script = _PROBE_COMMAND % {"seconds": MCP_START_SECONDS, "command": command}
+    else:
+        # An agent's CLI brings its own Node, which the eval's image may lack.
+        own = f"{quote(sandbox.tool_path(tool))}/bin:" if tool else ""
+        script = f'PATH={own}"$PATH"; ! command -v node >/dev/null || node -e {quote(_PROBE_URL)}'
+        headers = json.dumps(ASKING | server.headers)
+        env |= {"PROBED": server.url or "", "HEADERS": headers, "SSE": "1" if server.sse else ""}
+    output = run(sandbox, script, timeout=2 * MCP_START_SECONDS, env=env)
+    if output.code == 0:
+        return None
+    headline = output.stdout.decode(errors="replace").strip() or "it gave no answer."
+    return f"{headline}\n{replace(output, stdout=b'').explanation(2000)}".strip()

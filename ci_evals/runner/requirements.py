@@ -1,0 +1,73 @@
+"""What must be there before anything runs: keys, secrets, and a sandbox of the right kind."""
+
+from collections.abc import Callable, Iterable
+
+from ci_evals.config.secrets import missing_key
+from ci_evals.errors import UsageError, listed_problems
+from ci_evals.model.cell import Cell
+from ci_evals.model.eval import HarborTask
+from ci_evals.model.variant import Variant
+from ci_evals.runner.session import Session
+from ci_evals.sandbox.registry import LOCAL_KINDS
+from ci_evals.suite.project import Project
+from ci_evals.workspace.harbor import check_variables
+from ci_evals.workspace.manifests import setup_commands
+from ci_evals.workspace.setup import check_mirrors
+
+
+def require_key(project: Project, variant: Variant) -> None:
+    if names := missing_key(variant.provider, project.environment):
+        raise UsageError(
+            f"`{variant.name}` needs {names}. Set it in the environment, in .env.local, or as an "
+            f"Actions secret; or add optional = true to {variant.sources[0]} to leave it out."
+        )
+
+
+def require_world(session: Session, cells: Iterable[Cell], note: Callable[[str], None]) -> None:
+    """Raises `UsageError` with all that the cells ask for, and can't have in this session."""
+    project, problems, notices = session.project, [], []
+    for cell in cells:
+        try:
+            _require_docker(session, cell)
+            _require_secrets(project, cell)
+            if isinstance(cell.eval, HarborTask):
+                notices.append(check_variables(project, cell.eval))
+            else:
+                commands = setup_commands(cell)
+                check_mirrors(cell.world, commands, project.environment, cell.eval.folder)
+        except UsageError as problem:
+            problems.append(str(problem))
+    if problems:
+        raise UsageError(listed_problems(problems))
+    for notice in dict.fromkeys(filter(None, notices)):
+        note(notice)
+
+
+def _require_secrets(project: Project, cell: Cell) -> None:
+    if missing := [name for name in cell.secret_names if not project.environment.get(name)]:
+        own = (*cell.eval.world.secrets, *cell.eval.world.setup_secrets)
+        owner = cell.eval.folder if missing[0] in own else cell.variant.sources[0]
+        raise UsageError(
+            f"{owner}: needs the secret {' and '.join(missing)}. Set it in the environment or in "
+            ".env.local. In Actions, add it as a secret and run `ci-evals init --update-workflow`."
+        )
+
+
+def _require_docker(session: Session, cell: Cell) -> None:
+    images = [name for name, service in cell.world.services.items() if service.image]
+    is_task, kind = isinstance(cell.eval, HarborTask), session.backend.kind
+    if is_task and images:
+        raise UsageError(
+            f"{cell.eval.folder}: a Harbor task can't have the service `{images[0]}`, which is an "
+            "image. Add it to the task's compose file instead."
+        )
+    if (is_task or images) and kind in LOCAL_KINDS:
+        what = (
+            "defines its own container" if is_task else f"has the service `{images[0]}`, an image"
+        )
+        named = session.project.settings.sandbox != "auto"
+        fix = 'Set sandbox = "docker" in ci-evals.toml' if named else "Use Docker"
+        raise UsageError(
+            f"{cell.eval.folder}: {what}, so it needs Docker, but the sandbox is {kind}. {fix}, or "
+            "select other evals."
+        )

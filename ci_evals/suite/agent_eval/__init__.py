@@ -1,0 +1,1 @@
+"""The experiments of an @vercel/agent-eval project, as ours."""

@@ -1,0 +1,58 @@
+"""Finding out why: `debug`, `validate`'s verdicts, and what a failing test printed."""
+
+import os
+import pty
+import subprocess
+import sys
+
+from tests.support.project import CHECK
+from tests.support.tools import need
+
+
+def test_debug_shows_the_workspace_as_the_agent_found_it_or_left_it(repo):
+    repo.eval(config=f'hidden = ["key"]\n[env]\nMODE = "on"\n{CHECK}', files={"a": "", "key": ""})
+    repo.write({"guide": ""}).experiment(command="rm a; echo hello > out.txt", files={"b": "guide"})
+    trial = repo.trial()
+    assert repo.cli("debug", "hello", "--", "ls").stdout == "a\nb\n"
+    assert repo.cli("debug", "hello", "--trial", trial["id"], "--", "ls").stdout == "b\nout.txt\n"
+    assert (
+        repo.cli("debug", "hello", "--", "sh", "-c", "echo $MODE; exit 7", code=7).stdout == "on\n"
+    )
+    assert "Did you mean `hello`?" in repo.cli("debug", "helo", "--", "ls", code=2).stderr
+    assert (
+        "has no trial `x`" in repo.cli("debug", "hello", "--trial", "x", "--", "ls", code=2).stderr
+    )
+    assert len(repo.attempts()) == 1
+
+
+def test_debug_gives_a_terminal_a_shell(repo, kind):
+    repo.settings(sandbox=kind).eval(files={"a.txt": "in the workspace"}).experiment()
+    outer, inner = pty.openpty()
+    command = [sys.executable, "-m", "ci_evals", "debug", "hello"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
+    with subprocess.Popen(command, cwd=repo.root, env=repo.env, **streams) as process:
+        os.close(inner)
+        os.write(outer, b"test -t 0 && cat a.txt; exit\n")
+        shown = b""
+        while b"in the workspace" not in shown:
+            shown += os.read(outer, 4096)
+    assert process.returncode == 0
+
+
+def test_validate_fails_for_a_grader_that_cannot_load_and_a_failing_test_shows_its_output(repo):
+    need("registries")
+    check = '[[checks]]\nfile = "out.txt"\n'
+    repo.eval("alone", "", {"EVAL.py": "import helpers"}).eval(
+        "later", check, {"EVAL.py": "import helpers"}
+    )
+    said = repo.experiment().cli("validate", code=1).stdout
+    assert said.count("A grader doesn't work. pytest could not load EVAL.py") == 2
+    repo.eval("prints", "", {"EVAL.py": "def test_it():\n    print('a clue')\n    assert False"})
+    assert "a clue" in repo.trial("--eval", "prints")["reason"]
+
+
+def test_validate_names_the_checks_that_it_skipped(repo):
+    repo.eval(config=f'{CHECK}[[checks]]\nran = "make"', files={"solution/out.txt": "hello\n"})
+    said = repo.experiment().cli("validate").stdout
+    assert said.startswith("unproven  hello")
+    assert "were skipped: ran /make/." in said
