@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo quick test lint bench
 
 install: .venv/installed
 
 demo: .venv/installed
 	@$(BIN)/python demo/run.py
+
+quick: .venv/installed-dev
+	$(BIN)/python -m pytest --quick -q $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)

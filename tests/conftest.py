@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.support import warm
+from tests.support import tools, warm
 from tests.support.model_server import ModelServer
 from tests.support.project import ROOT, Repo, clean_environment
 from tests.support.tools import lightest_sandbox, need
@@ -13,10 +13,22 @@ from tests.support.tools import lightest_sandbox, need
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
+# A test that uses one of these, even through another fixture, runs commands or installs packages.
+SLOW_FIXTURES = {"cache", "isolated", "kind", "repo", "wheels"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
+
+
+def pytest_configure(config):
+    tools.quick = config.getoption("quick")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _warm_server():
-    warm.start_server()
+    if not tools.quick:
+        warm.start_server()
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +76,21 @@ def model(repo):
         yield server
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Marks the slow tests before `-m` selects any, and orders those that are left."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+    if tools.quick:
+        slow = [each for each in items if each.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [each for each in items if not each.get_closest_marker("slow")]
+    yield
+    start_the_longest_first(items)
+
+
+def start_the_longest_first(items):
     """The longest start first, one on each half of the list, which is how workers divide it."""
     for name, place in (
         ("test_the_shipped_workflow", 0),

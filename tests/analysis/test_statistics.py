@@ -81,6 +81,7 @@ def simulate(fall):
     return sum(flagged) / 2000, sum(extra) / 2000
 
 
+@pytest.mark.slow
 def test_an_unchanged_pull_request_is_rarely_flagged_and_costs_little_more():
     flagged, extra = simulate(lambda rates: [(each, each) for each in rates])
     assert flagged <= 0.05
@@ -88,11 +89,13 @@ def test_an_unchanged_pull_request_is_rarely_flagged_and_costs_little_more():
     assert extra < 0.10
 
 
+@pytest.mark.slow
 def test_one_broken_eval_is_caught():
     flagged, _ = simulate(lambda rates: [(0.95, 0.05), *((each, each) for each in rates[1:])])
     assert flagged >= 0.88
 
 
+@pytest.mark.slow
 def test_a_broad_fall_is_caught():
     flagged, _ = simulate(lambda rates: [(each, each * 0.8) for each in rates])
     assert flagged >= 0.75

@@ -7,6 +7,9 @@ from functools import cache
 
 import pytest
 
+# Set by `--quick`, under which no real part is used or even looked for.
+quick = False
+
 
 def _succeeds(*command):
     return (
@@ -31,6 +34,8 @@ def _missing(name):
 
 
 def need(*names):
+    if quick:
+        pytest.skip(f"it needs {', '.join(names)}, so only `make test` runs it")
     for name in names:
         if reason := _missing(name):
             pytest.skip(reason)
