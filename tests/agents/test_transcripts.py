@@ -19,6 +19,14 @@ from tests.support.tools import need
 STREAMS = Path(__file__).parents[1] / "data/agent-streams"
 RUNS = json.loads((STREAMS / "expected.json").read_text())["runs"]
 READERS = {"claude-code": claude_code, "codex": codex, "gemini-cli": gemini, "opencode": opencode}
+OUTPUT_COUNTS = {
+    "messages": "output_tokens",
+    "responses": "output_tokens",
+    "chat": "completion_tokens",
+    "gemini": "candidatesTokenCount",
+}
+DAMAGED_PATHS = st.lists(st.integers(0, 20), max_size=5)
+JUNK = [None, -1, 1e400, "\ud800", [], [[]], {}, {"text": 1}]
 
 
 def read(name, damage=lambda content: content):
@@ -87,21 +95,41 @@ def damaged(value, path, junk):
     return copy
 
 
-@given(
-    st.lists(st.integers(0, 20), max_size=5),
-    st.sampled_from([None, -1, 1e400, "\ud800", [], [[]], {}, {"text": 1}, True]),
-)
-def test_no_damage_to_an_event_breaks_a_reader(path, junk):
+def damaged_events(path, junk):
     lines = [line for name in RUNS for line in (STREAMS / name).read_text().splitlines()]
-    events = [json.dumps(damaged(json.loads(line), path, junk)).encode() for line in lines]
+    return [json.dumps(damaged(json.loads(line), path, junk)).encode() for line in lines]
+
+
+def reporting_output(wire, tokens):
+    counts = {OUTPUT_COUNTS[wire]: tokens, "total_tokens": tokens}
+    return b"data: " + json.dumps({"usage": counts}).encode()
+
+
+@given(DAMAGED_PATHS, st.sampled_from([*JUNK, True]))
+def test_no_damage_to_an_event_breaks_a_reader(path, junk):
+    stream = b"\n".join(damaged_events(path, junk))
     for agent in (*READERS.values(), cursor, shell, command):
-        reading = agent.read(b"\n".join(events))
+        reading = agent.read(stream)
         assert all(isinstance(text, str) for text in (reading.answer, *reading.commands))
-    for wire in ("messages", "responses", "chat", "gemini"):
+
+
+@given(DAMAGED_PATHS, st.sampled_from([*JUNK, True]))
+def test_the_meter_reads_a_sound_event_after_any_damaged_ones(path, junk):
+    events = damaged_events(path, junk)
+    for wire in OUTPUT_COUNTS:
         meter = Meter(wire)
         for event in events:
             meter.line(b"data: " + event)
-        assert meter.usage is None or meter.usage.output >= 0
+        meter.line(reporting_output(wire, 7))
+        assert meter.usage.output == 7
+
+
+@pytest.mark.parametrize("wire", OUTPUT_COUNTS)
+def test_junk_in_place_of_a_count_is_no_tokens(wire):
+    for junk in JUNK:
+        meter = Meter(wire)
+        meter.line(reporting_output(wire, junk))
+        assert meter.usage == (None if junk is None else Usage()), repr(junk)
 
 
 def test_the_shell_agent_goes_on_after_plain_messages_and_bad_calls(repo, model):

@@ -84,7 +84,8 @@ def simulate(fall):
 @pytest.mark.slow
 def test_an_unchanged_pull_request_is_rarely_flagged_and_costs_little_more():
     flagged, extra = simulate(lambda rates: [(each, each) for each in rates])
-    assert flagged <= 0.05
+    # The README says 1%, to the nearest whole percent.
+    assert flagged < 0.015
     # As a share of the PR's own trials. With the base's counted too, it is half of that.
     assert extra < 0.10
 
@@ -92,7 +93,8 @@ def test_an_unchanged_pull_request_is_rarely_flagged_and_costs_little_more():
 @pytest.mark.slow
 def test_one_broken_eval_is_caught():
     flagged, _ = simulate(lambda rates: [(0.95, 0.05), *((each, each) for each in rates[1:])])
-    assert flagged >= 0.88
+    # The README says 92%.
+    assert flagged >= 0.915
 
 
 @pytest.mark.slow

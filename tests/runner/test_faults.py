@@ -55,9 +55,32 @@ def marker():
     return f"600.{time.time_ns()}"
 
 
+@contextmanager
+def hangups(*, ignored):
+    """Decides whether the programs started in the block ignore SIGHUP, as they do under nohup."""
+    # A new program inherits an ignored signal, but gets the default in place of a handler.
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN if ignored else lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+def test_under_nohup_a_hangup_does_not_stop_the_run(repo, model):
+    hung_up = threading.Event()
+    model.script = lambda call: Reply(tool=("final_answer", {"answer": ""}), gate=hung_up)
+    repo.eval().experiment(agent="shell", models=["openai/gpt-5.5"])
+    with hangups(ignored=True), repo.start("run") as process:
+        wait_for(lambda: model.calls)
+        process.send_signal(signal.SIGHUP)
+        hung_up.set()
+        assert process.wait(60) == 0
+    assert [each["ending"] for each in repo.attempts()] == ["finished"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_what_was_paid_for_and_ends_the_sandboxes(isolated, model, marker, number):
-    with half_done(isolated, model, marker) as process:
+    with hangups(ignored=False), half_done(isolated, model, marker) as process:
         process.send_signal(number)
         assert process.wait(60) == 130
     assert running_with(marker) == []

@@ -98,7 +98,12 @@ def test_an_agent_is_not_root_unless_the_eval_says_so(isolated):
     ("command", "status", "ending"),
     [
         ("trap '' TERM; setsid sleep 600 & sleep 600", "failed", "timeout"),
-        ("for n in $(seq 400); do sleep 600 & done 2>/dev/null; wait", "failed", None),
+        # The pause is for bubblewrap, which counts processes only a few times a second.
+        (
+            f"sh -c 'for n in $(seq 400); do sleep 600 & done; sleep 5' && {SOLVE}",
+            "failed",
+            "exit_code",
+        ),
         (
             "python3 -c 'b = [b\"x\" * (1 << 20) for _ in range(2000)]' && " + SOLVE,
             "failed",
@@ -119,12 +124,10 @@ def test_an_agent_is_not_root_unless_the_eval_says_so(isolated):
 )
 def test_an_unruly_agent_ends_within_its_limits(isolated, command, status, ending):
     isolated.settings(docker={"memory_mb": 256, "processes": 64})
-    trial = (
-        isolated.eval().experiment(command=command, timeout=3 if "sleep" in command else 60).trial()
-    )
-    assert (trial["status"], trial["ending"]) == (status, ending or trial["ending"]), trial[
-        "reason"
-    ]
+    isolated.eval().experiment(command=command, timeout=3 if ending == "timeout" else 60)
+    trial = isolated.trial()
+    assert trial["ending"] == ending, trial["reason"]
+    assert trial["status"] == status, trial["reason"]
 
 
 def test_a_gigabyte_of_output_leaves_the_hosts_memory_flat(repo):

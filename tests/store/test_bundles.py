@@ -68,12 +68,14 @@ def test_merging_is_order_free_and_idempotent_and_the_earliest_score_counts(resu
 
 
 @pytest.mark.parametrize(
-    "name", ["../../x", "/etc", "con", "a:b*?", "dot.", ".git", "b" * 32, "é" * 400, ""]
+    "name", ["../../x", "/etc", "con", "a:b*?", "dot.", "space ", ".git", "b" * 32, "é" * 400, ""]
 )
 def test_any_name_gives_a_path_that_stays_inside_and_is_legal_everywhere(name):
     for part in trial_folder(trial(1, name=name)[0]).split("/")[:-2]:
         assert not set(part) & set('/:*?"<>|\\')
-        assert (part[0], part[-1]) != (".", ".") and part not in ("con", "b" * 32, ".git", "dot.")
+        assert not part.startswith(".")
+        assert not part.endswith((".", " "))
+        assert part not in ("", "con", "b" * 32)
         assert len(part.encode()) < 255
 
 
