@@ -1,10 +1,18 @@
 import os
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from ci_evals.config.settings import Settings
+from ci_evals.sandbox.cache import forget_run, run_folder
+from ci_evals.sandbox.docker.backend import DockerBackend
+from ci_evals.sandbox.docker.container import LAYER_REPOSITORY
+from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Spec
 from tests.support import tools, warm
 from tests.support.model_server import ModelServer
 from tests.support.project import ROOT, Repo, clean_environment
@@ -32,21 +40,43 @@ def _warm_server():
 
 
 @pytest.fixture(scope="session")
-def cache(tmp_path_factory):
-    """Shared by all tests and workers, so that each tool is installed once."""
+def shared_folder(tmp_path_factory):
+    """The one folder that all workers of this run have in common."""
     base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    return os.environ.get("CI_EVALS_TEST_CACHE") or shared / "cache"
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture(scope="session")
-def wheels(tmp_path_factory):
-    """ci-evals and all that installing it needs, from source too."""
+def cache(shared_folder):
+    """Shared by all tests and workers, so that each tool is installed once."""
+    return os.environ.get("CI_EVALS_TEST_CACHE") or shared_folder / "cache"
+
+
+@pytest.fixture(scope="session")
+def wheels(shared_folder):
+    """ci-evals and all that installing it needs, from source too. One worker builds them."""
     need("registries")
-    folder = tmp_path_factory.mktemp("wheels")
-    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder]
-    subprocess.run([*pip, "-c", ROOT / "requirements-dev.txt", ROOT, "hatchling"], check=True)
+    folder, partial = shared_folder / "wheels", shared_folder / "wheels.part"
+    with FileLock(shared_folder / "wheels.lock"):
+        if not folder.exists():
+            pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", partial]
+            wanted = ["-c", ROOT / "requirements-dev.txt", ROOT, "hatchling"]
+            subprocess.run([*pip, *wanted], check=True)
+            partial.rename(folder)
     return folder
+
+
+@pytest.fixture
+def image_with_git(repo, cache):
+    """The name of the default image with git added, which saves a test from adding it again."""
+    need("docker")
+    spec = Spec(PYTHON_IMAGE)
+    with run_folder(Path(cache)) as folder:
+        context = Context(Settings(), repo.env, repo.root, Path(cache), folder, threading.Event())
+        backend = DockerBackend(context)
+        backend.start(spec).close()
+        forget_run(folder)
+    return f"{LAYER_REPOSITORY}:{backend.identity(spec)}"
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -52,7 +53,7 @@ def test_it_installs_outside_the_checkout_and_works_there(repo, wheels, tmp_path
         )
         copy.git("init", "-q")
         source, recorded = f"git+file://{copy.root}", f"git+file://{copy.root}@{copy.commit()}"
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
 
     def call(program, *arguments):
         command = [tmp_path / "venv/bin" / program, *arguments]
@@ -60,7 +61,15 @@ def test_it_installs_outside_the_checkout_and_works_there(repo, wheels, tmp_path
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    call("pip", "install", "--no-index", "--no-compile", "--find-links", wheels, source)
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv", "install", "--quiet"]
+    pip += ["--no-index", "--no-compile", "--find-links", wheels, source]
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    if form == "git":
+        # The wheel's case shows that the declared dependencies suffice, so this one borrows ours.
+        subprocess.run([*pip, "--no-deps"], env=repo.env, check=True)
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    else:
+        subprocess.run(pip, env=repo.env, check=True)
     call("ci-evals", "init")
     assert f'CI_EVALS_SOURCE: "{recorded}"' in repo.read(WORKFLOW_FILE)
     repo.settings(sandbox=lightest_sandbox()).experiment("claude", agent="reference")
@@ -69,4 +78,4 @@ def test_it_installs_outside_the_checkout_and_works_there(repo, wheels, tmp_path
     call("ci-evals", "run")
     assert "1 of 1 trial passed" in call("ci-evals", "merge")
     assert call("ci-evals", "report") == f"{repo.root}/report/index.html\n"
-    assert list(tmp_path.glob("venv/lib/*/site-packages/ci_evals/py.typed"))
+    assert (packages / "ci_evals/py.typed").exists()

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from ci_evals.github.workflow import WORKFLOW_FILE
-from tests.support.act import act, loopback_only
+from tests.support.act import EVAL, act, loopback_only
 from tests.support.github_server import GitHub
 from tests.support.http import Recorder
 from tests.support.model_server import ModelServer, running
@@ -18,7 +18,6 @@ from tests.support.project import ROOT
 from tests.support.tools import need
 
 GREEN = [("evals", True), ("plan", True)]
-EVAL = "nextjs/route-handler"
 
 
 @pytest.fixture
@@ -36,16 +35,18 @@ def world(repo, wheels, tmp_path):
         def play(event, *jobs):
             ran, log = act(repo, event, wheels)
             assert ran == sorted([*GREEN, *((job, True) for job in jobs)]), log[-6000:]
+            return log
 
         yield model, site, github, play
 
 
-def skip_installing(repo):
-    """Makes each job's virtual environment this one. The next test installs for real."""
+def share_one_install(repo, venv):
+    """Gives every job the ci-evals in `venv`. If there is none, the first job installs it."""
     script = f"""#!/bin/sh
 [ "$1 $2" = "-m venv" ] || exec {sys.executable} "$@"
+if [ ! -d {venv} ]; then {sys.executable} -m venv {venv} && exec ln -s {venv} "$3"; exit 1; fi
 mkdir -p "$3/bin" && ln -s /bin/true "$3/bin/pip"
-ln -s {Path(sys.executable).parent}/ci-evals "$3/bin"
+ln -s {venv}/bin/ci-evals "$3/bin"
 """
     shim = Path(repo.env["HOME"], "bin/python3")
     shim.parent.mkdir()
@@ -67,7 +68,8 @@ def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo
     models = ["anthropic/claude-sonnet-4-6", "anthropic/claude-haiku-4-5"]
     repo.experiment("claude", agent="claude-code", models=models, evals=[EVAL, "nextjs/async-*"])
     push(repo, "main")
-    skip_installing(repo)
+    # The next test installs for real.
+    share_one_install(repo, Path(sys.executable).parents[1])
     route = "app/api/parts/[id]/route.ts"
     right = repo.read(f"evals/{EVAL}/solution/{route}")
     # Passes Vitest, where `params` is awaited anyway, and fails the build's type check.
@@ -79,7 +81,8 @@ def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo
         {f"evals/{EVAL}/PROMPT.md": repo.read(f"evals/{EVAL}/PROMPT.md") + "Keep it short.\n"}
     )
     push(repo, "edit")
-    play(github.open_pull("edit"), "trials", "trials", "report")
+    log = play(github.open_pull("edit"), "trials", "trials", "report")
+    assert "1 of 1 evals are proven sound" in log
     (comment,) = github.comments
     rows = {
         line.split("|")[2].strip(" `"): line
@@ -111,7 +114,7 @@ def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo
     assert (len(model.calls), len(github.comments)) == (4, 1)
 
 
-def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels):
+def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels, tmp_path):
     model, site, github, play = world
     (repo.root / "ci-evals.toml").unlink()
     push(repo.write({"main.go": "package main\n"}), "main")
@@ -119,6 +122,7 @@ def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels
     settings = repo.read("ci-evals.toml").replace("# revalidate_url", "revalidate_url")
     repo.write({"ci-evals.toml": settings.replace("https://example.com", site.url)})
     model.script = running("sed -i 's/$1/${1:-world}/' greet.sh")
+    share_one_install(repo, tmp_path / "venv")
 
     push(repo, "adopt")
     play(github.open_pull("adopt"), "trials", "report")
@@ -147,6 +151,18 @@ def test_this_repositorys_workflow_is_the_templates_output(repo):
     repo.write({"ci-evals.toml": (ROOT / "ci-evals.toml").read_text()})
     repo.cli("init", "--install-from", ".")
     assert repo.read(WORKFLOW_FILE) == (ROOT / WORKFLOW_FILE).read_text()
+
+
+def test_every_job_that_runs_ci_evals_installs_it_in_the_same_way():
+    """Under act only the first job really installs it, so it stands for the others."""
+    jobs = yaml.safe_load((ROOT / WORKFLOW_FILE).read_text())["jobs"]
+    installs = {
+        name: [step for step in job["steps"] if step.get("name") == "Install ci-evals"]
+        for name, job in jobs.items()
+        if name != "evals"
+    }
+    assert len(installs["plan"]) == 1
+    assert installs == dict.fromkeys(installs, installs["plan"])
 
 
 def test_only_trial_jobs_get_keys_and_only_publishing_may_write():

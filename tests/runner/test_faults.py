@@ -8,10 +8,12 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from ci_evals.sandbox.protocol import PYTHON_IMAGE
 from tests.support.model_server import Reply, running, shell
 from tests.support.project import CHECK, ROOT, SOLVE, Repo
 from tests.support.tools import need
@@ -122,7 +124,30 @@ def test_two_runs_on_one_store_pay_for_each_trial_once(repo, model):
     assert (len(model.calls), len(repo.attempts())) == (4, 4)
 
 
-def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_path):
+def copy_as_default_image(image, host, env):
+    """Gives the engine at `host` the files of `image` that a trial needs."""
+    unused = ("./usr/share", "./usr/local/share", "./usr/local/include", "site-packages", "*.a")
+    pack = [
+        *(
+            "docker",
+            "run",
+            "--rm",
+            "--network=none",
+            "--log-driver=none",
+            "--entrypoint=tar",
+            image,
+        ),
+        *("-cC/", "--one-file-system", *(f"--exclude={each}" for each in unused), "."),
+    ]
+    other = partial(subprocess.run, env=env | {"DOCKER_HOST": host}, check=True)
+    with subprocess.Popen(pack, env=env, stdout=subprocess.PIPE) as packing:
+        other(["docker", "import", "-", "files"], stdin=packing.stdout)
+    # A stopping engine waits ten seconds for a container that ignores its signal.
+    other(["docker", "create", "--name=mould", "--stop-signal=KILL", "files", "sh"])
+    other(["docker", "commit", "mould", PYTHON_IMAGE])
+
+
+def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_path, image_with_git):
     need("docker", "dockerd", "root")
     script = (
         ". .ci/services.sh; trap stop_engine EXIT; start_engine; echo $DOCKER_HOST "
@@ -132,8 +157,7 @@ def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_pa
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["bash", "-c", script], cwd=ROOT, env=own, **pipes) as engine:
         host, pid = engine.stdout.readline().split()
-        copy = f"docker save python:3.12-slim | docker -H {host} load"
-        subprocess.run(copy, shell=True, env=repo.env, check=True, capture_output=True)
+        copy_as_default_image(image_with_git, host, repo.env)
         repo.env |= {"DOCKER_HOST": host, "CI_EVALS_CACHE": str(tmp_path / "cache")}
         with half_done(repo.settings(sandbox="docker"), model, marker) as process:
             os.kill(int(pid), signal.SIGTERM)

@@ -83,15 +83,15 @@ def test_copies_of_hidden_files_are_not_shown(repo):
     assert repo.attempts()[0]["answer"].split() == [".git", "a.orig"]
 
 
-def test_an_agent_is_not_root_unless_the_eval_says_so(isolated):
-    isolated.eval().eval("root", 'user = "root"\n' + CHECK)
+def test_an_agent_is_not_root_unless_the_eval_says_so(isolated, request):
+    in_docker = "docker" in isolated.read("ci-evals.toml")
+    image = f'image = "{request.getfixturevalue("image_with_git")}"\n' if in_docker else ""
+    isolated.eval().eval("root", f'user = "root"\n{image}{CHECK}')
     isolated.experiment(command="id -u; grep CapEff /proc/self/status").cli("run")
     answers = {each["eval"]: each["answer"].split() for each in isolated.attempts()}
-    assert (answers["hello"][0], int(answers["hello"][2], 16), answers["root"][0]) == (
-        "1000",
-        0,
-        "0",
-    )
+    assert answers["hello"][0] == "1000"
+    assert int(answers["hello"][2], 16) == 0
+    assert answers["root"][0] == "0"
 
 
 @pytest.mark.parametrize(

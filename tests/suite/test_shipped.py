@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
+from tests.support.act import EVAL
 from tests.support.model_server import Reply
 from tests.support.project import ROOT, Repo
-from tests.support.tools import need
+from tests.support.tools import lightest_sandbox, need
 
 
 @pytest.fixture
@@ -28,9 +29,9 @@ def test_with_no_key_only_the_reference_solutions_are_planned(project):
     assert not any("price" in each for each in project.plan(env=keys)["notices"])
 
 
-@pytest.mark.parametrize("folder", sorted(each.name for each in (ROOT / "evals").iterdir()))
-def test_every_eval_passes_validate(project, model, tmp_path, folder):
-    need("docker", "registries")
+@pytest.fixture
+def validate(project, model, tmp_path):
+    """Returns a function that validates evals in a sandbox, and maps each name to its soundness."""
 
     # The judge's stand-in passes any work at all, and Next.js's repository is a local one.
     def judge(call):
@@ -45,9 +46,34 @@ def test_every_eval_passes_validate(project, model, tmp_path, folder):
     project.git(
         "config", "--global", f"url.{stand_in.root}.insteadOf", "https://github.com/vercel/next.js"
     )
-    lines = project.cli("validate", "--eval", folder, "--sandbox", "docker").stdout.splitlines()[
-        :-1
-    ]
-    unproven = [line for line in lines if not line.startswith("sound")]
-    assert len(unproven) == (30 if folder == "questions" else 0) < len(lines)
-    assert all(line.startswith("unproven  questions/nextjs/") for line in unproven)
+
+    def run(sandbox, names):
+        selectors = (f"--eval={each}" for each in names)
+        lines = project.cli("validate", *selectors, "--sandbox", sandbox).stdout.splitlines()[:-1]
+        return {line.split()[1]: line.split()[0] for line in lines}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "folder", sorted({each.name for each in (ROOT / "evals").iterdir()} - {"questions"})
+)
+def test_every_eval_passes_validate(validate, folder):
+    """One is left to the test of the shipped workflow, which validates it in the same way."""
+    need("docker", "registries")
+    names = [folder]
+    if EVAL.startswith(f"{folder}/"):
+        names = {f"{folder}/{each.name}" for each in (ROOT / "evals" / folder).iterdir()} - {EVAL}
+    found = validate("docker", names)
+    assert set(found.values()) == {"sound"}, found
+
+
+def test_every_question_passes_validate_and_the_first_of_each_set_does_in_docker(validate):
+    """A set's questions share one workspace, so one of them shows that Docker can prepare it."""
+    need("docker")
+    found = validate(lightest_sandbox(), ["questions"])
+    unproven = {name for name in found if name.startswith("questions/nextjs/")}
+    assert len(unproven) == 30 < len(found)
+    assert found == {name: "unproven" if name in unproven else "sound" for name in found}
+    firsts = {name.rpartition("/")[0]: name for name in sorted(found, reverse=True)}.values()
+    assert validate("docker", firsts) == {name: found[name] for name in firsts}

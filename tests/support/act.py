@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.support.github_server import TOKEN, WORKFLOW
 from tests.support.model_server import KEY
 
+# The shipped eval that the shipped workflow validates and runs.
+EVAL = "nextjs/route-handler"
 _NETWORK_NAMESPACE = 0x40000000
 _STAND_INS = Path(__file__).with_name("actions")
 

@@ -6,24 +6,15 @@ Importing takes most of a short command's time, and the tests run a thousand of 
 import multiprocessing
 import multiprocessing.forkserver
 import os
-import pkgutil
 import sys
 from importlib import import_module
 from tempfile import NamedTemporaryFile
-
-import ci_evals
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 
 
 def start_server():
-    modules = pkgutil.walk_packages(ci_evals.__path__, "ci_evals.")
-    names = [
-        each.name
-        for each in modules
-        if not any(p in each.name for p in ("__main", ".guest", ".cli."))
-    ]
-    _CONTEXT.set_forkserver_preload([*names, "genai_prices.data", "git", __name__])
+    _CONTEXT.set_forkserver_preload(["tests.support.preload", __name__])
     multiprocessing.forkserver.ensure_running()
 
 

@@ -14,7 +14,8 @@ from ci_evals.sandbox.scan import scan
 from ci_evals.sandbox.transfer import Entry, put, put_over
 from ci_evals.workspace.patch import Patch, apply_patch, decode_patch, encode_patch, take_patch
 
-names = st.sampled_from(["a", "b", ".env", "-x", "é '\"\n$(x)", "\udcff", "deleted.json"])
+NAMES = ["a", "b", ".env", "-x", "é '\"\n$(x)", "\udcff", "deleted.json"]
+names = st.sampled_from(NAMES)
 entries = st.one_of(
     st.builds(
         Entry, st.binary(max_size=20), st.just("file"), st.sampled_from([0o644, 0o755, 0o600])
@@ -31,22 +32,33 @@ trees = st.dictionaries(
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
-@given(trees, trees)
-def test_a_patch_takes_any_tree_to_any_other(repo, tmp_path, before, after):
+@pytest.fixture
+def sandboxes(repo, tmp_path):
+    """Two that all examples share, since starting them takes longer than an example does."""
     backend = HostBackend(
         Context(Settings(), repo.env, repo.root, tmp_path, tmp_path, threading.Event())
     )
     with closing(backend.start(Spec(""))) as agent, closing(backend.start(Spec(""))) as room:
-        for sandbox in (agent, room):
-            put(sandbox, sandbox.workspace, before)
-        baseline = scan(agent, tmp_path, 1 << 20)
-        put_over(agent, {}, {path.partition("/")[0] for path in before})
-        put(agent, agent.workspace, after)
-        apply_patch(room, decode_patch(encode_patch(take_patch(agent, baseline, tmp_path, bytes))))
-        result = scan(room, tmp_path, 1 << 20)
-        assert result.items == scan(agent, tmp_path, 1 << 20).items
-        assert {path: result.entry(path) for path in after} == after
+        yield agent, room
+
+
+def refill(sandbox, tree):
+    put_over(sandbox, {}, NAMES)
+    put(sandbox, sandbox.workspace, tree)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(trees, trees)
+def test_a_patch_takes_any_tree_to_any_other(sandboxes, tmp_path, before, after):
+    agent, room = sandboxes
+    for sandbox in sandboxes:
+        refill(sandbox, before)
+    baseline = scan(agent, tmp_path, 1 << 20)
+    refill(agent, after)
+    apply_patch(room, decode_patch(encode_patch(take_patch(agent, baseline, tmp_path, bytes))))
+    result = scan(room, tmp_path, 1 << 20)
+    assert result.items == scan(agent, tmp_path, 1 << 20).items
+    assert {path: result.entry(path) for path in after} == after
 
 
 @pytest.mark.parametrize(
