@@ -1,4 +1,4 @@
-"""`python -m bench [PART...]`. MissingTrials Docker, bubblewrap, npm and micromamba."""
+"""`python -m bench [PART...]`. Needs Docker, bubblewrap, npm and micromamba."""
 
 import sys
 from pathlib import Path

@@ -4,7 +4,7 @@ import re
 
 # What package managers and runtimes print around every failure.
 _NOISE = re.compile(
-    r"\s*($|> |at |\^+$|npm (notice|warn|WARN)|\[notice\]|Node\.js v|throw (err|er);|node:internal"
+    r"\s*($|> |at |\^+$|npm (notice|warn|WARN)|\[notice\]|Node\.js v|throw er|raise |node:internal"
     r"|npm (error|ERR!)($| (A complete log|Lifecycle script|command|path|code \d|workspace))"
     r"|npm error location|Traceback \(most recent|ELIFECYCLE|error Command failed|info Visit)"
 )

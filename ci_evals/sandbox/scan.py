@@ -26,6 +26,7 @@ LEFT_OUT = (
 
 _SECONDS = 600
 _DEEPEST = 100
+_TOO_DEEP = 99
 _MOST_FILES = 500_000
 
 
@@ -88,7 +89,11 @@ def scan(
     exact = "--format=posix" if timed else ""
     excluded = " ".join(f"--exclude={quote(name)}" for name in LEFT_OUT if name not in keeping)
     tagged = "" if keeping else "--exclude-tag-all=CACHEDIR.TAG --exclude-tag-all=pyvenv.cfg"
+    pruned = " -o ".join(f"-name {quote(name)}" for name in LEFT_OUT if name not in keeping)
+    # tar's time grows with the cube of the depth, so that is looked at first.
     script = f"""tagged='{tagged}' exact='{exact}'
+find . -maxdepth {_DEEPEST + 1} \\( {pruned} \\) -prune -o -print 2>/dev/null |
+  tr -cd '/\\n' | grep -q {'/' * (_DEEPEST + 1)} && exit {_TOO_DEEP}
 case $(tar --version 2>&1) in *GNU*) ;; *) tagged= exact= ;; esac
 [ ! -e CACHEDIR.TAG ] && [ ! -e pyvenv.cfg ] || tagged=
 exec tar -cf - $exact $tagged {excluded} ."""
@@ -132,6 +137,8 @@ def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | No
         )
     if problems:
         raise problems[0]
+    if code == _TOO_DEEP:
+        raise TooLarge(f"folders nested more than {_DEEPEST} deep")
     complaint = last_words(stderr.content(), 500)
     # GNU tar exits 1 for a file that changed while it was read, BusyBox for any failure.
     if code == 0 or (code == 1 and "denied" not in complaint):
@@ -148,8 +155,6 @@ def _index(archive: Path) -> dict[str, ScannedFile]:
             path, mode = inside(member.name), member.mode & 0o777
             if path is None:
                 continue
-            if path.count("/") >= _DEEPEST:
-                raise TooLarge(f"folders nested more than {_DEEPEST} deep")
             if member.isdir():
                 items[path] = ScannedFile("folder", mode)
             elif member.issym():

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.support import warm
+import re
 
 ROOT = Path(__file__).parents[2]
 # How this machine reaches its registries and its engine. Nothing else of its environment is used.
@@ -109,7 +110,7 @@ class Repo:
             own = self.env | (env or {})
             status, stdout, stderr = warm.call(list(map(str, arguments)), self.root, own)
         done = subprocess.CompletedProcess(arguments, status, stdout, stderr)
-        assert "Traceback" not in stderr, stderr
+        assert not re.search(r'File ".*/ci_evals/', stderr), stderr
         assert code is None or done.returncode == code, (
             f"exit {done.returncode}\n{stdout}\n{stderr}"
         )
