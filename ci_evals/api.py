@@ -69,6 +69,7 @@ def run(
     sandbox: str | None = None,
     jobs: int | None = None,
     verbose: bool = False,
+    replay_only: bool = False,
     progress: Progress = _SILENCE,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
@@ -84,6 +85,7 @@ def run(
         sandbox=sandbox,
         jobs=jobs,
         verbose=verbose,
+        replay_only=replay_only,
         progress=progress,
     )
 

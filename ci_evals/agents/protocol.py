@@ -11,6 +11,8 @@ from ci_evals.model.variant import Variant, Wire
 from ci_evals.sandbox.protocol import Sandbox, Sink, Tool
 
 ALL_WIRES: tuple[Wire, ...] = ("messages", "responses", "chat", "gemini")
+WITH_ORDERED_SEARCH = '[ -z "$CI_EVALS_ORDERED" ] || PATH=$CI_EVALS_ORDERED:$PATH\n'
+"""The start of a script that finds the `grep` and `find` of a recorded attempt first."""
 CLI_OPTIONS = ("agent_version", "effort", "system_prompt", "mcp_servers", "max_turns")
 
 
@@ -71,7 +73,7 @@ class Task:
     ) -> int | None:
         """Runs `script` as the agent: by default, prompt in and transcript out."""
         return self.sandbox.execute(
-            script,
+            f"{WITH_ORDERED_SEARCH}{script}",
             env={**self.env, **(env or {})},
             stdin=self.prompt.encode() if stdin is None else stdin,
             stdout=stdout or self.transcript,

@@ -47,6 +47,11 @@ def agent_of(variant: Variant) -> Agent:
     return agent
 
 
+def is_recorded(variant: Variant) -> bool:
+    """Whether a variant's model calls pass through the gateway, which can record them."""
+    return bool(variant.model) and not agent_of(variant).TRAITS.own_service
+
+
 def check_variant(variant: Variant) -> None:
     traits = agent_of(variant).TRAITS
     if problem := _model_problem(variant, traits):

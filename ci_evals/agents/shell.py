@@ -7,7 +7,7 @@ from http.client import HTTPConnection, HTTPException
 from shlex import quote
 from typing import Any
 
-from ci_evals.agents.protocol import Task, Traits
+from ci_evals.agents.protocol import WITH_ORDERED_SEARCH, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, line, read_events, text_of
 from ci_evals.model.variant import Variant
 from ci_evals.sandbox.commands import Capture
@@ -158,8 +158,9 @@ def _bash(task: Task, command: str) -> str:
     script, log = (quote(f"{task.sandbox.scratch}/command.{end}") for end in ("sh", "log"))
     code = task.sandbox.execute(
         # The log keeps a server that was started in the background from holding the output open.
-        f'cat >{script}; rm -f {log}; "$(command -v bash || echo sh)" {script} </dev/null >{log} '
-        f"2>&1; code=$?; cat {log}; exit $code",
+        f"{WITH_ORDERED_SEARCH}cat >{script}; rm -f {log}; "
+        f'"$(command -v bash || echo sh)" {script} </dev/null >{log} 2>&1; '
+        f"code=$?; cat {log}; exit $code",
         env=task.env,
         stdin=command.encode(errors="replace"),
         stdout=output,

@@ -66,6 +66,8 @@ class Assessment:
     verdicts: dict[str, Verdict]
     spent: Money
     saved: Money
+    """What the stored trials that the plan reuses would cost to run again."""
+    saved_by_replay: Money
 
     @property
     def regressions(self) -> list[str]:
@@ -160,16 +162,19 @@ def awaiting_confirmation(cells: Iterable[CellAssessment]) -> Iterator[CellAsses
         yield from (ready[each.eval] for each in gate.suspects(pairs, len(group)) if not each.fresh)
 
 
-def _accounts(plan: Plan, cells: Iterable[CellAssessment]) -> tuple[Money, Money]:
+def _accounts(plan: Plan, cells: Iterable[CellAssessment]) -> tuple[Money, Money, Money]:
     spent: dict[str, float | None] = {}
     saved: dict[str, float | None] = {}
+    replayed: dict[str, float] = {}
 
     for charge in (each for cell in cells for side in cell.scores for each in side.charges):
         if plan.newest_known is None or charge.time > plan.newest_known:
-            spent[charge.id] = charge.cost
+            spent[charge.id] = charge.paid
+            if charge.counted and charge.cost is not None and charge.paid is not None:
+                replayed[charge.id] = charge.cost - charge.paid
         elif charge.counted:
             saved[charge.id] = charge.cost
-    return money(spent.values()), money(saved.values())
+    return money(spent.values()), money(saved.values()), money(replayed.values())
 
 
 def money(costs: Iterable[float | None]) -> Money:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from ci_evals.analysis.assessment import Money, money
-from ci_evals.analysis.slots import CellTrials, cell_trials, within_limits
+from ci_evals.analysis.redraws import within_limits
+from ci_evals.analysis.slots import CellTrials, cell_trials
 from ci_evals.analysis.statistics import (
     Count,
     Interval,
@@ -115,7 +116,7 @@ def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:
         for trial in each.scored
         if trial.status == "passed"
     ]
-    attempts = (one.cost(each.target.pricing) for each in cells for one in each.attempts)
+    attempts = (one.spent(each.target.pricing) for each in cells for one in each.attempts)
     judgements = (one.judge_cost_usd for each in cells for one in each.judgements)
     return Metrics(
         evals=len(counts),

@@ -5,9 +5,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from ci_evals.analysis.redraws import is_replayable, redrawn, within_limits
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import FIRST_SET, WHOSE_FAULT, Attempt, Grade, History, Trial, TrialSet
+from ci_evals.model.trial import (
+    FIRST_SET,
+    WHOSE_FAULT,
+    Attempt,
+    Fork,
+    Grade,
+    History,
+    Trial,
+    TrialSet,
+)
 
 Histories = Callable[[str], Sequence[History]]
 """The attempts with a fingerprint, earliest first."""
@@ -27,6 +37,15 @@ class CellTrials:
     """The grades that a judge was paid for."""
     outdated: int = 0
     """Attempts that no longer count, because a limit changed."""
+    redrawn: frozenset[str] = frozenset()
+    """The ids of the attempts that were set aside, since the cell had to be drawn again whole."""
+
+    def to_continue(self, slot: int) -> list[Attempt]:
+        """The earlier attempts in a slot whose recordings the next one goes on from."""
+        if any(each.replay and each.replay.rejected for each in self.attempts):
+            return []
+        own = (e for e in self.attempts if e.slot == slot and e.id not in self.redrawn)
+        return [each for each in own if is_replayable(each, self.target)]
 
     @property
     def trials(self) -> list[Trial]:
@@ -79,7 +98,9 @@ def cell_trials(
         for each in own
         if each.attempt.set.id == trial_set.id and each.attempt.slot <= target.runs
     ]
-    valid = [each for each in members if within_limits(each.attempt, target)]
+    attempts = tuple(each.attempt for each in members)
+    dropped = redrawn(attempts, target)
+    valid = [e for e in members if e.attempt.id not in dropped and within_limits(e.attempt, target)]
     slots: dict[int, Trial] = {}
     for history in valid:
         trial = graded(history, target)
@@ -87,9 +108,16 @@ def cell_trials(
         # Among errors the latest is the one to show; among the rest the earliest counts.
         if held is None or not _rank(held, target) or _rank(trial, target) > _rank(held, target):
             slots[trial.attempt.slot] = trial
-    attempts = tuple(each.attempt for each in members)
     judgements = tuple(grade for each in members for grade in each.grades if grade.judge_spend)
-    return CellTrials(target, trial_set, slots, attempts, judgements, len(members) - len(valid))
+    return CellTrials(
+        target,
+        trial_set,
+        slots,
+        attempts,
+        judgements,
+        len(members) - len(valid),
+        frozenset(dropped),
+    )
 
 
 def _current_set(histories: Sequence[History]) -> TrialSet:
@@ -134,30 +162,6 @@ def _can_regrade(trial: Trial, target: Target) -> bool:
     return trial.attempt.own_status is None and not target.in_place
 
 
-def within_limits(attempt: Attempt, target: Target) -> bool:
-    """Whether an attempt still counts under the cell's present limits.
-
-    A changed limit outdates only the attempts that hit the old one or exceed the new.
-    """
-    old, new = attempt.limits, target.limits
-    if attempt.ending == "trial_usd" and old.trial_usd:
-        # It hit the cap only at a price that has since been corrected.
-        cost = attempt.cost(target.pricing)
-        if cost is not None and cost < old.trial_usd * 0.999:
-            return False
-    if old == new:
-        return True
-    measures = (
-        ("timeout", old.timeout, new.timeout, attempt.duration_s),
-        ("max_turns", old.max_turns, new.max_turns, attempt.turns),
-        ("trial_usd", old.trial_usd, new.trial_usd, attempt.cost(target.pricing) or 0),
-    )
-    return all(
-        before == after or (attempt.ending != name and (after is None or used <= after))
-        for name, before, after, used in measures
-    )
-
-
 _LONGEST_FAILURE = 500
 
 
@@ -169,6 +173,19 @@ class Charge(NamedTuple):
     time: datetime
     counted: bool
     """Whether it paid for a trial that is scored."""
+    paid: float | None
+    """The part of `cost` that was not replayed."""
+
+
+class Replayed(NamedTuple):
+    """What one scored trial replayed."""
+
+    id: str
+    time: datetime
+    turns: int
+    of_turns: int
+    fork: Fork | None
+    failed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +200,7 @@ class CellScore:
     failure: str
     """Why the first failed trial failed."""
     charges: tuple[Charge, ...]
+    replays: tuple[Replayed, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -193,9 +211,13 @@ def score_of(trials: CellTrials) -> CellScore:
     scored, pricing = trials.scored, trials.target.pricing
     counted = {trial.attempt.id for trial in scored}
     charges = [
-        Charge(a.id, a.cost(pricing), a.started_at, a.id in counted) for a in trials.attempts
+        Charge(a.id, a.cost(pricing), a.started_at, a.id in counted, a.spent(pricing))
+        for a in trials.attempts
     ]
-    charges += [Charge(g.id, g.judge_cost_usd, g.graded_at, False) for g in trials.judgements]
+    charges += [
+        Charge(g.id, g.judge_cost_usd, g.graded_at, False, g.judge_cost_usd)
+        for g in trials.judgements
+    ]
     failures = (trial.reason for trial in scored if trial.status == "failed")
     return CellScore(
         target=trials.target,
@@ -205,4 +227,12 @@ def score_of(trials: CellTrials) -> CellScore:
         errors=tuple(trials.errors),
         failure=next(failures, "")[:_LONGEST_FAILURE],
         charges=tuple(charges),
+        replays=tuple(_replayed(each) for each in scored if each.attempt.replay),
     )
+
+
+def _replayed(trial: Trial) -> Replayed:
+    attempt, failed = trial.attempt, trial.status == "failed"
+    assert attempt.replay
+    turns, fork = attempt.replay.turns, attempt.replay.fork
+    return Replayed(attempt.id, attempt.started_at, turns, attempt.turns, fork, failed)

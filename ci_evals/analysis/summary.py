@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ci_evals.analysis.assessment import Assessment, CellAssessment
+from ci_evals.model.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Summary:
     report_url: str | None = None
     planned: bool = True
     """False with no plan file to say which trials were due."""
+    replay_only: bool = False
+    stopped: Sequence[Trial] = ()
+    """In a run that may only replay, the trials that needed their model."""
 
     @property
     def unfinished(self) -> list[CellAssessment]:

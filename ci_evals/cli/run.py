@@ -18,7 +18,9 @@ from ci_evals.errors import EXIT_INCOMPLETE, UsageError
 @click.option("--plan", "plan_file", type=options.FILE, help="Run this plan instead of making one.")
 @click.option("--shard", metavar="ID", help="Only this shard of the plan.")
 @click.option("--output", type=options.FOLDER, help="Write a bundle here instead of to results/.")
+@click.option("--replay-only", is_flag=True, help="Call no model: replay, and list the forks.")
 def command(
+    replay_only: bool,
     base: str | None,
     force: bool,
     jobs: int | None,
@@ -41,7 +43,7 @@ def command(
     from ci_evals.cli.startup import console, open_project
     from ci_evals.planning.plan_file import adopted_folder, read_plan
     from ci_evals.report.progress import showing_progress
-    from ci_evals.report.terminal import print_summary
+    from ci_evals.report.terminal import print_replay_only, print_summary
 
     if shard is not None and not plan_file:
         raise UsageError("--shard needs --plan, the file that `ci-evals plan --output` wrote.")
@@ -63,7 +65,11 @@ def command(
             sandbox=sandbox,
             jobs=jobs,
             verbose=verbose,
+            replay_only=replay_only,
             progress=progress,
         )
-    print_summary(console, summary)
+    if replay_only:
+        print_replay_only(console, summary)
+    else:
+        print_summary(console, summary)
     raise SystemExit(EXIT_INCOMPLETE if summary.incomplete else 0)

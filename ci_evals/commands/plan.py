@@ -11,6 +11,7 @@ from ci_evals.git.remote import Remote
 from ci_evals.github.adopt import adopt
 from ci_evals.github.base import find_base
 from ci_evals.model.plan import Hold, Plan, Selection
+from ci_evals.model.trial import Attempt
 from ci_evals.planning.planner import make_plan
 from ci_evals.results.branch import open_store, results_branch
 from ci_evals.store.store import Store
@@ -64,12 +65,23 @@ def _adopt(
         cells = select_cells(project.variants.values(), project.evals.values(), Selection())
         targets += map(fingerprinter.target, cells)
     fingerprints = {each.attempt_fingerprint for each in targets}
+    # A pull request's earlier pushes have other fingerprints, but their recordings can be replayed.
+    replaying = {
+        cell.key for cell in due.cells if cell.trials and event.pull and cell.target.replay_since
+    }
+
+    def wanted(attempt: Attempt) -> bool:
+        recorded = attempt.recorded_since and not attempt.confirmation
+        return attempt.fingerprint in fingerprints or bool(
+            recorded and (attempt.variant, attempt.eval) in replaying
+        )
+
     report = adopt(
         event,
         Remote(project.repository, project.environment),
         results_branch(project),
         store,
-        wanted=lambda attempt: attempt.fingerprint in fingerprints,
+        wanted=wanted,
         satisfied=lambda: (
             due.selection == Selection() and not assess(due, store.histories).unfinished
         ),

@@ -1,6 +1,7 @@
 """`run`: carrying out a plan, or one shard of it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_evals.analysis.assessment import assess, without_verdicts
@@ -11,9 +12,12 @@ from ci_evals.config.host import cache_folder, core_count
 from ci_evals.errors import UsageError, suggest
 from ci_evals.git.remote import Remote
 from ci_evals.github.base import require_commit
+from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
 from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.model.trial import Trial
 from ci_evals.planning.plan_file import ResolvedCell, resolve_cells
 from ci_evals.planning.planner import make_plan
+from ci_evals.report.markdown import replay_only_markdown
 from ci_evals.report.terminal import plan_in_brief
 from ci_evals.results.branch import open_store
 from ci_evals.runner.disk import take_rescued
@@ -28,6 +32,14 @@ from ci_evals.suite.project import Project
 _MOST_JOBS = 16
 
 
+@dataclass(frozen=True)
+class _Options:
+    sandbox: str | None
+    jobs: int | None
+    verbose: bool
+    replay_only: bool
+
+
 def run(
     project: Project,
     plan: Plan | None,
@@ -40,6 +52,7 @@ def run(
     sandbox: str | None,
     jobs: int | None,
     verbose: bool,
+    replay_only: bool,
     progress: Progress,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
@@ -51,9 +64,15 @@ def run(
         progress.note(f"Trials that the last run couldn't store, and now are: {rescued}.")
     if plan is None:
         plan = make_plan(project, store, resolve_base(project, base), force=force)
-    elif plan.hold:
+    elif plan.hold and not replay_only:
         raise UsageError("This plan is on hold, so it has no shards to run.")
     cells, budget = _shard_of(plan, shard)
+    if plan.hold:
+        # It has no shards, but replaying needs neither a key nor approval.
+        cells, plan = (
+            [c for c in plan.cells if c.action != "reuse"],
+            plan.model_copy(update={"hold": None}),
+        )
     compares = plan.gate and any(cell.change == "compared" for cell in cells)
     if compares and plan.base and project.repository:
         require_commit(Remote(project.repository, project.environment), plan.base)
@@ -62,11 +81,18 @@ def run(
             progress.note(notice)
     progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
     resolved = resolve_cells(project, plan, cells)
-    _run_cells(project, store, plan, resolved, budget, sandbox, jobs, verbose, progress)
-    if shard is None:
-        return Summary(assess(plan, store.histories))
-    own = plan.model_copy(update={"cells": tuple(cells)})
-    return Summary(without_verdicts(assess(own, store.histories)))
+    options = _Options(sandbox, jobs, verbose, replay_only)
+    ran = _run_cells(project, store, plan, resolved, budget, options, progress)
+    own = plan if shard is None else plan.model_copy(update={"cells": tuple(cells)})
+    assessment = assess(own, store.histories)
+    summary = Summary(assessment if shard is None else without_verdicts(assessment))
+    if replay_only:
+        summary = replace(
+            summary, stopped=[t for t in ran if t.attempt.ending == "run_usd"], replay_only=True
+        )
+        markdown = replay_only_markdown(summary, LARGEST_SUMMARY)
+        write_summary(project.environment, project.scrubber.text(markdown))
+    return summary
 
 
 def _default_jobs(*, uses_model: bool) -> int:
@@ -90,12 +116,11 @@ def _run_cells(
     plan: Plan,
     cells: Sequence[ResolvedCell],
     budget: float | None,
-    sandbox: str | None,
-    jobs: int | None,
-    verbose: bool,
+    options: _Options,
     progress: Progress,
-) -> None:
+) -> list[Trial]:
     """Checks that the cells can run, opens a session, and fills their slots."""
+    sandbox = options.sandbox
     check_kind(sandbox or "auto", "--sandbox")
     named = project.settings.sandbox
     if sandbox and sandbox != "auto" and named not in ("auto", sandbox):
@@ -104,21 +129,31 @@ def _run_cells(
             'paid for and ignored. Drop --sandbox, or set sandbox = "auto" there.'
         )
     if not cells:
-        return
-    require_keys(project, cells, store)
+        return []
+    if not options.replay_only:
+        require_keys(project, cells, store)
     _refuse_superseded(cells, store)
     everyone = [cell for each in cells for cell in (each.cell, each.base) if cell]
     uses_model = any(cell.variant.model for cell in everyone)
     kind = named if named != "auto" else sandbox
     with open_session(
-        project, store, kind, progress, budget_usd=budget, cells=everyone, verbose=verbose
+        project,
+        store,
+        kind,
+        progress,
+        budget_usd=budget,
+        cells=everyone,
+        verbose=options.verbose,
+        replay_only=options.replay_only,
     ) as session:
         # What only the base lacks makes its trials errors, which the gate excuses.
         require_world(session, [each.cell for each in cells], progress.note)
         # The budget is the plan's, so what an earlier try at it spent still counts.
         own = plan.model_copy(update={"cells": tuple(each.planned for each in cells)})
         session.gateway.budget.charge(assess(own, store.histories).spent.known)
-        execute(session, plan, cells, jobs or _default_jobs(uses_model=uses_model), progress)
+        return execute(
+            session, plan, cells, options.jobs or _default_jobs(uses_model=uses_model), progress
+        )
 
 
 def _refuse_superseded(cells: Sequence[ResolvedCell], store: Store) -> None:

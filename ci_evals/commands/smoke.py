@@ -11,7 +11,8 @@ from ci_evals.planning.runnable import runnable_cells, spending_notices
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_key, require_world
 from ci_evals.runner.session import scratch_session
-from ci_evals.runner.trial import Slot, run_trial
+from ci_evals.runner.slot import Slot
+from ci_evals.runner.trial import run_trial
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project

@@ -20,7 +20,8 @@ from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session, scratch_session
-from ci_evals.runner.trial import Slot, run_trial
+from ci_evals.runner.slot import Slot
+from ci_evals.runner.trial import run_trial
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection, select_cells

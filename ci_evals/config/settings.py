@@ -98,6 +98,13 @@ class Timeouts(Strict):
     grader: Seconds = 600
 
 
+class ReplaySettings(Strict):
+    """Whether trials are recorded and replayed, and for how long a recorded response is used."""
+
+    enabled: bool = True
+    max_age_days: Annotated[float, Field(gt=0, le=36_500)] = 30
+
+
 class Settings(Strict):
     """The keys of ci-evals.toml."""
 
@@ -106,6 +113,7 @@ class Settings(Strict):
     judge: JudgeSettings = JudgeSettings()
     budget: Budget = Budget()
     gate: Gate = Gate()
+    replay: ReplaySettings = ReplaySettings()
     publish: Publish = Publish()
     sync: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Sync] = {}
     harbor: Harbor = Harbor()

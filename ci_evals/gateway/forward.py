@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from requests import Response
 
@@ -11,6 +10,7 @@ from ci_evals.config.secrets import find_key
 from ci_evals.errors import root_cause
 from ci_evals.gateway.faults import LONGEST_WAIT, Fault, classify, gist, names_no_model, stated_wait
 from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.reply import ReplyWriter
 from ci_evals.gateway.routing import Request, error_body, key_headers
 from ci_evals.gateway.streams import chunks_of, lines_of
 from ci_evals.gateway.ticket import PendingRequest, Stop, Ticket
@@ -18,18 +18,6 @@ from ci_evals.model.trial import Ending
 
 # Until a response has been paid for, a whole new trial costs no more than a retry.
 _EARLY_RETRIES = 3
-
-
-class ReplyWriter(Protocol):
-    """Where a response is written for the agent. Writing to one that has gone is no error."""
-
-    def whole(self, status: int, content_type: str, body: bytes) -> None: ...
-
-    def begin(self) -> None: ...
-
-    def chunk(self, content: bytes) -> None: ...
-
-    def end(self, *, cut: bool) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -57,12 +45,15 @@ def forward(
     request: Request,
     headers: Mapping[str, str],
     client: ReplyWriter,
+    *,
+    continues: bool = False,
 ) -> None:
     """Takes one request to the provider with the real key, and its response to the agent.
 
     The request is refused if the ticket has reached a limit. A passing fault is waited out and the
     request sent again, with the wait taken off the agent's clock. Any other failure is noted on the
-    ticket, which decides whose fault the attempt's end is, and then passed on.
+    ticket, which decides whose fault the attempt's end is, and then passed on. `continues` says
+    that the request holds replayed responses.
     """
     provider = ticket.provider
     backoff = gateway.backoff(provider.name, request.model)
@@ -96,6 +87,10 @@ def forward(
             break
         ticket.retries += 1
         backoff.hold(stated, failures)
+    if continues and ticket.replayer and failure.fault == "request" and not request.free:
+        ticket.replayer.rejected = True
+        said = failure.told(provider.name)
+        ticket.end("provider_fault", f"The provider refused a replayed conversation. {said}")
     _note(gateway, ticket, request, failure)
     status = failure.status if failure.status and failure.status >= 400 else 502
     body = failure.text.encode() if status == failure.status else error_body(502, failure.text)
@@ -141,6 +136,7 @@ def _whole(
         pending.meter.body(body)
     if not pending.meter.finished or pending.meter.error:
         return _Failure(response.status_code, body.decode(errors="replace"), response.headers)
+    pending.response += body
     # Counted before the agent has it, or its next request could slip past a cap.
     ticket.end_request(pending, billed=True)
     client.whole(200, response.headers.get("content-type", "application/json"), body)
@@ -156,7 +152,7 @@ def _stream(
 ) -> _Failure | None:
     """Passes a stream on as it comes. Once it has begun, a failure can no longer be retried."""
     meter, request = pending.meter, pending.request
-    begun = False
+    pending.streamed, begun = True, False
     held = b""
     cause = "the stream ended early"
     try:
@@ -165,6 +161,7 @@ def _stream(
                 event = meter.line(line)
                 if not (request.usage_added and event.get("usage") and not event.get("choices")):
                     held += line
+                    pending.response += line
             if meter.error and not begun:
                 return _Failure(200, meter.error)
             # Clients act on the last event without waiting for the stream to close.

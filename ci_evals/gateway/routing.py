@@ -25,6 +25,8 @@ class Request:
     url: str
     model: str
     body: bytes
+    fields: dict[str, Any]
+    """The body, parsed."""
     streamed: bool
     free: bool
     """Only counts tokens, so it is neither billed nor a turn."""
@@ -72,7 +74,7 @@ def _request(
     added = FORMATS[wire].asking_for_usage(fields) if streamed else {}
     fields |= added
     body = body if fields == sent else json.dumps(fields).encode()
-    return Request(wire, url, model, body, streamed, bool(path.get("free")), bool(added))
+    return Request(wire, url, model, body, fields, streamed, bool(path.get("free")), bool(added))
 
 
 def _name(tool: object) -> str:

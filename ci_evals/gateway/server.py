@@ -11,8 +11,8 @@ from urllib.parse import parse_qs, urlsplit
 import h11
 
 from ci_evals.gateway import tunnel
+from ci_evals.gateway.answer import answer
 from ci_evals.gateway.connection import Connection, Incoming
-from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.routing import Unroutable, route
 from ci_evals.gateway.ticket import Ticket
@@ -74,7 +74,7 @@ class SandboxProxy:
         headers = {name: value for name, value in request.headers.items() if name not in dropped}
         headers["content-type"] = "application/json"
         routed = route(ticket.provider, request.target, request.body, ticket.disabled_tools)
-        forward(gateway, ticket, routed, headers, connection)
+        answer(gateway, ticket, routed, headers, connection)
 
     def _connect(self, host: str, port: int) -> socket.socket:
         try:

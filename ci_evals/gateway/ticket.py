@@ -8,11 +8,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ci_evals.gateway.budget import RunBudget
+from ci_evals.gateway.budget import Reservation, RunBudget
 from ci_evals.gateway.metering import Meter
 from ci_evals.gateway.prices import is_priced, list_cost
+from ci_evals.gateway.replay.recording import Conversation, Exchange
+from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.gateway.routing import Request
-from ci_evals.model.trial import Ending, Spend, spend_cost, total
+from ci_evals.model.trial import Ending, Spend, now, spend_cost, total
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Caller, Limits
 
@@ -36,7 +38,13 @@ class PendingRequest:
 
     request: Request
     meter: Meter
+    began: float
+    """When it was sent, in seconds on the attempt's clock."""
+    sent_at: float = field(default_factory=time.monotonic)
     heard_at: float = field(default_factory=time.monotonic)
+    response: bytearray = field(default_factory=bytearray)
+    """What the agent has been sent of the response."""
+    streamed: bool = False
 
 
 class Ticket:
@@ -55,6 +63,14 @@ class Ticket:
         self.placeholder = f"ci-evals-placeholder-{secrets.token_hex(16)}"
         self.disabled_tools: Collection[str] = ()
         """The tools that are taken out of its requests."""
+        self.replayer: Replayer | None = None
+        """Set if its exchanges are recorded."""
+        self.reservation: Reservation | None = None
+        """Set for an attempt, which needs the budget's leave to go live."""
+        self.stays_offline = False
+        """Whether it may only replay."""
+        self.went_live = False
+        """Whether it had a request that no recording answered."""
         self.requests = 0
         self.turns = 0
         self.retries = 0
@@ -70,7 +86,9 @@ class Ticket:
         self._budget, self._limits, self._one_turn = budget, limits, one_turn
         self._dollars = 0.0
         self._waited_until = 0.0
-        self._spend: dict[str, Spend] = {}
+        self._started = time.monotonic()
+        self._spend: list[Spend] = []
+        self._paid: list[Spend] = []
         self._pending: set[PendingRequest] = set()
         self._changed = threading.Condition()
 
@@ -78,8 +96,21 @@ class Ticket:
         with self._changed:
             self.stop = self.stop or Stop(ending, reason)
 
-    def refusal(self, request: Request) -> str | None:
-        """Why this request may not go out, or None if it may. A limit also ends the attempt."""
+    @property
+    def paid(self) -> tuple[Spend, ...]:
+        """What went to the provider, for each model."""
+        return _by_model(self._paid)
+
+    def start_clock(self) -> None:
+        self._started = time.monotonic()
+
+    def elapsed(self) -> float:
+        """The agent's own time: without waits for faults, and with replayed responses' latency."""
+        replayed = self.replayer.seconds() if self.replayer else 0.0
+        return max(0.0, time.monotonic() - self._started - self.waited) + replayed
+
+    def limit_reached(self, request: Request) -> str | None:
+        """Why the attempt gets no answer at all to this request, or None. A limit also ends it."""
         limits = self._limits
         if self.closed:
             return "This trial is over."
@@ -90,11 +121,20 @@ class Ticket:
                 self.end("max_turns", f"The agent used all of its {limits.max_turns} turns.")
             if limits.trial_usd is not None and self._dollars >= limits.trial_usd:
                 self.end("trial_usd", f"The agent used all of its ${limits.trial_usd:g}.")
-            if self._budget.used_up:
-                self.end("run_usd", self._budget.complaint)
+        return (self.stop.reason or "This eval takes one turn.") if self.stop else None
+
+    def refusal(self, request: Request) -> str | None:
+        """Why this request may not go to the provider, or None if it may."""
+        if reason := self.limit_reached(request):
+            return reason
+        self.went_live = True
+        if self.stays_offline:
+            self.end("run_usd", "It needs its model, and this run may only replay.")
+        elif not request.free and not self._may_spend():
+            self.end("run_usd", self._budget.complaint)
         if self.stop:
-            return self.stop.reason or "This eval takes one turn."
-        capped = limits.trial_usd is not None or self._budget.limit is not None
+            return self.stop.reason
+        capped = self._limits.trial_usd is not None or self._budget.limit is not None
         if capped and not is_priced(self.caller, request.model):
             reason = (
                 f"`{request.model}` has no known price, so no budget could hold. Add [pricing]."
@@ -103,15 +143,32 @@ class Ticket:
             return reason
         return None
 
+    def count_replayed(self, exchange: Exchange) -> str | None:
+        """Counts a recorded response as the attempt's, or says why it would have come too late."""
+        assert self.replayer
+        with self._changed:
+            self.requests += 1
+            added = self.replayer.seconds(also=exchange) - self.replayer.seconds()
+            if self.elapsed() + added > self._limits.timeout:
+                self.end("timeout", f"The agent took over {self._limits.timeout:g} s.")
+                return "The agent is out of time."
+            if exchange.spend:
+                self._add(exchange.spend, self._dollars_of(exchange.spend), whole=True)
+            return None
+
+    def _may_spend(self) -> bool:
+        admitted = self.reservation is None or self._budget.admit(self.reservation)
+        return admitted and not self._budget.used_up
+
     def credit(self, since: float) -> None:
         """Takes the time from `since` until now off the clock, once however many requests wait."""
         with self._changed:
-            now = time.monotonic()
-            self.waited += now - max(since, self._waited_until)
-            self._waited_until = now
+            until = time.monotonic()
+            self.waited += until - max(since, self._waited_until)
+            self._waited_until = until
 
     def begin_request(self, request: Request) -> PendingRequest:
-        pending = PendingRequest(request, Meter(request.wire))
+        pending = PendingRequest(request, Meter(request.wire), self.elapsed())
         with self._changed:
             self._pending.add(pending)
         return pending
@@ -120,29 +177,38 @@ class Ticket:
         with self._changed:
             if pending not in self._pending:
                 return
-            if billed and not pending.request.free:
-                self._record(pending)
+            spend = self._pay_for(pending) if billed and not pending.request.free else None
+            if self.replayer and billed and pending.meter.finished and not pending.meter.error:
+                self.replayer.record(_exchange_of(pending, spend))
             self._pending.remove(pending)
             self._changed.notify_all()
 
-    def _record(self, pending: PendingRequest) -> None:
-        """Adds a response's tokens and cost to the ticket and to the run's budget."""
+    def _pay_for(self, pending: PendingRequest) -> Spend:
+        """Adds a live response's tokens and cost to the ticket and to the run's budget."""
         meter, model = pending.meter, pending.request.model
         complete = meter.finished and meter.usage is not None
         spend = self._priced(model, meter.usage or Usage(), meter, complete)
         # What the provider didn't report still counts against the caps, as an estimate.
         guess = meter.usage or Usage(input=len(pending.request.body) // _BYTES_PER_TOKEN)
         guess += Usage(output=meter.size // _BYTES_PER_TOKEN)
-        charged = spend if complete else self._priced(model, guess, meter, complete)
-        dollars = spend_cost(charged, self.caller.model, self.caller.pricing) or 0.0
-        self._dollars += dollars
+        dollars = self._dollars_of(spend if complete else self._priced(model, guess, meter, False))
         self._budget.charge(dollars)
-        before = self._spend.get(model)
-        self._spend[model] = _sum(before, spend) if before else spend
-        if meter.finished and not meter.error:
+        self._paid.append(spend)
+        self._add(spend, dollars, whole=meter.finished and not meter.error)
+        return spend
+
+    def _add(self, spend: Spend, dollars: float, *, whole: bool) -> None:
+        self._spend.append(spend)
+        self._dollars += dollars
+        if self.reservation:
+            self.reservation.used = self._dollars
+        if whole:
             self.turns += 1
             self.broken_streams = 0
             self.trouble = None
+
+    def _dollars_of(self, spend: Spend) -> float:
+        return spend_cost(spend, self.caller.model, self.caller.pricing) or 0.0
 
     def _priced(self, model: str, usage: Usage, meter: Meter, complete: bool) -> Spend:
         cost = list_cost(self.provider, model, usage, meter.hour_long_writes)
@@ -167,7 +233,20 @@ class Ticket:
                 self._changed.wait(0.1)
             for pending in list(self._pending):
                 self.end_request(pending, billed=True)
-            return tuple(self._spend.values())
+            return _by_model(self._spend)
+
+
+def _exchange_of(pending: PendingRequest, spend: Spend | None) -> Exchange:
+    asked, seconds = Conversation.of(pending.request), time.monotonic() - pending.sent_at
+    response = bytes(pending.response)
+    return Exchange(asked, response, pending.streamed, spend, pending.began, seconds, now())
+
+
+def _by_model(spends: list[Spend]) -> tuple[Spend, ...]:
+    sums: dict[str, Spend] = {}
+    for each in spends:
+        sums[each.model] = _sum(sums[each.model], each) if each.model in sums else each
+    return tuple(sums.values())
 
 
 def _sum(one: Spend, other: Spend) -> Spend:

@@ -15,6 +15,7 @@ def announce_plan(environment: Mapping[str, str], plan: Plan) -> None:
     outputs = {
         "matrix": {"include": [{"shard": shard.id} for shard in plan.shards]},
         "has_work": bool(plan.shards),
+        "replay_only": plan.hold == "untrusted" and plan.replayable > 0,
     }
     lines = (f"{name}={json.dumps(value)}\n" for name, value in outputs.items())
     _append(environment, "GITHUB_OUTPUT", "".join(lines))

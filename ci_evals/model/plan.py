@@ -45,6 +45,8 @@ class Target(Record):
     grader_timeout: float | None = None
     in_place: bool = False
     """Graded in the attempt's own sandbox, so a missing grade takes a new attempt."""
+    replay_since: AwareDatetime | None = None
+    """The time of the oldest response that may be replayed, or None if none may."""
 
 
 class PlannedCell(Record):
@@ -58,11 +60,17 @@ class PlannedCell(Record):
     regrades: int = 0
     confirmations: int = 0
     """Attempts that the gate is already known to need, on both sides together."""
+    replayable: int = 0
+    """How many of `trials` have a recording to replay, and so may cost nothing."""
+    replay_from: tuple[Fingerprint, ...] = ()
+    """The other versions of the cell whose recordings its slots replay, the preferred first."""
     reason: str
     changed_files: tuple[str, ...] = ()
     change: Change | None = None
     tier: Tier = "agent"
     estimated_cost_usd: float | None = 0.0
+    least_cost_usd: float | None = 0.0
+    """The estimate if no replay forks."""
     estimated_seconds: float = 0.0
     shard: str | None = None
     set: TrialSet = TrialSet()
@@ -104,6 +112,8 @@ class Plan(Record):
     schema_version: int = Field(default=SCHEMA, alias="schema")
     base: str | None = None
     estimated_cost_usd: float | None = None
+    least_cost_usd: float | None = None
+    """The estimate if no replay forks. Only this can put the plan on hold."""
     estimated_seconds: float = 0.0
     cells: tuple[PlannedCell, ...]
     shards: tuple[Shard, ...]
@@ -117,6 +127,10 @@ class Plan(Record):
     notices: tuple[str, ...] = ()
     newest_known: AwareDatetime | None = None
     """The time of the latest attempt or grade of these cells. Any later one is this plan's."""
+
+    @property
+    def replayable(self) -> int:
+        return sum(each.replayable for each in (*self.cells, *self.base_cells))
 
     @property
     def has_work(self) -> bool:

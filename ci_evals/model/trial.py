@@ -101,6 +101,32 @@ class Spend(Record):
     """False if the provider left a response's tokens unreported."""
 
 
+class Fork(Record):
+    """The first request of a replay that differed from the recordings."""
+
+    step: NonNegativeInt
+    """How many of the model's responses came before it. At 0, the very first request differed."""
+    command: str = ""
+    """The command or tool call whose result differed, if that is what did."""
+    diff: str = ""
+    """What the recorded agent saw, against what this one saw."""
+
+
+class Replay(Record):
+    """What an attempt took from the recordings of earlier ones."""
+
+    turns: NonNegativeInt = 0
+    fork: Fork | None = None
+    paid: tuple[Spend, ...] = ()
+    """The part of the attempt's spend that went to the provider."""
+    slots: tuple[int, ...] = ()
+    """The slots of its set for which other versions of the cell had recordings."""
+    continues: tuple[RecordId, ...] = ()
+    """The earlier attempts in its own slot whose recordings it kept to."""
+    rejected: bool = False
+    """Whether the provider refused to continue the replayed conversation."""
+
+
 class Attempt(Versioned):
     """One go by an agent at an eval, as attempt.json holds it."""
 
@@ -133,6 +159,10 @@ class Attempt(Versioned):
     """The hosts that the agent tried to reach, and was refused."""
     graded_anyway: bool = False
     """Whether it is graded although the agent stopped badly, as a Harbor task is."""
+    recorded_since: AwareDatetime | None = None
+    """The time of the oldest response in its recording, or None if it has no recording."""
+    replay: Replay | None = None
+    """None if it was given no recordings."""
 
     @property
     def own_status(self) -> Status | None:
@@ -150,9 +180,16 @@ class Attempt(Versioned):
 
         It is worked out on reading, so that a corrected `[pricing]` reprices stored trials.
         """
-        if self.spend is None or not all(each.complete for each in self.spend):
+        return self._priced(self.spend, pricing)
+
+    def spent(self, pricing: Pricing | None) -> float | None:
+        """What was paid for the attempt: its cost, less that of the responses it replayed."""
+        return self._priced(self.replay.paid if self.replay else self.spend, pricing)
+
+    def _priced(self, spend: tuple[Spend, ...] | None, pricing: Pricing | None) -> float | None:
+        if spend is None or not all(each.complete for each in spend):
             return None
-        return total([spend_cost(each, self.model, pricing) for each in self.spend])
+        return total([spend_cost(each, self.model, pricing) for each in spend])
 
 
 class CheckResult(Record):

@@ -24,6 +24,7 @@ class PlanBuilder:
     base_cells: dict[CellKey, PlannedCell] = field(default_factory=dict)
     groups: dict[CellKey, CellGroup] = field(default_factory=dict)
     paying: dict[Caller, None] = field(default_factory=dict)
+    least_costs: list[float | None] = field(default_factory=list)
     newest: datetime | None = None
 
     def histories(self, fingerprint: str) -> list[History]:
@@ -37,9 +38,20 @@ class PlanBuilder:
     def group_of(self, cell: Cell) -> CellGroup:
         return self.groups.setdefault(cell.key, CellGroup([cell]))
 
-    def add(self, named: Cell, cell: Cell, trials: int, cost: float | None, seconds: float) -> None:
+    def add(
+        self,
+        named: Cell,
+        cell: Cell,
+        trials: int,
+        costs: tuple[float | None, float | None],
+        seconds: float,
+    ) -> None:
+        """Adds work to the group of `named`. `costs` are the least and the most that it
+        may cost.
+        """
         group = self.group_of(named)
-        group.costs.append(cost)
+        self.least_costs.append(costs[0])
+        group.costs.append(costs[1])
         group.seconds += seconds
         group.worst_seconds += trials * cell.limits.timeout
         if trials and cell.variant.caller:
@@ -51,8 +63,8 @@ class PlanBuilder:
     def note(self, named: Cell, cell: Cell, planned: PlannedCell, twin: Cell | None) -> bool:
         """Adds what `planned` needs to the work of `named`, and says whether there is any."""
         if planned.action != "reuse":
-            cost, seconds = planned.estimated_cost_usd, planned.estimated_seconds
-            self.add(named, cell, planned.trials, cost, seconds)
+            costs = planned.least_cost_usd, planned.estimated_cost_usd
+            self.add(named, cell, planned.trials, costs, planned.estimated_seconds)
         if twin:
             self.join(twin, named)
         return planned.action != "reuse" or twin is not None

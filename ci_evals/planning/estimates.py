@@ -26,6 +26,8 @@ class Estimate:
     seconds: float
     grading_seconds: float
     judge_usd: float
+    measured: bool
+    """Whether the cost comes from stored trials, and is not just the most that a trial may cost."""
 
     def cost(self, trials: int, regrades: int = 0) -> float | None:
         if trials and self.cost_usd is None:
@@ -53,6 +55,7 @@ class Estimator:
             guess if seconds is None else seconds,
             _GUESSED_GRADING_SECONDS if grading is None else grading,
             (mean(filter(None, judged)) or _GUESSED_JUDGE_USD) if cell.judge else 0.0,
+            measured=bool(similar),
         )
 
     def _earlier(self, cell: Cell) -> list[History]:

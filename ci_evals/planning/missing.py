@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ci_evals.agents.registry import is_recorded
 from ci_evals.analysis.slots import CellTrials, cell_trials
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Change, PlannedCell, Target
 from ci_evals.model.trial import FIRST_SET, History, TrialSet, new_id
 from ci_evals.planning.estimates import Estimator
+from ci_evals.planning.recordings import recorded_elsewhere, versions_to_replay
 from ci_evals.store.store import Store
 
 _STORED = "all trials are stored"
@@ -61,10 +63,13 @@ class MissingTrials:
         named: Cell,
         change: Change | None = None,
         force: bool = False,
+        base: Target | None = None,
+        base_runs: int = 0,
     ) -> tuple[PlannedCell, Cell | None]:
         """The plan for one cell, and the other cell, if any, whose trials it waits for.
 
         `named` is the cell that it is listed as, which differs from `cell` for the base's side.
+        `base_runs` slots of the target `base` will have been run by the time that this cell's are.
         """
         state = cell_trials(histories, target)
         forced = force and bool(state.scored or state.ungraded or state.stuck)
@@ -79,11 +84,18 @@ class MissingTrials:
         regrades = len(state.ungraded)
         shares = claim and claim.owner is not named and (regrades or len(own) < len(missing))
         twin = claim.owner if claim and shares else None
+        versions = versions_to_replay(self._store, cell, target, base) if own and not force else []
+        recorded = {each.slot for each in recorded_elsewhere(self._store, cell, state, versions)}
+        if base and base.attempt_fingerprint in versions and is_recorded(cell.variant):
+            recorded.update(range(1, base_runs + 1))
+        replayable = sum(number in recorded or bool(state.to_continue(number)) for number in own)
         cost: float | None = 0.0
+        least: float | None = 0.0
         seconds = 0.0
         if own or regrades:
             each = self._estimator.per_trial(cell, target.attempt_fingerprint)
             cost = each.cost(len(own), regrades)
+            least = each.cost(len(own) - replayable, regrades + replayable)
             seconds = len(own) * each.seconds + (len(own) + regrades) * each.grading_seconds
         why = self._reason(cell, state, histories, forced, twin)
         planned = PlannedCell(
@@ -92,10 +104,13 @@ class MissingTrials:
             action="run" if own else "regrade" if regrades else "reuse",
             trials=len(own),
             regrades=regrades,
+            replayable=replayable,
+            replay_from=tuple(versions),
             reason=f"{_CHANGES[change]}; {why}" if change else why,
             change=change,
             tier=cell.tier,
             estimated_cost_usd=cost,
+            least_cost_usd=least,
             estimated_seconds=round(seconds, 1),
             set=state.set,
             target=target,
@@ -127,6 +142,8 @@ class MissingTrials:
             return "its grading failed, and only --force or an edit to its graders runs it again"
         if not missing:
             return _STORED
+        if state.redrawn:
+            return "some trials can't go on from a recording, so all are drawn again"
         if state.outdated:
             return "a changed limit outdates stored trials"
         if any(trial.attempt.slot in state.missing for trial in state.errors):

@@ -47,12 +47,13 @@ def make_plan(
     groups = list(dict.fromkeys(builder.groups.values()))
     estimate = total([cost for group in groups for cost in group.costs])
     budget = project.settings.budget.run_usd
-    at_least = sum(cost or 0 for group in groups for cost in group.costs)
+    at_most = sum(cost or 0 for group in groups for cost in group.costs)
+    at_least = sum(cost or 0 for cost in builder.least_costs)
     hold: Hold | None = "untrusted" if groups and "untrusted" in holds else None
     if budget and approved:
-        budget = max(budget, at_least * _APPROVED_MARGIN)
-    elif budget and at_least > budget and not hold:
-        hold = "budget" if "budget" in holds else None
+        budget = max(budget, at_most * _APPROVED_MARGIN)
+    elif budget and at_most > budget and not hold:
+        hold = "budget" if "budget" in holds and at_least > budget else None
         if not hold:
             notices.append(f"The estimate is above `run_usd`, so the run may stop at ${budget:g}.")
     if hold != "untrusted":
@@ -64,6 +65,7 @@ def make_plan(
     return Plan(
         base=base,
         estimated_cost_usd=estimate,
+        least_cost_usd=total(builder.least_costs),
         estimated_seconds=max((each.estimated_seconds for each in shards), default=0),
         cells=_assigned(builder.cells, shard_of),
         shards=tuple(shards),
@@ -103,7 +105,14 @@ def _add_trials(
         cell = each.cell
         histories = builder.histories(each.target.attempt_fingerprint)
         planned, twin = needs.plan(
-            cell, each.target, histories, named=cell, change=each.change, force=force
+            cell,
+            each.target,
+            histories,
+            named=cell,
+            change=each.change,
+            force=force,
+            base=each.base_target,
+            base_runs=_base_slots_to_run(builder, each) if gate else 0,
         )
         builder.note(cell, cell, planned, twin)
         if each.change:
@@ -117,6 +126,19 @@ def _add_trials(
                 planned, twin = needs.plan(each.base, each.base_target, histories, named=each.cell)
                 if builder.note(each.cell, each.base, planned, twin):
                     builder.base_cells[each.cell.key] = planned
+
+
+def _base_slots_to_run(builder: PlanBuilder, change: CellChange) -> int:
+    """How many slots the gate will run, and so record, for a base that has no trials yet."""
+    base, head = change.base, change.cell
+    if change.change != "compared" or not (base and change.base_target):
+        return 0
+    same_model = (base.variant.agent, base.variant.model) == (
+        head.variant.agent,
+        head.variant.model,
+    )
+    stored = builder.store.histories(change.base_target.attempt_fingerprint)
+    return change.base_target.runs if same_model and not stored else 0
 
 
 def _of_base(scoped: CellChange) -> dict[str, object]:
@@ -149,7 +171,9 @@ def _add_confirmations(builder: PlanBuilder, scope: list[CellChange]) -> None:
                 side.missing,
             )
             cost = one.cost(trials)
-            builder.add(each.cell, cell, trials, cost, trials * (one.seconds + one.grading_seconds))
+            builder.add(
+                each.cell, cell, trials, (cost, cost), trials * (one.seconds + one.grading_seconds)
+            )
             count += trials
         reason = f"{assessment.planned.reason}; its fall needs confirming"
         builder.cells[key] = assessment.planned.model_copy(

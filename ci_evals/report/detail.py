@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from ci_evals.model.trial import Trial
+from ci_evals.model.trial import Fork, Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
+from ci_evals.report.replay import fork_in_words
 from ci_evals.report.results_json import Json, trial_json
 from ci_evals.report.words import dollars, duration
 from ci_evals.store.compression import decompress
@@ -86,6 +87,14 @@ def print_detail(console: Console, detail: Json) -> None:
         console.say(", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
     if detail["reason"] and not detail["checks"]:
         console.say(detail["reason"])
+    if detail["replayed_turns"] or detail["fork"]:
+        spent = dollars(detail["spent_usd"])
+        console.say(
+            f"Replayed {detail['replayed_turns']} of {detail['steps']} turns, and spent {spent}."
+        )
+    if detail["fork"]:
+        fork = Fork(**detail["fork"])
+        console.say(f"\nFork {fork_in_words(fork)}\n    {_indented(fork.diff)}")
     console.say("\nSteps")
     for step in detail["transcript"]:
         if step["message"]:

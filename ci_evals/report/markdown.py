@@ -8,9 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan
+from ci_evals.report import replay, words
 from ci_evals.report import summary as lines
-from ci_evals.report import words
-from ci_evals.report.safety import for_log, for_markdown, name_for_markdown
+from ci_evals.report.safety import diff_for_markdown, for_log, for_markdown, name_for_markdown
 
 # Rows of bad news and of the rest. The rest gives way first.
 _ROOM = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
@@ -32,6 +32,10 @@ def _templates() -> Environment:
         "percent": words.percent,
         "duration": words.duration,
         "plural": words.plural,
+        "fork": replay.fork_in_words,
+        "short_diff": replay.short_diff,
+        "diff_block": diff_for_markdown,
+        "cost_range": words.cost_range,
     }
     return templates
 
@@ -51,10 +55,24 @@ def summary_markdown(summary: Summary, largest: int) -> str:
         "unfinished": [] if held else lines.unfinished_lines(summary),
         "compared": lines.other_lines(summary, compared=True),
         "apart": [] if held else lines.other_lines(summary, compared=False),
+        "replayed": replay.replay_in_brief(summary.assessment),
+        "unseen": replay.unseen_files(summary.assessment),
         "forced": sum(bool(cell.set.supersedes) for cell in summary.assessment.plan.cells),
         "command": command if re.fullmatch(r"[^`@<\n]{1,500}", command) else "ci-evals run",
     }
     template = _templates().get_template("summary.md.j2")
+    return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
+
+
+def replay_only_markdown(summary: Summary, largest: int) -> str:
+    """The job summary of a run that may only replay."""
+    facts = {
+        "headline": replay.replay_only_headline(summary),
+        "forks": replay.fork_lines(summary),
+        "worse": lines.worse_lines(summary),
+        "unseen": replay.unseen_files(summary.assessment),
+    }
+    template = _templates().get_template("replay.md.j2")
     return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
 
 

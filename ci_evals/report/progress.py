@@ -8,7 +8,7 @@ from typing import Any
 
 from ci_evals.model.trial import Trial
 from ci_evals.report.console import Console, colour_of
-from ci_evals.report.words import dollars, duration, first_lines
+from ci_evals.report.words import dollars, duration, first_lines, plural
 
 
 class Lines:
@@ -38,7 +38,12 @@ class Lines:
             facts = [duration(trial.attempt.duration_s)]
             facts += [] if cost == 0 else ["cost unknown" if cost is None else dollars(cost)]
             reason = trial.reason if trial.status == "error" else first_lines(trial.reason, 200)
-            line = f"{count} {trial.status:<6}  {name}  ({', '.join(facts)})"
+            status, replay = str(trial.status), trial.attempt.replay
+            if replay:
+                facts.append(f"{replay.turns} of {plural(trial.attempt.turns, 'turn')} replayed")
+            if replay and replay.fork and trial.attempt.ending == "run_usd":
+                status = "forked"
+            line = f"{count} {status:<6}  {name}  ({', '.join(facts)})"
             self._print(f"{line}  {reason}".rstrip(), colour_of(trial.status))
 
     def _print(self, text: str, colour: str = "") -> None:

@@ -46,6 +46,7 @@ def metrics_json(figures: Metrics) -> Json:
 
 def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
     attempt, usage = trial.attempt, trial.attempt.usage
+    replay = attempt.replay
     checks = trial.grade.checks if trial.grade else ()
     return {
         "id": attempt.id,
@@ -55,6 +56,9 @@ def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
         "ending": attempt.ending,
         "blocked_hosts": trial.blocked_hosts,
         "cost_usd": attempt.cost(pricing),
+        "spent_usd": attempt.spent(pricing),
+        "replayed_turns": replay.turns if replay else 0,
+        "fork": replay.fork.model_dump() if replay and replay.fork else None,
         "usage": usage.model_dump() if usage else None,
         "score": trial.score,
         "metrics": {k: v for check in checks for k, v in check.metrics.items()},

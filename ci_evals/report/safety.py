@@ -45,3 +45,10 @@ def for_markdown(text: str) -> str:
 def name_for_markdown(name: str) -> str:
     name = name if len(name) <= 150 else f"{name[:70]}…{name[-70:]}"
     return f"`{name}`" if _PLAIN_NAME.fullmatch(name) else for_markdown(name)
+
+
+def diff_for_markdown(diff: str, indent: int = 0) -> str:
+    """A diff as a code block that its own text can't end, indented to sit in a list."""
+    text = for_log(diff)
+    fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
+    return "\n".join(" " * indent + line for line in [f"{fence}diff", *text.split("\n"), fence])

@@ -1,12 +1,17 @@
 """Stored results in the terminal: a row for each variant, cell or trial."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from textwrap import indent
 
 from ci_evals.analysis.metrics import CellResult, by_variant, metrics
 from ci_evals.analysis.slots import CellTrials
-from ci_evals.model.trial import Trial
+from ci_evals.model.trial import Fork, Trial
 from ci_evals.report.console import Console
+from ci_evals.report.replay import fork_in_words, short_diff
 from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
+
+_FORKS_SHOWN = 20
 
 
 def print_results(
@@ -48,6 +53,7 @@ def print_results(
         console.table(
             heads, [_trial_row(cell, each) for cell in cells for each in cell.shown.trials]
         )
+    _print_forks(console, cells, every=trials)
     console.say("For each trial, add --trials. For one trial's steps and patch, add --trial ID.")
 
 
@@ -87,3 +93,20 @@ def _trial_row(cell: CellResult, trial: Trial) -> list[str]:
         cost,
         reason,
     ]
+
+
+def _print_forks(console: Console, cells: Sequence[CellResult], *, every: bool) -> None:
+    """Each distinct fork of a cell, with the trials that have it. Unless `every`, only
+    the first.
+    """
+    forks: dict[tuple[str, str, Fork], list[str]] = defaultdict(list)
+    for cell in cells:
+        for attempt in (each.attempt for each in cell.shown.scored):
+            if attempt.replay and attempt.replay.fork:
+                forks[cell.variant, cell.eval, attempt.replay.fork].append(f"#{attempt.slot}")
+    shown = list(forks.items())[: None if every else _FORKS_SHOWN]
+    for (variant, eval, fork), slots in shown:
+        console.say(f"\n{variant} · {eval} {', '.join(slots)} forked {fork_in_words(fork)}")
+        console.say(indent(short_diff(fork), "    "))
+    if len(forks) > len(shown):
+        console.say(f"\n…and {len(forks) - len(shown)} more forks.")

@@ -12,7 +12,18 @@ from ci_evals.analysis.slots import CellScore
 from ci_evals.analysis.statistics import Count, mean, suite_interval
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.cell import Tier
-from ci_evals.report.words import dollars, percent, plural, points, span, sum_of, verdict_words
+from ci_evals.model.trial import Fork
+from ci_evals.report.replay import first_fork
+from ci_evals.report.words import (
+    cost_range,
+    dollars,
+    percent,
+    plural,
+    points,
+    span,
+    sum_of,
+    verdict_words,
+)
 
 _TITLES = {
     "regression": "❌ Regression",
@@ -45,12 +56,13 @@ class EvalLine:
     status: str
     files: tuple[str, ...]
     reason: str
+    fork: Fork | None = None
 
 
 def headline(summary: Summary) -> tuple[str, str]:
     """The verdict, and the money."""
     assessment, plan = summary.assessment, summary.assessment.plan
-    estimate = f"estimated {dollars(plan.estimated_cost_usd)}"
+    estimate = f"estimated {cost_range(plan.least_cost_usd, plan.estimated_cost_usd)}"
     if plan.hold == "untrusted":
         return "⏸️ The evals run after merge", estimate
     if plan.hold == "budget":
@@ -192,7 +204,14 @@ def _line(cell: CellAssessment, status: str, reason: str | None = None) -> EvalL
     planned = cell.planned
     reason = cell.head.failure if reason is None else reason
     return EvalLine(
-        planned.variant, planned.eval, base, head, status, planned.changed_files, reason
+        planned.variant,
+        planned.eval,
+        base,
+        head,
+        status,
+        planned.changed_files,
+        reason,
+        first_fork(cell),
     )
 
 

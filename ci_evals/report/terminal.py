@@ -1,11 +1,14 @@
 """A plan, and what came of it, in the terminal."""
 
+from textwrap import indent
+
 from ci_evals.analysis.gate import CONFIRMATION_TRIALS
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan, PlannedCell
+from ci_evals.report import replay
 from ci_evals.report import summary as lines
 from ci_evals.report.console import Console
-from ci_evals.report.words import dollars, duration, first_lines, percent, plural
+from ci_evals.report.words import cost_range, dollars, duration, first_lines, percent, plural
 
 _FILES_SHOWN = 3
 
@@ -21,11 +24,14 @@ def plan_in_brief(plan: Plan) -> str:
         return f"Nothing to run: all trials of {plural(len(plan.cells), 'cell')} are stored."
     trials = sum(each.trials + each.confirmations for each in cells)
     work = [f"{plural(trials, 'trial')} to run"]
+    if plan.replayable:
+        work.append(f"{plan.replayable:,} of which can replay")
     if regrades := sum(each.regrades for each in cells):
         work.append(f"{regrades:,} to regrade")
     if reused := sum(each.action == "reuse" and not each.shard for each in plan.cells):
         work.append(f"{plural(reused, 'cell')} reused")
-    text = f"{', '.join(work)}. Estimated cost: {dollars(plan.estimated_cost_usd)}."
+    cost = cost_range(plan.least_cost_usd, plan.estimated_cost_usd)
+    text = f"{', '.join(work)}. Estimated cost: {cost}."
     if plan.hold == "untrusted":
         return f"{text} This run has no keys, so the evals run after merge."
     if plan.hold == "budget":
@@ -50,7 +56,7 @@ def _row(cell: PlannedCell, side: str) -> list[str]:
     files = ", ".join(cell.changed_files[:_FILES_SHOWN])
     if len(cell.changed_files) > _FILES_SHOWN:
         files += f" and {len(cell.changed_files) - _FILES_SHOWN} more"
-    cost = dollars(cell.estimated_cost_usd)
+    cost = cost_range(cell.least_cost_usd if cell.replayable else None, cell.estimated_cost_usd)
     return [cell.action + side, cell.variant, cell.eval, str(cell.trials), cost, cell.reason, files]
 
 
@@ -74,12 +80,15 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.table(
             ["Variant", "Tier", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows
         )
+    _print_replays(console, summary)
     for name, rate in summary.below_minimum.items():
         console.say(f"Under `min_pass_rate`: {name}, with {percent(rate)} of the whole suite")
     for each in lines.worse_lines(summary):
         console.say(
             f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"
         )
+        if each.fork:
+            console.say(f"  Noticed {replay.fork_in_words(each.fork)}")
     unfinished = lines.unfinished_lines(summary)
     for each in unfinished[:20]:
         console.say(f"Incomplete: {each.eval} with {each.variant}: {first_lines(each.reason)}")
@@ -89,3 +98,30 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.say(f"Refused from a bundle: {problem}")
     if any(cell.set.supersedes for cell in plan.cells if cell.shard):
         console.say("These trials supersede an earlier set.")
+
+
+def print_replay_only(console: Console, summary: Summary) -> None:
+    """What a run that may only replay found: each fork, with what the agent saw differently."""
+    console.say(replay.replay_only_headline(summary))
+    for fork in replay.fork_lines(summary):
+        console.say(
+            f"{fork.eval} with {fork.variant}, {plural(fork.trials, 'trial')}: {fork.where}"
+        )
+        if fork.diff:
+            console.say(indent(fork.diff, "    "))
+    _print_replays(console, summary)
+    for each in lines.worse_lines(summary):
+        reason = first_lines(each.reason)
+        console.say(f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}. {reason}")
+
+
+def _print_replays(console: Console, summary: Summary) -> None:
+    if brief := replay.replay_in_brief(summary.assessment):
+        console.say(brief)
+    if unseen := replay.unseen_files(summary.assessment):
+        more = f" and {len(unseen) - _FILES_SHOWN} more" if len(unseen) > _FILES_SHOWN else ""
+        console.say(
+            f"No trial saw a change in {', '.join(unseen[:_FILES_SHOWN])}{more}, so the evals "
+            "don't "
+            "cover it beyond what their graders run."
+        )

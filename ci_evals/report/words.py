@@ -65,3 +65,10 @@ def first_lines(text: str, length: int = 300) -> str:
     """The start of a reason, on one line."""
     line = " ".join(" ".join(text.strip().splitlines()[:3]).split())
     return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def cost_range(least: float | None, most: float | None) -> str:
+    """An estimate, as a range if replay may make it less."""
+    if least is None or dollars(least) == dollars(most):
+        return dollars(most)
+    return f"{dollars(least)} to {dollars(most) if most is not None else 'an unknown amount'}"

@@ -25,7 +25,9 @@ from ci_evals.model.variant import McpServer
 from ci_evals.runner.disk import shortage
 from ci_evals.runner.ending import Exit, ending_of
 from ci_evals.runner.mcp import connect_servers
+from ci_evals.runner.replay import Sources, replayer_for
 from ci_evals.runner.session import Session
+from ci_evals.runner.slot import Slot
 from ci_evals.runner.solution import with_solution
 from ci_evals.runner.world import (
     Access,
@@ -42,6 +44,7 @@ from ci_evals.sandbox.scan import TooLarge
 from ci_evals.store.compression import compress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
 from ci_evals.workspace.dependencies import python_packages
+from ci_evals.workspace.determinism import ordered_search
 from ci_evals.workspace.harbor import furnish, home_of, lend_skills
 from ci_evals.workspace.patch import encode_patch, take_patch, unified_diff
 from ci_evals.workspace.prepare import Prepared
@@ -54,6 +57,8 @@ LARGEST_TRANSCRIPT = 20 << 20
 class AttemptRecord:
     """What an attempt has left so far. It outlives any failure, since it has been paid for."""
 
+    ticket: Ticket | None
+    sources: Sources
     stop: Stop | None = None
     lasting_fault: bool = False
     """Whether it ended in a fault that has had all of its retries."""
@@ -69,10 +74,9 @@ class AttemptRecord:
 
 
 @contextmanager
-def agent_at_work(
-    session: Session, cell: Cell, number: int, record: AttemptRecord
-) -> Iterator[Sandbox]:
+def agent_at_work(session: Session, slot: Slot, record: AttemptRecord) -> Iterator[Sandbox]:
     """Runs the agent, then yields its sandbox for an eval that is graded in place."""
+    cell, ticket = slot.cell, record.ticket
     agent = agent_of(cell.variant)
     tool, in_place = agent.tool(cell.variant), cell.eval.grade == "in-place"
     own = (tool,) if tool else ()
@@ -86,13 +90,14 @@ def agent_at_work(
         )
         if isinstance(cell.eval, HarborTask):
             furnish(sandbox, cell, solved=cell.variant.applies_solution)
-        access = agent_access(
-            session, cell, sandbox, _ticket(session, cell), agent.TRAITS.own_service
-        )
+        access = agent_access(session, cell, sandbox, ticket, agent.TRAITS.own_service)
+        if ticket and slot.target.replay_since:
+            ticket.replayer = replayer_for(session, slot, record.sources, record.version)
+            access.env.update(ordered_search(sandbox))
         services = Services(sandbox)
         try:
             start_services(session, cell, services, access)
-            _run_agent(session, cell, sandbox, number, tool, access, record)
+            _run_agent(session, cell, sandbox, slot.number, tool, access, record)
         finally:
             record.blocked_hosts = tuple(sorted(access.proxy.blocked))
             if not session.context.stop.is_set() and (log := services_log(session, services)):
@@ -104,16 +109,6 @@ def agent_at_work(
                 sandbox.stop_processes()
             _keep_patch(session, cell, sandbox, prepared, record)
         yield sandbox
-
-
-def _ticket(session: Session, cell: Cell) -> Ticket | None:
-    """The attempt's ticket, unless its agent calls no model or bypasses the gateway."""
-    caller = cell.variant.caller
-    if not caller or agent_of(cell.variant).TRAITS.own_service:
-        return None
-    ticket = Ticket(caller, session.gateway.budget, cell.limits, one_turn=cell.eval.one_turn)
-    ticket.disabled_tools = cell.variant.disabled_tools
-    return ticket
 
 
 def _run_agent(
@@ -144,9 +139,11 @@ def _run_agent(
         key = find_key(variant.provider, session.context.environment) or ""
     transcript, stderr = Capture(LARGEST_TRANSCRIPT), Capture(1 << 16)
     started = time.monotonic()
+    if ticket:
+        ticket.start_clock()
 
     def elapsed() -> float:
-        return max(0.0, time.monotonic() - started - (ticket.waited if ticket else 0))
+        return ticket.elapsed() if ticket else time.monotonic() - started
 
     def until() -> bool:
         stopped = session.context.stop.is_set() or bool(ticket and ticket.stop)

@@ -1,6 +1,7 @@
 """Carrying out a plan: whatever its cells lack in the store, and then what the gate asks for."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,14 +11,16 @@ from ci_evals.config.secrets import missing_key
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
-from ci_evals.model.plan import Plan, Target
+from ci_evals.model.plan import Plan, PlannedCell, Target
 from ci_evals.model.trial import Attempt, Trial, TrialSet
+from ci_evals.planning.estimates import Estimator
 from ci_evals.planning.plan_file import ResolvedCell
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_key
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session
-from ci_evals.runner.trial import Slot, grade_and_save, run_trial
+from ci_evals.runner.slot import Slot
+from ci_evals.runner.trial import grade_and_save, run_trial
 from ci_evals.sandbox.cache import building
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
@@ -34,25 +37,41 @@ class SetToFill:
     seconds: float = 0.0
     confirmation: bool = False
     base: Cell | None = None
+    replay_from: tuple[str, ...] = ()
+    after: "SetToFill | None" = None
+    """The base's set, each slot of which is filled before this one's, which then replays it."""
 
     def stored(self, store: Store) -> CellTrials:
         return cell_trials(store.histories(self.target.attempt_fingerprint), self.target, self.set)
 
 
-def sets_to_fill(cells: Sequence[ResolvedCell], store: Store) -> list[SetToFill]:
-    sets = []
+def sets_to_fill(cells: Sequence[ResolvedCell], store: Store, plan: Plan) -> list[SetToFill]:
+    """Each cell's set, followed by its base's if the gate compares the two."""
+    sets, of_bases = [], {each.key: each.replay_from for each in plan.base_cells}
     for each in cells:
-        planned = each.planned
+        planned, base = each.planned, None
         name = f"{planned.variant} · {planned.eval}"
         seconds = planned.estimated_seconds / max(1, planned.trials)
-        sets.append(
-            SetToFill(name, each.cell, planned.target, planned.set, seconds, base=each.base)
-        )
         if each.base and planned.base:
             current = cell_trials(
                 store.histories(planned.base.attempt_fingerprint), planned.base
             ).set
-            sets.append(SetToFill(f"{name} (base)", each.base, planned.base, current, seconds))
+            sources = of_bases.get(planned.key, ())
+            base = SetToFill(
+                f"{name} (base)", each.base, planned.base, current, seconds, replay_from=sources
+            )
+        replays_base = base and base.target.attempt_fingerprint in planned.replay_from
+        head = SetToFill(
+            name,
+            each.cell,
+            planned.target,
+            planned.set,
+            seconds,
+            base=each.base,
+            replay_from=planned.replay_from,
+            after=base if replays_base else None,
+        )
+        sets += [head, base] if base else [head]
     return sets
 
 
@@ -64,7 +83,7 @@ def require_keys(project: Project, cells: Sequence[ResolvedCell], store: Store) 
     paying = [
         each.cell
         for each in cells
-        if each.planned.confirmations or sets_to_fill([each], store)[0].stored(store).missing
+        if each.planned.confirmations or _lacks_attempts(each.planned, store)
     ]
     for variant in dict.fromkeys(cell.variant for cell in paying):
         require_key(project, variant)
@@ -76,13 +95,21 @@ def require_keys(project: Project, cells: Sequence[ResolvedCell], store: Store) 
             )
 
 
+def _lacks_attempts(planned: PlannedCell, store: Store) -> bool:
+    histories = store.histories(planned.target.attempt_fingerprint)
+    return bool(cell_trials(histories, planned.target, planned.set).missing)
+
+
 def execute(
     session: Session, plan: Plan, cells: Sequence[ResolvedCell], jobs: int, progress: Progress
-) -> None:
-    """Fills the slots that the cells lack, on both sides, and then confirms any suspect falls."""
-    _fill(session, sets_to_fill(cells, session.store), jobs, progress)
-    if not plan.gate:
-        return
+) -> list[Trial]:
+    """Fills the slots that the cells lack, on both sides, and then confirms any suspect falls.
+
+    It returns the trials that it ran, among them the replays that were stopped and not stored.
+    """
+    ran = _fill(session, sets_to_fill(cells, session.store, plan), jobs, progress)
+    if not plan.gate or session.replay_only:
+        return ran
     own = {each.planned.key: each for each in cells}
     compared = (each for each in plan.cells if each.change == "compared")
     assessments = [assess_cell(each, session.store.histories) for each in compared]
@@ -91,10 +118,8 @@ def execute(
         assert each.base
         fall = f"fell from {each.base.count} to {each.head.count}"
         progress.note(f"{each.planned.variant} · {each.planned.eval} {fall}. Confirming.")
-    sets = [
-        wanted for each in suspects for wanted in _confirmation_sets(own[each.planned.key], each)
-    ]
-    _fill(session, sets, jobs, progress)
+    sets = [one for each in suspects for one in _confirmation_sets(own[each.planned.key], each)]
+    return ran + _fill(session, sets, jobs, progress)
 
 
 def _confirmation_sets(resolved: ResolvedCell, assessment: CellAssessment) -> list[SetToFill]:
@@ -114,68 +139,113 @@ def _confirmation_sets(resolved: ResolvedCell, assessment: CellAssessment) -> li
     ]
 
 
-def _fill(session: Session, sets: Sequence[SetToFill], workers: int, progress: Progress) -> None:
+def _fill(
+    session: Session, sets: Sequence[SetToFill], workers: int, progress: Progress
+) -> list[Trial]:
     """Runs the missing attempts and grades of some sets, `workers` at a time.
 
     It goes by the store, not by the plan's counts, so resuming and retrying need no code of their
-    own. Sets that share a fingerprint share their attempts.
+    own. It goes round again while there is work that it hasn't tried: a set that shares its
+    attempts with another may have graders of its own, and a replay may end in a whole cell being
+    redrawn.
     """
-    tried: set[tuple[str, str]] = set()
-    attempts: dict[tuple[object, ...], tuple[SetToFill, int]] = {}
+    ran: list[Trial] = []
+    tried: set[Hashable] = set()
+    estimator = Estimator(session.project, session.store)
+
+    def fill(
+        wanted: SetToFill, number: int, done: threading.Event, first: threading.Event | None
+    ) -> None:
+        try:
+            while first and not (first.wait(0.1) or session.context.stop.is_set()):
+                pass
+            if trial := _fill_slot(session, wanted, number, estimator, progress):
+                tried.add((trial.attempt.id, wanted.target.grade_fingerprint))
+                ran.append(trial)
+        finally:
+            done.set()
+
+    while True:
+        slots = _untried_slots(session.store, sets, tried)
+        done = {(wanted.target.attempt_fingerprint, n): threading.Event() for wanted, n in slots}
+        jobs: list[Callable[[], None]] = []
+        for wanted, number in slots:
+            base = wanted.after and (wanted.after.target.attempt_fingerprint, number)
+            own = done[wanted.target.attempt_fingerprint, number]
+            jobs.append(partial(fill, wanted, number, own, done.get(base) if base else None))
+        jobs += _untried_grades(session, sets, tried, progress)
+        if not jobs:
+            return ran
+        progress.queued(len(jobs))
+        run_jobs(jobs, workers, session.context.stop)
+
+
+def _untried_slots(
+    store: Store, sets: Sequence[SetToFill], tried: set[Hashable]
+) -> list[tuple[SetToFill, int]]:
+    """The empty slots in the order in which to fill them. Sets of one fingerprint share theirs."""
+    found = []
+    for wanted in sorted(sets, key=lambda each: each.after is not None):
+        trials, target = wanted.stored(store), wanted.target
+        for number in trials.missing:
+            # A slot is tried once, and again whenever its latest attempt is set aside.
+            own = [each.id for each in trials.attempts if each.slot == number]
+            set_aside = own[-1] if own and own[-1] in trials.redrawn else None
+            key = target.attempt_fingerprint, wanted.set.id, target.limits, number
+            if key not in tried or (set_aside and (key, set_aside) not in tried):
+                tried.update((key, (key, set_aside)))
+                found.append((wanted, number))
+    # Longest first. Among equals, slot by slot, so that both sides meet the same provider. Those
+    # that replay their base come after all others, so that none waits for a job that can't start.
+    return sorted(found, key=lambda each: (each[0].after is not None, -each[0].seconds, each[1]))
+
+
+def _untried_grades(
+    session: Session, sets: Sequence[SetToFill], tried: set[Hashable], progress: Progress
+) -> list[Callable[[], None]]:
+    jobs: list[Callable[[], None]] = []
     for wanted in sets:
-        for number in wanted.stored(session.store).missing:
-            key = wanted.target.attempt_fingerprint, wanted.set.id, wanted.target.limits, number
-            attempts.setdefault(key, (wanted, number))
-
-    def fill(wanted: SetToFill, number: int) -> None:
-        if trial := _fill_slot(session, wanted, number, progress):
-            tried.add((trial.attempt.id, wanted.target.grade_fingerprint))
-
-    def regrades() -> list[Callable[[], None]]:
-        found = {
-            (each.id, wanted.target.grade_fingerprint): partial(
-                _regrade, session, wanted, each, progress
-            )
-            for wanted in sets
-            for each in wanted.stored(session.store).ungraded
-        }
-        jobs: list[Callable[[], None]] = [job for key, job in found.items() if key not in tried]
-        tried.update(found)
-        return jobs
-
-    # Longest first. Among equals, slot by slot, so that both sets meet the same provider.
-    order = sorted(attempts.values(), key=lambda each: (-each[0].seconds, each[1]))
-    first: list[Callable[[], None]] = [partial(fill, *each) for each in order]
-    first += regrades()
-    progress.queued(len(first))
-    run_jobs(first, workers, session.context.stop)
-    # A cell that shares its attempts with another may have graders of its own.
-    second = regrades()
-    progress.queued(len(second))
-    run_jobs(second, workers, session.context.stop)
+        if session.replay_only and wanted.cell.judge:
+            continue
+        for attempt in wanted.stored(session.store).ungraded:
+            if (key := (attempt.id, wanted.target.grade_fingerprint)) not in tried:
+                tried.add(key)
+                jobs.append(partial(_regrade, session, wanted, attempt, progress))
+    return jobs
 
 
 def _fill_slot(
-    session: Session, wanted: SetToFill, number: int, progress: Progress
+    session: Session, wanted: SetToFill, number: int, estimator: Estimator, progress: Progress
 ) -> Trial | None:
     """Runs one slot's trial, unless another process has done so meanwhile."""
     name, fingerprint = f"{wanted.name} #{number}", wanted.target.attempt_fingerprint
-    slot = Slot(wanted.cell, wanted.target, wanted.set, number, wanted.confirmation, wanted.base)
     session.store.watch(wanted.cell, fingerprint)
+    estimate = None
+    if session.gateway.budget.limit is not None:
+        likely = estimator.per_trial(wanted.cell, fingerprint)
+        estimate = likely.cost(1) if likely.measured else None
+    slot = Slot(
+        cell=wanted.cell,
+        target=wanted.target,
+        set=wanted.set,
+        number=number,
+        confirmation=wanted.confirmation,
+        base=wanted.base,
+        replay_from=wanted.replay_from,
+        estimate=estimate,
+    )
     trial = None
 
     def retrying(failed: Trial) -> None:
         progress.note(f"{name} is tried again: {failed.reason}")
 
     # Another process may be filling the same store.
-    with building(
-        session.context,
-        "slot-" + digest([session.store.identity, fingerprint, wanted.set.id, number]),
-    ):
+    lock = "slot-" + digest([session.store.identity, fingerprint, wanted.set.id, number])
+    with building(session.context, lock):
         if number in wanted.stored(session.store).missing:
             progress.started(name)
             trial = run_trial(session, slot, retrying)
-    progress.ended(name, trial, trial.attempt.cost(wanted.target.pricing) if trial else 0)
+    progress.ended(name, trial, trial.attempt.spent(wanted.target.pricing) if trial else 0)
     return trial
 
 

@@ -1,7 +1,7 @@
 """What all of one run's trials share."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,6 +45,12 @@ class Session:
     """Whether a grader reaches a verdict without the agent's changes."""
     servers: Once[None]
     """The cells whose MCP servers are known to start."""
+    note: Callable[[str], None]
+    """Tells the user something, scrubbed."""
+    replay_only: bool
+    """Whether no model may be called."""
+    not_replayed: set[str] = field(default_factory=set)
+    """The variants whose provider has refused to continue a replayed conversation."""
     host_ports: AbstractContextManager[object] = field(default_factory=threading.RLock)
     """Held by a `host` sandbox that has services."""
 
@@ -71,6 +77,7 @@ def open_session(
     budget_usd: float | None,
     cells: Sequence[Cell],
     verbose: bool = False,
+    replay_only: bool = False,
 ) -> Iterator[Session]:
     """Opens a sandbox backend and a gateway, and clears up after both.
 
@@ -119,6 +126,8 @@ def open_session(
                 secret_scrubber=secrets,
                 controls=Once(retries),
                 servers=Once(retries),
+                note=note,
+                replay_only=replay_only,
             )
         finally:
             stop.set()

@@ -2,23 +2,26 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ci_evals.agents.atif import trajectory
+from ci_evals.agents.registry import is_recorded
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError, StoreError
-from ci_evals.gateway.ticket import Stop
+from ci_evals.gateway.budget import Reservation
+from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, TrialSet, new_id, now
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, new_id, now
 from ci_evals.runner.attempt import AttemptRecord, agent_at_work
 from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_in_place, grade_stored
 from ci_evals.runner.mcp import BrokenByChange, require_servers
+from ci_evals.runner.replay import Sources, recording_of, replay_of, sources_of
 from ci_evals.runner.session import Session
+from ci_evals.runner.slot import Slot
 from ci_evals.store.compression import compress
-from ci_evals.store.layout import TRAJECTORY_FILE, TRANSCRIPT_FILE
+from ci_evals.store.layout import RECORDING_FILE, TRAJECTORY_FILE, TRANSCRIPT_FILE
 from ci_evals.workspace.install_faults import is_passing_trouble
 
 # The endings after which Harbor still runs a task's verifier.
@@ -29,34 +32,69 @@ _LONGEST_COMMAND = 2000
 _MOST_COMMANDS = 500
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One numbered place in a set of a cell, which one trial is to fill."""
-
-    cell: Cell
-    target: Target
-    set: TrialSet
-    number: int
-    confirmation: bool = False
-    base: Cell | None = None
-    """The cell at the base, if this slot is of a change that is compared with it."""
-
-
 def run_trial(session: Session, slot: Slot, retrying: Callable[[Trial], None]) -> Trial:
-    """Fills a slot. After a fault that isn't the agent's, it tries up to `retries.trials` more."""
+    """Fills a slot, replaying what it can.
+
+    After a fault that isn't the agent's it tries again, up to `retries.trials` times, and each try
+    goes on from the recording of the one before.
+    """
     retries_left = session.project.settings.retries.trials
-    while True:
-        if complaint := shortage(session.context):
-            raise StoreError(complaint)
-        record = AttemptRecord(_reason_not_to_start(session, slot.cell))
-        trial = _attempt_and_save(session, slot, record)
-        if trial.attempt.own_status is None and not slot.target.in_place:
-            return grade_and_save(session, slot.cell, slot.target, trial.attempt)
-        worth_retrying = WHOSE_FAULT[trial.attempt.ending].retry and not record.lasting_fault
-        if not (worth_retrying and retries_left) or session.context.stop.is_set():
-            return trial
-        retries_left -= 1
-        retrying(trial)
+    budget, caller = session.gateway.budget, slot.cell.variant.caller
+    reservation = Reservation(caller and caller.name, slot.estimate, slot.cell.limits.trial_usd)
+    trial, admitted = None, False
+    try:
+        while True:
+            if complaint := shortage(session.context):
+                raise StoreError(complaint)
+            # A judge can grade in place only now, so such a trial must wait for a run that has one.
+            needs_judge = session.replay_only and slot.target.in_place and slot.cell.judge
+            sources = Sources() if needs_judge else sources_of(session, slot)
+            record = AttemptRecord(_ticket(session, slot.cell, reservation), sources)
+            # One with recordings may need no model, so it asks the budget only when it forks.
+            record.stop = None if sources else _reason_not_to_start(session, slot.cell, reservation)
+            trial = _attempt_and_save(session, slot, record)
+            attempt = trial.attempt
+            if attempt.own_status is None and not slot.target.in_place:
+                if not (session.replay_only and slot.cell.judge):
+                    trial = grade_and_save(session, slot.cell, slot.target, attempt)
+                return trial
+            if attempt.replay and attempt.replay.rejected:
+                _stop_replaying(session, attempt)
+            elif attempt.ending == "run_usd" and sources and not (admitted or session.replay_only):
+                # Its turn may come once the trials that are under way have ended.
+                admitted = not budget.used_up and budget.admit(reservation, session.context.stop)
+                if not admitted or budget.used_up:
+                    return trial
+            elif WHOSE_FAULT[attempt.ending].retry and retries_left and not record.lasting_fault:
+                retries_left -= 1
+                retrying(trial)
+            else:
+                return trial
+            if session.context.stop.is_set():
+                return trial
+    finally:
+        budget.release(
+            reservation, finished=trial is not None and trial.attempt.own_status != "error"
+        )
+
+
+def _ticket(session: Session, cell: Cell, reservation: Reservation) -> Ticket | None:
+    """The attempt's ticket, unless its agent calls no model or bypasses the gateway."""
+    caller = cell.variant.caller
+    if not (caller and is_recorded(cell.variant)):
+        return None
+    ticket = Ticket(caller, session.gateway.budget, cell.limits, one_turn=cell.eval.one_turn)
+    ticket.disabled_tools, ticket.reservation = cell.variant.disabled_tools, reservation
+    ticket.stays_offline = session.replay_only
+    return ticket
+
+
+def _stop_replaying(session: Session, attempt: Attempt) -> None:
+    session.not_replayed.add(attempt.variant)
+    session.note(
+        f"{attempt.reason} So {attempt.eval} is drawn again whole, and `{attempt.variant}` is not "
+        "replayed for the rest of this run."
+    )
 
 
 def grade_and_save(session: Session, cell: Cell, target: Target, attempt: Attempt) -> Trial:
@@ -77,8 +115,8 @@ def _attempt_and_save(session: Session, slot: Slot, record: AttemptRecord) -> Tr
     try:
         if record.stop is None:
             require_servers(session, cell, slot.base)
-            with agent_at_work(session, cell, slot.number, record) as sandbox:
-                saved = Trial(_save(session, cell, begun, record), None)
+            with agent_at_work(session, slot, record) as sandbox:
+                saved = Trial(_save(session, slot, begun, record), None)
                 if slot.target.in_place and saved.attempt.own_status is None:
                     fingerprint = slot.target.grade_fingerprint
                     grade = grade_in_place(session, cell, saved.attempt, fingerprint, sandbox)
@@ -101,20 +139,25 @@ def _attempt_and_save(session: Session, slot: Slot, record: AttemptRecord) -> Tr
             record.stop = Stop("sandbox_fault", f"ci-evals failed: {error!r}")
             if isinstance(error, Interrupted):
                 record.stop = Stop("interrupted", "The run was interrupted.")
-            _save(session, cell, begun, record)
+            _save(session, slot, begun, record)
         raise
-    return saved or Trial(_save(session, cell, begun, record), None)
+    return saved or Trial(_save(session, slot, begun, record), None)
 
 
-def _reason_not_to_start(session: Session, cell: Cell) -> Stop | None:
-    caller = cell.variant.caller
-    if caller and (refusal := session.gateway.refusal_of(caller)):
-        return refusal
-    if names := missing_key(cell.variant.provider, session.context.environment):
+def _reason_not_to_start(session: Session, cell: Cell, reservation: Reservation) -> Stop | None:
+    """Why an attempt that will need its model can't have it. It may wait for the budget first."""
+    caller, budget = cell.variant.caller, session.gateway.budget
+    if session.replay_only and cell.judge and cell.eval.grade == "in-place":
+        return Stop("run_usd", "Its graders need the judge, and this run may only replay.")
+    if not caller:
+        return None
+    if session.replay_only:
+        return Stop("run_usd", "It has no recording, and this run may only replay.")
+    if names := missing_key(caller.provider, session.context.environment):
         return Stop("account_refusal", f"{names} is not set.")
-    if cell.variant.model and session.gateway.budget.used_up:
-        return Stop("run_usd", session.gateway.budget.complaint)
-    return None
+    if not budget.admit(reservation, session.context.stop) or budget.used_up:
+        return Stop("run_usd", budget.complaint)
+    return session.gateway.refusal_of(caller)
 
 
 def _blank_attempt(session: Session, slot: Slot) -> Attempt:
@@ -138,10 +181,14 @@ def _blank_attempt(session: Session, slot: Slot) -> Attempt:
     )
 
 
-def _save(session: Session, cell: Cell, begun: Attempt, record: AttemptRecord) -> Attempt:
+def _save(session: Session, slot: Slot, begun: Attempt, record: AttemptRecord) -> Attempt:
     """Scrubs what an attempt has left, and stores it."""
     assert record.stop
-    scrub, reading = session.secret_scrubber.text, record.reading
+    cell, ticket = slot.cell, record.ticket
+    scrub, reading, files = session.secret_scrubber.text, record.reading, dict(record.files)
+    recorded_since = None
+    if ticket and ticket.replayer and (recording := recording_of(session, slot, ticket.replayer)):
+        files[RECORDING_FILE], recorded_since = recording
     attempt = begun.model_copy(
         update={
             "agent_version": record.version,
@@ -151,6 +198,8 @@ def _save(session: Session, cell: Cell, begun: Attempt, record: AttemptRecord) -
             "blocked_hosts": tuple(map(scrub, record.blocked_hosts)),
             "graded_anyway": isinstance(cell.eval, HarborTask)
             and record.stop.ending in _HARBOR_GRADES,
+            "recorded_since": recorded_since,
+            "replay": replay_of(session, ticket, record.sources) if ticket else None,
             "turns": record.turns,
             "retried_requests": record.retries,
             "spend": record.spend,
@@ -160,7 +209,11 @@ def _save(session: Session, cell: Cell, begun: Attempt, record: AttemptRecord) -
             ),
         }
     )
-    files = dict(record.files)
+    # A replay that stopped where it would have had to pay holds nothing that isn't stored already.
+    if attempt.ending == "run_usd" and (
+        session.replay_only or (attempt.replay and not attempt.replay.paid)
+    ):
+        return attempt
     if record.transcript is not None:
         steps = json.dumps(trajectory(attempt, cell.eval.prompt, reading)).encode()
         files[TRANSCRIPT_FILE] = compress(record.transcript)

@@ -93,7 +93,7 @@ def scan(
     # tar's time grows with the cube of the depth, so that is looked at first.
     script = f"""tagged='{tagged}' exact='{exact}'
 find . -maxdepth {_DEEPEST + 1} \\( {pruned} \\) -prune -o -print 2>/dev/null |
-  tr -cd '/\\n' | grep -q {'/' * (_DEEPEST + 1)} && exit {_TOO_DEEP}
+  tr -cd '/\\n' | grep -q {"/" * (_DEEPEST + 1)} && exit {_TOO_DEEP}
 case $(tar --version 2>&1) in *GNU*) ;; *) tagged= exact= ;; esac
 [ ! -e CACHEDIR.TAG ] && [ ! -e pyvenv.cfg ] || tagged=
 exec tar -cf - $exact $tagged {excluded} ."""

@@ -94,10 +94,18 @@ def unpack_script(sandbox: Sandbox, folder: str) -> str:
     return f"mkdir -p {quote(folder)} && {tar}"
 
 
-def put(sandbox: Sandbox, folder: str, files: Mapping[str, Entry], user: str | None = None) -> None:
+def put(
+    sandbox: Sandbox,
+    folder: str,
+    files: Mapping[str, Entry],
+    user: str | None = None,
+    *,
+    at: int | None = None,
+) -> None:
+    """Writes files into `folder`, with the present time or the time `at`, in seconds."""
     if files:
         # A fresh time, or a build tool would take its earlier output to be newer than these.
-        content = archive(files, time.time_ns())
+        content = archive(files, at * 10**9 if at else time.time_ns())
         script = unpack_script(sandbox, folder)
         require(sandbox, script, f"Copying files to {folder}", stdin=content, user=user)
 

@@ -15,7 +15,9 @@ TRANSCRIPT_FILE = "transcript-raw.jsonl.gz"
 TRAJECTORY_FILE = "trajectory.json.gz"
 DEPENDENCIES_FILE = "dependencies.json.gz"
 SERVICES_FILE = "services.log.gz"
+RECORDING_FILE = "recording.json.xz"
 ATTACHMENTS = (
+    RECORDING_FILE,
     SERVICES_FILE,
     PATCH_FILE,
     DIFF_FILE,

@@ -6,6 +6,7 @@ unset is left out, which lets a later version add one without outdating anything
 
 from collections.abc import Hashable, Mapping
 from dataclasses import fields, is_dataclass
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval, HarborTask, Question
 from ci_evals.model.listing import File
 from ci_evals.model.plan import Target
+from ci_evals.model.trial import now
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.model.world import World
 
@@ -28,6 +30,8 @@ class Fingerprinter:
     def __init__(self, settings: Settings) -> None:
         self._sandbox = None if settings.sandbox == "auto" else settings.sandbox
         self._grader_timeout = settings.timeouts.grader
+        oldest = now() - timedelta(days=settings.replay.max_age_days)
+        self._replay_since = oldest if settings.replay.enabled else None
         self._tasks: dict[Hashable, str] = {}
         self._agents: dict[Variant, str] = {}
         self._graders: dict[Hashable, str] = {}
@@ -42,6 +46,7 @@ class Fingerprinter:
             pricing=cell.variant.pricing,
             sandbox=self._sandbox,
             grader_timeout=self._grader_timeout,
+            replay_since=self._replay_since,
             in_place=cell.eval.grade == "in-place",
         )
 

@@ -21,6 +21,8 @@ from ci_evals.suite.synced import repository_url
 from ci_evals.suite.withheld import withheld_in_checkout
 from ci_evals.workspace import manifests
 from ci_evals.workspace.dependencies import Dependencies, read_dependencies
+from ci_evals.workspace.determinism import FIXED_TIME
+from ci_evals.workspace.file_text import FileText
 from ci_evals.workspace.harbor import machine_of
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
@@ -34,6 +36,7 @@ rm -rf .git
 git init -q --template= . && git symbolic-ref HEAD refs/heads/main
 mkdir -p .git/info && printf '%s\\n' {" ".join(map(quote, LEFT_OUT))} >.git/info/exclude
 git config user.name agent && git config user.email agent@localhost && git config gc.auto 0
+export GIT_AUTHOR_DATE="{FIXED_TIME} +0000" GIT_COMMITTER_DATE="{FIXED_TIME} +0000"
 git add -A && git commit -q --allow-empty --no-verify -m 'Initial commit'"""
 
 
@@ -55,6 +58,7 @@ class Workspaces:
         retries = project.settings.retries.trials
         self._specs = Once[Spec](retries)
         self._inspected = Once[Prepared](retries)
+        self._texts = Once[FileText](retries)
         self._registries = Once[tuple[str, ...]](retries)
 
     def prepare(self, cell: Cell) -> Prepared:
@@ -77,6 +81,12 @@ class Workspaces:
 
         return self._registries.get((cell.variant, cell.eval), find)
 
+    def file_text(self, cell: Cell) -> FileText:
+        def make() -> FileText:
+            return FileText(self._layers.backend, cell, self.prepare(cell).spec)
+
+        return self._texts.get((cell.variant, cell.eval), make)
+
     def _build(self, cell: Cell) -> Spec:
         """Builds a cell's layers: any shared install, and then its own files and setup."""
         workspace, setup = cell.workspace(), self._layers.setup_of(cell.world)
@@ -89,7 +99,7 @@ class Workspaces:
         def fill(sandbox: Sandbox) -> None:
             if checkout:
                 self._unpack_checkout(sandbox, checkout)
-            put(sandbox, sandbox.workspace, entries(workspace))
+            put(sandbox, sandbox.workspace, entries(workspace), at=FIXED_TIME)
             setup.run(sandbox, commands)
             require(sandbox, _COMMIT, "Making the workspace a git repository")
 

@@ -13,6 +13,7 @@ from ci_evals.sandbox.commands import LineSink, require, run
 from ci_evals.sandbox.downloads import NPM_CACHE, kept_downloads
 from ci_evals.sandbox.environment import MIRRORS, has_login
 from ci_evals.sandbox.protocol import Context, Sandbox
+from ci_evals.workspace.determinism import fix_package_times
 from ci_evals.workspace.secrets import Secrets
 
 _LEFT_RUNNING = '"$HOME/.ci-evals-left-running"'
@@ -62,9 +63,8 @@ class Setup:
         given, mark = self.secrets, secrets.token_hex(8)
         env = {**self.world.env, **given.values, "CI_EVALS_SETUP": mark}
         started = f"{sandbox.scratch}/setup-started"
-        if given.values:
-            require(sandbox, f"touch {quote(started)}", "Starting setup")
-            given.unseal_files(sandbox)
+        require(sandbox, f"touch {quote(started)}", "Starting setup")
+        given.unseal_files(sandbox)
         keeps = shared_as and not given.values
         with kept_downloads(self.context, sandbox, shared_as or "") if keeps else nullcontext():
             for command in commands:
@@ -74,6 +74,7 @@ class Setup:
             sandbox, f"{_FIND_LEFT_RUNNING % mark}; rm -rf {NPM_CACHE}", "Clearing up after setup"
         )
         given.seal_files(sandbox, started if self.whole_disk else None)
+        fix_package_times(sandbox, started)
 
     def _run_one(self, sandbox: Sandbox, command: str, env: Mapping[str, str]) -> None:
         timeout, echo = self.context.settings.timeouts.setup, self.echo or (lambda _: None)

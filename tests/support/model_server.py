@@ -1,5 +1,6 @@
 """A model provider that follows a script, in all four APIs."""
 
+import hashlib
 import json
 import re
 import threading
@@ -86,11 +87,43 @@ def running(*commands):
     return script
 
 
+def signature(body, messages):
+    """Binds a thinking block to the system prompt, tools and messages before it, as
+    Anthropic does.
+    """
+
+    def seen(value):
+        if isinstance(value, list):
+            return [
+                seen(each) for each in value if "x-anthropic-billing-header" not in str(each)[:60]
+            ]
+        if not isinstance(value, dict):
+            return value
+        if isinstance(value.get("content"), str):
+            value = value | {"content": [{"type": "text", "text": value["content"]}]}
+        return {key: seen(each) for key, each in value.items() if key != "cache_control"}
+
+    bound = seen([body.get("system"), body.get("tools"), messages])
+    return hashlib.sha256(json.dumps(bound, sort_keys=True).encode()).hexdigest()
+
+
+def thinking_is_valid(body):
+    messages = body.get("messages", [])
+    return all(
+        block["signature"] == signature(body, messages[:at])
+        for at, message in enumerate(messages)
+        for block in message["content"]
+        if isinstance(block, dict) and block.get("type") == "thinking"
+    )
+
+
 class ModelServer(Server):
     def __init__(self):
         super().__init__()
         self.script = running()
         self.calls = []
+        self.thinks = False
+        """Whether Anthropic's format has thinking, bound to all that came before it."""
         self.served = Counter()
         self._lock = threading.Lock()
 
@@ -119,13 +152,22 @@ class ModelServer(Server):
         self.calls.append(call)
         authorised = any(value.rpartition(" ")[2] == KEY for value in headers.values())
         reply = self.script(call) if authorised else Failure(401, "invalid key")
+        if wire == "messages" and not thinking_is_valid(body):
+            reply = Failure(400, "Invalid `signature` in `thinking` block")
         if isinstance(reply, Failure):
             error = {"type": "error", "error": {"type": "api_error", "message": reply.message}}
             return exchange.reply(reply.status, reply.body or error, reply.headers)
         return self._succeed(exchange, call, reply)
 
     def _succeed(self, exchange, call, reply):
-        whole, events = getattr(wire_formats, call.wire)(call.model, reply.text, reply.tool)
+        signed = (
+            [signature(call.body, call.body["messages"])]
+            if self.thinks and call.wire == "messages"
+            else []
+        )
+        whole, events = getattr(wire_formats, call.wire)(
+            call.model, reply.text, reply.tool, *signed
+        )
         if call.wire == "chat" and not call.body.get("stream_options", {}).get("include_usage"):
             del events[-2]
         streamed = call.body.get("stream") or ":stream" in exchange.route

@@ -3,12 +3,12 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support import warm
-import re
 
 ROOT = Path(__file__).parents[2]
 # How this machine reaches its registries and its engine. Nothing else of its environment is used.

@@ -13,25 +13,41 @@ def served(wire):
     return {"input": INPUT, "cache_read": READ, "cache_write": write, "output": VISIBLE + REASONING}
 
 
-def messages(model, text, tool):
+def _pieces(text):
+    """Providers send a tool call's arguments a few characters at a time."""
+    return [text[start : start + 7] for start in range(0, len(text), 7)]
+
+
+def messages(model, text, tool, signature=None):
     number = next(_numbers)
     usage = {"input_tokens": INPUT, "cache_read_input_tokens": READ}
     usage |= {"cache_creation_input_tokens": WRITE, "output_tokens": VISIBLE + REASONING}
     if tool:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": tool[0], "input": tool[1]}
         empty = block | {"input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(tool[1])}
+        deltas = [
+            {"type": "input_json_delta", "partial_json": e} for e in _pieces(json.dumps(tool[1]))
+        ]
     else:
         block, empty = {"type": "text", "text": text}, {"type": "text", "text": ""}
-        delta = {"type": "text_delta", "text": text}
+        deltas = [{"type": "text_delta", "text": text}]
+    blocks = [(block, empty, deltas)]
+    if signature:
+        thought = {"type": "thinking", "thinking": "Hm.", "signature": signature}
+        pieces = [{"type": "thinking_delta", "thinking": each} for each in "Hm."]
+        pieces.append({"type": "signature_delta", "signature": signature})
+        blocks.insert(0, (thought, thought | {"thinking": "", "signature": ""}, pieces))
+    events = []
+    for index, (_, empty, deltas) in enumerate(blocks):
+        events.append({"type": "content_block_start", "index": index, "content_block": empty})
+        events += [{"type": "content_block_delta", "index": index, "delta": e} for e in deltas]
+        events.append({"type": "content_block_stop", "index": index})
     stop = {"stop_reason": "tool_use" if tool else "end_turn", "stop_sequence": None}
     head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model}
     start = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-    return head | stop | {"content": [block], "usage": usage}, [
+    return head | stop | {"content": [each[0] for each in blocks], "usage": usage}, [
         {"type": "message_start", "message": start},
-        {"type": "content_block_start", "index": 0, "content_block": empty},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
+        *events,
         {"type": "message_delta", "delta": stop, "usage": {"output_tokens": VISIBLE + REASONING}},
         {"type": "message_stop"},
     ]

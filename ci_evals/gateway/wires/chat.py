@@ -1,8 +1,9 @@
 """OpenAI's Chat Completions API, which most other servers offer too."""
 
 import re
+from collections.abc import Iterator
 
-from ci_evals.gateway.wires.format import Json, WireFormat, any_has, count, table
+from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, any_has, count, table, tables
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Caller
 
@@ -25,6 +26,18 @@ def _asking_for_usage(body: Json) -> Json:
     return {"stream_options": options | {"include_usage": True}}
 
 
+def _fragments(event: Json) -> Iterator[Fragment]:
+    for choice in tables(event, "choices"):
+        delta, number = table(choice, "delta"), choice.get("index")
+        for field in ("content", "reasoning_content", "reasoning"):
+            if field in delta:
+                yield Fragment((number, field), delta, field, False)
+        for call in tables(delta, "tool_calls"):
+            # Some servers number no call, and send each whole.
+            of = number, call.get("index", call.get("id"))
+            yield Fragment(of, table(call, "function"), "arguments", True)
+
+
 def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
     said, cap = [{"role": "user", "content": prompt}], caller.provider.chat_token_cap
     return "/chat/completions", {"model": caller.model, "messages": said, cap: tokens}
@@ -35,6 +48,8 @@ FORMAT = WireFormat(
     usage=lambda counts: openai_usage(counts, "prompt_tokens", "completion_tokens"),
     is_end=lambda event: any_has(event, "choices", "finish_reason"),
     probe=_probe,
+    history="messages",
+    fragments=_fragments,
     last_data=b"[DONE]",
     usage_at_end=False,
     asking_for_usage=_asking_for_usage,

@@ -1,14 +1,25 @@
 """What the gateway has to know of a wire format, and helpers for reading a provider's JSON."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Caller
 
 Json = dict[str, Any]
+
+
+class Fragment(NamedTuple):
+    """A piece of a string that a stream sends in several events: `holder[field]`."""
+
+    of: Hashable
+    """What all the pieces of one string have in common."""
+    holder: Json
+    field: str
+    is_call: bool
+    """Whether the string is the arguments of a tool call."""
 
 
 def bearer(key: str) -> dict[str, str]:
@@ -31,6 +42,10 @@ class WireFormat:
     """Whether an event of a stream shows that the model has finished."""
     probe: Callable[[Caller, str, int], tuple[str, Json]]
     """The path and body of a request with one prompt and a limit on its output."""
+    history: str
+    """The key of a request's conversation."""
+    fragments: Callable[[Json], Iterable[Fragment]]
+    """The pieces of longer strings that an event of a stream holds."""
     root: Callable[[str, re.Match[str]], str] = lambda base, _: base
     """The start of the provider's URL, from its base URL and the path that the agent called."""
     key_headers: Callable[[str], dict[str, str]] = bearer
@@ -54,7 +69,11 @@ def count(parent: Json, name: str) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
 
 
+def tables(parent: Json, name: str) -> list[Json]:
+    items = parent.get(name)
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+
+
 def any_has(event: Json, name: str, key: str) -> bool:
     """Whether any table in the list `name` has a value for `key`."""
-    items = event.get(name)
-    return isinstance(items, list) and any(isinstance(i, dict) and i.get(key) for i in items)
+    return any(each.get(key) for each in tables(event, name))

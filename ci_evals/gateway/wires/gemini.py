@@ -1,8 +1,9 @@
 """Google's Gemini API."""
 
 import re
+from collections.abc import Iterator
 
-from ci_evals.gateway.wires.format import Json, WireFormat, any_has, count, table
+from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, any_has, count, table, tables
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Caller
 
@@ -26,6 +27,14 @@ def _is_end(event: Json) -> bool:
     return blocked or any_has(event, "candidates", "finishReason")
 
 
+def _fragments(event: Json) -> Iterator[Fragment]:
+    for candidate in tables(event, "candidates"):
+        for part in tables(table(candidate, "content"), "parts"):
+            # A thought, or a part with a signature, goes back to the provider as it came.
+            if part.keys() == {"text"}:
+                yield Fragment(candidate.get("index"), part, "text", False)
+
+
 def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
     contents = [{"role": "user", "parts": [{"text": prompt}]}]
     body = {"contents": contents, "generationConfig": {"maxOutputTokens": tokens}}
@@ -40,6 +49,8 @@ FORMAT = WireFormat(
     usage=_usage,
     is_end=_is_end,
     probe=_probe,
+    history="contents",
+    fragments=_fragments,
     root=_root,
     key_headers=lambda key: {"x-goog-api-key": key},
     usage_at_end=False,

@@ -1,8 +1,9 @@
 """Anthropic's Messages API."""
 
 import re
+from collections.abc import Iterator
 
-from ci_evals.gateway.wires.format import Json, WireFormat, count
+from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, count, table
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Caller
 
@@ -16,6 +17,13 @@ def _usage(counts: Json) -> Usage:
     )
 
 
+def _fragments(event: Json) -> Iterator[Fragment]:
+    delta = table(event, "delta")
+    for field in ("text", "thinking", "partial_json"):
+        if field in delta:
+            yield Fragment((event.get("index"), field), delta, field, field == "partial_json")
+
+
 def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
     said = [{"role": "user", "content": prompt}]
     return "/messages", {"model": caller.model, "messages": said, "max_tokens": tokens}
@@ -26,6 +34,8 @@ FORMAT = WireFormat(
     usage=_usage,
     is_end=lambda event: event.get("type") == "message_stop",
     probe=_probe,
+    history="messages",
+    fragments=_fragments,
     root=lambda base, _: base.removesuffix("/v1") + "/v1",
     key_headers=lambda key: {"x-api-key": key},
 )

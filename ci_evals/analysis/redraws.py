@@ -1,0 +1,87 @@
+"""Which attempts of a set no longer count, so that no redraw depends on an outcome.
+
+Keeping the trials that passed under a limit, or that didn't notice a change, and drawing the others
+again from the start would bias a cell's rate. So the others must go on from their recordings. Where
+they can't, the attempts that were kept are drawn again too.
+"""
+
+from collections.abc import Sequence
+
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import Attempt
+
+
+def is_replayable(attempt: Attempt, target: Target) -> bool:
+    """Whether an attempt has a recording that is young enough to be used."""
+    recorded, oldest = attempt.recorded_since, target.replay_since
+    return bool(recorded and oldest and recorded >= oldest)
+
+
+def redrawn(attempts: Sequence[Attempt], target: Target) -> set[str]:
+    """The ids of those of a set's attempts, given earliest first, that are drawn again."""
+    dropped: set[str] = set()
+    for attempt in attempts:
+        if _is_cut_off(attempt, attempts, target):
+            dropped |= {each.id for each in attempts if each.limits == attempt.limits}
+    replayed = [each for each in attempts if each.replay and each.replay.slots]
+    was_rejected = any(each.replay and each.replay.rejected for each in attempts)
+    if was_rejected or _is_replayed_in_part(replayed, attempts, target):
+        dropped |= {each.id for each in attempts if each.replay and each.replay.slots}
+        dropped |= {each.id for each in attempts if each.replay and each.replay.rejected}
+    return dropped
+
+
+def within_limits(attempt: Attempt, target: Target) -> bool:
+    """Whether an attempt still counts under the cell's present limits.
+
+    A changed limit outdates only the attempts that hit the old one or exceed the new.
+    """
+    old, new = attempt.limits, target.limits
+    if attempt.ending == "trial_usd" and old.trial_usd:
+        # It hit the cap only at a price that has since been corrected.
+        cost = attempt.cost(target.pricing)
+        if cost is not None and cost < old.trial_usd * 0.999:
+            return False
+    if old == new:
+        return True
+    measures = (
+        ("timeout", old.timeout, new.timeout, attempt.duration_s),
+        ("max_turns", old.max_turns, new.max_turns, attempt.turns),
+        ("trial_usd", old.trial_usd, new.trial_usd, attempt.cost(target.pricing) or 0),
+    )
+    return all(
+        before == after or (attempt.ending != name and (after is None or used <= after))
+        for name, before, after, used in measures
+    )
+
+
+def _is_cut_off(attempt: Attempt, attempts: Sequence[Attempt], target: Target) -> bool:
+    """Whether a changed limit outdates an attempt that can't be, or wasn't, continued."""
+    if attempt.limits == target.limits or attempt.own_status == "error":
+        return False
+    if within_limits(attempt, target):
+        return False
+    later = (
+        each
+        for each in attempts
+        if each.slot == attempt.slot and each.started_at > attempt.started_at
+    )
+    for each in later:
+        if each.own_status != "error" or (each.replay and each.replay.rejected):
+            return not (each.replay and attempt.id in each.replay.continues)
+    return not is_replayable(attempt, target)
+
+
+def _is_replayed_in_part(
+    replayed: Sequence[Attempt], attempts: Sequence[Attempt], target: Target
+) -> bool:
+    """Whether some slots replayed other versions' recordings, and others can't or didn't."""
+    whole = [each for each in attempts if each.own_status != "error"]
+    offered = {slot for each in replayed if each.replay for slot in each.replay.slots}
+    for slot in (each for each in offered if each <= target.runs):
+        first = next((each for each in whole if each.slot == slot), None)
+        if first is None and not all(is_replayable(each, target) for each in replayed):
+            return True
+        if first is not None and first.replay is None:
+            return True
+    return False

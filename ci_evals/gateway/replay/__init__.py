@@ -1,0 +1,1 @@
+"""Recording an attempt's model calls, and answering a later attempt from them."""

@@ -1,0 +1,89 @@
+"""What may differ between two runs of the same commands without counting as a fork.
+
+Every mask is here. Each matches a few words of context around the part that varies, and only that
+part, its groups, may differ. A needless fork costs money, and a missed one is a wrong result, so a
+mask never applies to words that are also the text of a file: see `Comparer`.
+"""
+
+import re
+from dataclasses import dataclass
+
+_TIME = r"(\d+(?:\.\d+)? ?(?:ms|µs|s|min|m)(?: \d+(?:\.\d+)?s)?)\b"
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+
+
+@dataclass(frozen=True)
+class Mask:
+    """One kind of text that varies from run to run."""
+
+    reason: str
+    pattern: re.Pattern[str]
+    is_id: bool = False
+    """Whether the agent may use it again or compare two, so that values must map one to one."""
+    is_envelope: bool = False
+    """Whether it is in a place where only the agent's CLI writes, and never a file's text."""
+
+
+def _mask(reason: str, pattern: str, *, is_id: bool = False, is_envelope: bool = False) -> Mask:
+    return Mask(reason, re.compile(pattern, re.MULTILINE | re.ASCII), is_id, is_envelope)
+
+
+MASKS = (
+    _mask(
+        "Codex starts each result with a random id, the time it took, and a count of its tokens.",
+        r"\A(?:Chunk ID: (\w+)\n)?Wall time: ([\d.]+) seconds"
+        r"(?:\nProcess exited with code -?\d+\nOriginal token count: (\d+))?$",
+        is_envelope=True,
+    ),
+    _mask(
+        "Codex names a command that is still running by a random number, which later calls use.",
+        r"^Process running with session ID (\d{4,})$",
+        is_id=True,
+    ),
+    _mask(
+        "Gemini CLI ends each result with the process group that the command ran in.",
+        r"^Process Group PGID: (\d+)(?=\s*(?:</untrusted_context>)?\Z)",
+        is_envelope=True,
+    ),
+    _mask(
+        "Claude Code tells the provider, in the system prompt, a hash of the request.",
+        r"\Ax-anthropic-billing-header: (.*)\Z",
+        is_envelope=True,
+    ),
+    _mask(
+        "Each CLI tells the model today's date.",
+        r"(?:Today's date(?: is|:) |<current_date>)"
+        r"(\d{4}-\d\d-\d\d|\w+,? \w+ \d+,? \d{4})",
+    ),
+    _mask(
+        "Claude Code tells the model the kernel's version, which is that of the machine.",
+        r"^ *-? ?OS Version: Linux (\S+)$",
+    ),
+    _mask(
+        "A CLI keeps long output and its own files in a folder that is named after its session.",
+        r"/(?:\.claude/projects/[\w-]+|claude-\d+/[\w-]+)/([0-9a-f]{8}-[0-9a-f-]{27})"
+        r"(?:/(?:tool-results|tasks)/(\w{8,}))?",
+        is_id=True,
+    ),
+    _mask(
+        "The workspace's one commit has another hash as soon as any file in it differs.",
+        r"\b([0-9a-f]{7,40}) (?:\(HEAD -> main\) )?Initial commit\b|^commit ([0-9a-f]{40})"
+        r"(?=.*\nAuthor: agent <agent@localhost>)",
+        is_id=True,
+    ),
+    _mask(
+        "`ls -l` shows times, link counts and sizes, which follow the disk and the clock.",
+        rf"^[-dl][-rwxsStT]{{9}}[.+]?( +\d+) \w+ +\w+( +[\d.]+[KMG]? {_MONTH} +\d+ +[\d:]+) ",
+    ),
+    _mask("`ls -l` counts blocks.", r"^total ([\d.]+[KMG]?)\n(?=[-dl][-rwxsStT]{9})"),
+    _mask(
+        "Builds, servers, installs and test runners print how long they took.",
+        r"(?:Compiled successfully|Compiled|Finished TypeScript|Ready|Done|[Bb]uilt|Completed"
+        r"|\d+ workers?(?: \(\d+/\d+\))?|Finalizing page optimization|\d+ packages?|up to date"
+        rf"|\d+ (?:passed|failed|tests?|warnings?)|(?:GET|POST) \S+ \d{{3}}) in {_TIME}",
+    ),
+    _mask(
+        "npm names the log of a failed command after the time.",
+        r"/\.npm/_logs/(\d{4}-\d\d-\d\dT[\d_]+Z)-debug",
+    ),
+)
