@@ -91,6 +91,16 @@ jobs:
         # After a merge, an unsound eval stops the trials, but not the publishing of adopted ones.
         continue-on-error: ${{ github.event_name != 'pull_request' }}
         run: exec ci-evals validate --plan "$RUNNER_TEMP/plan/plan.json"
+      - name: Replay, for a pull request that gets no keys
+        if: steps.plan.outputs.replay_only == 'true'
+        # It only informs: it exits 3 as soon as one trial notices the change.
+        continue-on-error: true
+        timeout-minutes: 60
+        run: >-
+          exec ci-evals run --replay-only --plan "$RUNNER_TEMP/plan/plan.json"
+          --output "$RUNNER_TEMP/replayed"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: ci-evals-plan-${{ github.run_attempt }}

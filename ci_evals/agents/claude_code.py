@@ -18,6 +18,14 @@ TRAITS = Traits(
     options=(*CLI_OPTIONS, "disabled_tools"),
     efforts=("low", "medium", "high", "xhigh", "max"),
 )
+# Its shell has functions named `grep` and `find`, which run programs of its own in the disk's
+# order. Its grep skips ignored files, so that one stays, and is told to sort.
+_ORDERED_SEARCH = """
+if [ -n "$CI_EVALS_ORDERED" ]; then
+  eval "$(typeset -f grep | sed 's/ -G / -G --sort=name /')"
+  unset -f find
+fi
+"""
 
 
 def tool(variant: Variant) -> Tool:
@@ -34,7 +42,7 @@ def run(task: Task) -> int | None:
     if variant.effort:
         flags += ["--effort", variant.effort]
     # In files, since an agent that kills processes by a pattern could match its own arguments.
-    files, folder = {}, task.sandbox.scratch
+    files, folder = {"shell.sh": _ORDERED_SEARCH}, task.sandbox.scratch
     if variant.system_prompt:
         files["instructions.md"] = variant.system_prompt
         flags += ["--append-system-prompt-file", f"{folder}/instructions.md"]
@@ -46,6 +54,7 @@ def run(task: Task) -> int | None:
         "ANTHROPIC_BASE_URL": task.api_url,
         "ANTHROPIC_API_KEY": task.api_key,
         "MCP_TIMEOUT": str(MCP_START_SECONDS * 1000),
+        "CLAUDE_ENV_FILE": f"{folder}/shell.sh",
         "IS_SANDBOX": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_AUTOUPDATER": "1",

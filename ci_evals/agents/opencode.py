@@ -11,6 +11,7 @@ from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_o
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
+from ci_evals.sandbox.transfer import Entry, put
 
 VERSION = "1.19.5"
 TRAITS = Traits(
@@ -20,6 +21,11 @@ TRAITS = Traits(
     options=(*CLI_OPTIONS, "disabled_tools"),
 )
 _SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+# Without these, it asks the registry at every start for the package that plug-ins import.
+_NOTHING_TO_INSTALL = {
+    "node_modules/.keep": "",
+    "package-lock.json": '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}',
+}
 
 
 def tool(variant: Variant) -> Tool:
@@ -50,9 +56,18 @@ def run(task: Task) -> int | None:
     # With a title given, it makes no call to write one.
     flags = ["--format", "json", "--auto", "--title", "eval", "--model", model]
     flags += ["--variant", variant.effort] if variant.effort else []
-    ripgrep = f"$(echo {quote(task.tool)}/node_modules/@vscode/ripgrep-*/bin)"
+    write_settings(task, f"{task.sandbox.home}/.config/opencode", _NOTHING_TO_INSTALL)
     command = join([f"{task.tool}/run", "run", *flags])
-    return task.execute(f'PATH="$PATH:{ripgrep}" {command}', env)
+    return task.execute(f"PATH={quote(_ripgrep(task))}:$PATH {command}", env)
+
+
+def _ripgrep(task: Task) -> str:
+    """Makes a folder with an `rg` that sorts, since OpenCode has rg ignore its configuration."""
+    program = f"{quote(task.tool)}/node_modules/@vscode/ripgrep-*/bin/rg"
+    script = f'#!/bin/sh\nexec {program} ${{CI_EVALS_ORDERED:+--sort=path}} "$@"\n'
+    folder = f"{task.sandbox.scratch}/ripgrep"
+    put(task.sandbox, folder, {"rg": Entry(script.encode(), mode=0o755)})
+    return folder
 
 
 def _server(server: McpServer) -> dict[str, object]:

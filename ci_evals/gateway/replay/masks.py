@@ -37,9 +37,16 @@ MASKS = (
     ),
     _mask(
         "Codex names a command that is still running by a random number, which later calls use.",
-        r"^Process running with session ID (\d{4,})$",
+        r"^Process running with session ID (\d{4,})$|<command_sessions>running (\d{4,})"
+        + r"(?:,? (\d{4,}))?" * 3,
         is_id=True,
     ),
+    _mask(
+        "Claude Code names a subagent by a random id, which later calls use.",
+        r"^agentId: (\w+) \(use SendMessage with to: '(\w+)'",
+        is_id=True,
+    ),
+    _mask("Claude Code says how long a subagent took.", r"^duration_ms: (\d+)</usage>"),
     _mask(
         "Gemini CLI ends each result with the process group that the command ran in.",
         r"^Process Group PGID: (\d+)(?=\s*(?:</untrusted_context>)?\Z)",
