@@ -1,10 +1,10 @@
-"""`python -m bench [PART...]`. Needs Docker, bubblewrap, npm and micromamba."""
+"""The benchmarks: `python -m bench [PART...]`. Needs Docker, bubblewrap, npm and micromamba."""
 
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import large_suite, small_trials, waiting
+from bench import large_suite, replay, small_trials, waiting
 from bench.measure import CI_EVALS, Work, in_turn, show
 
 
@@ -24,8 +24,12 @@ PARTS = {
     "waiting": waiting.run,
 }
 
-for name in sys.argv[1:] or PARTS:
-    if name not in PARTS:
-        sys.exit(f"There is no part `{name}`. Choose from: {', '.join(PARTS)}.")
+for argument in sys.argv[1:] or PARTS:
+    name, _, path = argument.partition("=")
+    if name not in (*PARTS, "replay"):
+        sys.exit(f"There is no part `{name}`. Choose from: {', '.join(PARTS)}, replay=PATH.")
     with TemporaryDirectory() as scratch:
-        PARTS[name](Path(scratch))
+        if name == "replay":
+            replay.run(Path(scratch), path)
+        else:
+            PARTS[name](Path(scratch))

@@ -120,15 +120,13 @@ def show_growth(name: str, small: Sample, large: Sample) -> None:
 def compare_plans(folder: Path, project: Path) -> None:
     prompt = project / "evals/e0500/PROMPT.md"
 
-    def plan(text: str, says: str, cache: str, *flags: str) -> Work:
+    def plan(text: str, says: str, *flags: str) -> Work:
         def before() -> None:
             # Saved again unchanged, it would have git rewrite its index.
             if prompt.read_text() != text:
                 prompt.write_text(text)
-            shutil.rmtree(folder / "empty", ignore_errors=True)
 
-        env = {"CI_EVALS_CACHE": str(folder / cache)}
-        return Work([CI_EVALS, "plan", *flags], project, says, before, env)
+        return Work([CI_EVALS, "plan", *flags], project, says, before)
 
     # The harder case: with no file ahead of the evals, some forms of `git diff` take a minute.
     (project / "agent-results.json").unlink()
@@ -138,11 +136,8 @@ def compare_plans(folder: Path, project: Path) -> None:
     os.sync()
     unedited = eval_files(500)["PROMPT.md"], "20,000 cells are stored"
     ours = {
-        "plan: the same, with an empty cache": plan(*unedited, "empty"),
-        "plan: the same, with its cache": plan(*unedited, "cache"),
-        "plan --base: one eval edited, empty cache": plan(
-            "Edited.\n", "80 trials to run", "empty", "--base", "HEAD"
-        ),
+        "plan: the same": plan(*unedited),
+        "plan --base: one eval edited": plan("Edited.\n", "80 trials to run", "--base", "HEAD"),
     }
     theirs, *samples = in_turn(peer, *ours.values())
     show("agent-eval status: 1,000 evals × 20, all stored", theirs)

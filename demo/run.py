@@ -1,4 +1,4 @@
-"""Plays one pull request in a scratch repository, with the commands that the workflow runs."""
+"""Plays two pull requests in a scratch repository, with the commands that the workflow runs."""
 
 import json
 import os
@@ -7,7 +7,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+
+from model import Model
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="ci-evals-demo-"))
 PROJECT = SCRATCH / "tally"
@@ -39,37 +43,55 @@ def ci_evals(*arguments: str, expect: int = 0) -> None:
 
 def workflow(name: str, *flags: str, expect: int) -> None:
     plan, bundles = f"../{name}/plan.json", f"../{name}/bundles"
+    Model.requests.clear()
     ci_evals("plan", *flags, "--output", plan)
     for shard in json.loads((PROJECT / plan).read_text())["shards"]:
         ci_evals("run", "--plan", plan, "--shard", shard["id"], "--output", bundles)
     ci_evals("merge", bundles, "--plan", plan, "--summary", f"../{name}/comment.md", expect=expect)
+    print(f"The model got {len(Model.requests)} requests.")
+
+
+def pull_request(branch: str, page: str, old: str, new: str) -> None:
+    git("checkout", "--quiet", "-b", branch, "main")
+    (PROJECT / page).write_text((PROJECT / page).read_text().replace(old, new))
+    git("commit", "--quiet", "--all", "--message", f"Edit {page}")
 
 
 def main() -> None:
-    heading("On main: a small CLI, its docs, and three evals")
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     shutil.copytree(Path(__file__).with_name("project"), PROJECT)
+    with (PROJECT / "ci-evals.toml").open("a") as settings:
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        settings.write(f'\n[providers.scripted]\napi = "openai"\nbase_url = "{url}"\n')
+
+    heading("On main: a small CLI, its docs, and three evals that each get all the docs")
     git("init", "--quiet")
     git("symbolic-ref", "HEAD", "refs/heads/main")
     workflow("main", expect=0)
     git("add", "--all")
     git("commit", "--quiet", "--message", "Baseline")
 
-    heading("A pull request edits docs/largest.md, and names an option that doesn't exist")
-    git("checkout", "--quiet", "-b", "tidy-docs")
-    page = PROJECT / "docs/largest.md"
-    page.write_text(page.read_text().replace("--max", "--largest"))
-    git("commit", "--quiet", "--all", "--message", "Tidy the docs")
-    workflow("pr", "--base", "main", expect=1)
+    heading("A harmless pull request edits docs/changes.md, which the agent never reads")
+    pull_request("harmless", "docs/changes.md", "three", "3")
+    workflow("harmless", "--base", "main", expect=0)
+
+    heading("Another edits docs/largest.md, and names an option that doesn't exist")
+    git("clean", "--quiet", "--force", "-d")
+    pull_request("breaking", "docs/largest.md", "--max", "--largest")
+    ci_evals("run", "--replay-only", "--base", "main", "--output", "../look", expect=3)
+    workflow("breaking", "--base", "main", expect=1)
     ci_evals("report", "--output", "../report")
 
-    heading("The comment on the pull request")
-    print((SCRATCH / "pr/comment.md").read_text())
+    for name in ("harmless", "breaking"):
+        heading(f"The comment on the {name} pull request")
+        print((SCRATCH / name / "comment.md").read_text())
     print(f"The report: {SCRATCH / 'report/index.html'}\n")
     print(
-        "The agent here is a script that copies the docs' example, not a model, so this cost\n"
-        f"nothing. For a real model, go to {PROJECT}, set ANTHROPIC_API_KEY,\n"
-        'set sandbox = "auto" in ci-evals.toml, and in experiments/docs-reader.toml replace\n'
-        "`agent` and `command` with:\n\n"
+        "The model here is a script that copies the docs' example, and its prices are made up, so\n"
+        f"this cost nothing. For a real model, go to {PROJECT}, set\n"
+        'ANTHROPIC_API_KEY, and set sandbox = "auto" in ci-evals.toml. In\n'
+        "experiments/docs-reader.toml, remove [pricing], and replace `agent` and `models` with:\n\n"
         '  agent = "claude-code"\n  models = ["anthropic/claude-sonnet-5-5"]\n\n'
         f"Then: {Path(sys.executable).with_name('ci-evals')} run"
     )

@@ -39,7 +39,7 @@ class Lines:
             facts += [] if cost == 0 else ["cost unknown" if cost is None else dollars(cost)]
             reason = trial.reason if trial.status == "error" else first_lines(trial.reason, 200)
             status, replay = str(trial.status), trial.attempt.replay
-            if replay:
+            if replay and trial.attempt.turns:
                 facts.append(f"{replay.turns} of {plural(trial.attempt.turns, 'turn')} replayed")
             if replay and replay.fork and trial.attempt.ending == "run_usd":
                 status = "forked"

@@ -62,7 +62,7 @@ def fork_in_words(fork: Fork) -> str:
     if not fork.step:
         return "in its first request"
     return f"at step {fork.step}" + (
-        f", in `{first_lines(fork.command, 120)}`" if fork.command else ""
+        f", in “{first_lines(fork.command, 120)}”" if fork.command else ""
     )
 
 

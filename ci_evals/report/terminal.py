@@ -109,7 +109,7 @@ def print_replay_only(console: Console, summary: Summary) -> None:
         )
         if fork.diff:
             console.say(indent(fork.diff, "    "))
-    _print_replays(console, summary)
+    _print_unseen(console, summary)
     for each in lines.worse_lines(summary):
         reason = first_lines(each.reason)
         console.say(f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}. {reason}")
@@ -118,6 +118,10 @@ def print_replay_only(console: Console, summary: Summary) -> None:
 def _print_replays(console: Console, summary: Summary) -> None:
     if brief := replay.replay_in_brief(summary.assessment):
         console.say(brief)
+    _print_unseen(console, summary)
+
+
+def _print_unseen(console: Console, summary: Summary) -> None:
     if unseen := replay.unseen_files(summary.assessment):
         more = f" and {len(unseen) - _FILES_SHOWN} more" if len(unseen) > _FILES_SHOWN else ""
         console.say(

@@ -33,12 +33,17 @@ def project(repo, model):
 
 @pytest.mark.parametrize("agent", MODELS)
 def test_an_unread_page_costs_nothing_and_a_read_one_forks_at_its_step(project, model, agent):
+    def in_zone(zone):
+        return project.experiment(agent=agent, models=[MODELS[agent]], env={"TZ": zone})
+
+    # The two zones are 26 hours apart, so the CLI tells its model of another day.
     model.script = running(*COMMANDS)
-    first = project.experiment(agent=agent, models=[MODELS[agent]], timeout=200).trial()
+    first = in_zone("Etc/GMT+12").trial()
     assert first["status"] == "passed", first["reason"]
     assert re.findall(r"docs/(\w).md", model.calls[1].text)[-9:] == [*"abc"] * 3
 
     model.calls.clear()
+    in_zone("Etc/GMT-14")
     replayed = project.write({"docs/unread.md": "Nobody reads this longer page.\n"}).trial()
     assert (replayed["fork"], model.calls) == (None, [])
     assert (replayed["status"], replayed["replayed_turns"]) == ("passed", 4)

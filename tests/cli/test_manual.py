@@ -97,9 +97,12 @@ def test_a_terminal_gets_a_live_display_in_colour_unless_no_color(repo, colour):
     assert (b"\x1b[32m" in shown) == colour
 
 
-def test_the_demo_shows_the_eval_that_broke(repo, tmp_path):
+def test_the_demo_shows_a_free_edit_and_traces_a_breaking_one_to_its_step(repo, tmp_path):
     env = repo.env | {"TMPDIR": str(tmp_path), "GITHUB_EVENT_NAME": "pull_request"}
     printed = subprocess.check_output([sys.executable, ROOT / "demo/run.py"], env=env, text=True)
-    comment = printed.partition("The comment on the pull request")[2]
-    assert all(said in comment for said in ("Regression", "`docs/largest.md`", "is a script"))
+    _, harmless, comment = printed.split("The comment on the ")
+    assert re.findall(r"The model got (\d+)", printed)[:2] == ["48", "0"]
+    assert all(said in harmless for said in ("Replayed 48 of 48 turns", "`docs/changes.md`"))
+    for said in ("Regression", "at step 2", "cat docs/largest.md", "+python3 tally.py --largest"):
+        assert said in comment
     assert (tmp_path / re.search(r"The report: (.*)", comment)[1]).is_file()

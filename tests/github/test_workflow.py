@@ -146,6 +146,19 @@ def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels
     assert repo.cells()["claude/starter"]["passed"] == 4
     assert (Path(event["ARTIFACTS"]) / "ci-evals-report-1/index.html").exists()
 
+    # A file that the agent never reads changes the fingerprint, and the model hears nothing of it.
+    repo.git("fetch", "-q", "origin")
+    repo.git("reset", "-q", "--hard", "origin/main")
+    push(repo.write({"evals/starter/NOTES.md": "Nobody reads this.\n"}), "notes")
+    assert "0 trials noticed a change" in play(github.open_pull("notes", fork=True), "report")
+    play(github.open_pull("notes"), "trials", "report")
+    assert "Replayed 8 of 8 turns" in github.comments[-1]["body"]
+    play(github.squash(2), "publish")
+    repo.git("fetch", "-q", "origin")
+    trials = repo.cells()["claude/starter"]["trials"]
+    assert [(each["status"], each["replayed_turns"]) for each in trials] == [("passed", 2)] * 4
+    assert (len(model.calls), len(site.requests)) == (paid, 2)
+
 
 def test_this_repositorys_workflow_is_the_templates_output(repo):
     repo.write({"ci-evals.toml": (ROOT / "ci-evals.toml").read_text()})

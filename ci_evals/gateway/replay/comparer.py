@@ -98,7 +98,7 @@ class Comparer:
         for (mask, old), (other, new) in zip(theirs, ours, strict=False):
             if mask is not other:
                 return False
-            if old[0] != new[0] and not mask.is_envelope:
+            if old[0] != new[0] and (not mask.marker or self.is_file_text([mask.marker])):
                 doubtful.add(new[0].strip())
             for was, now in zip(old.groups(), new.groups(), strict=True):
                 if mask.is_id and was and now and aliases.setdefault(was, now) != now:

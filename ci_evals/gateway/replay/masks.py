@@ -20,12 +20,12 @@ class Mask:
     pattern: re.Pattern[str]
     is_id: bool = False
     """Whether the agent may use it again or compare two, so that values must map one to one."""
-    is_envelope: bool = False
-    """Whether it is in a place where only the agent's CLI writes, and never a file's text."""
+    marker: str = ""
+    """Words of every match. If no file has them, there is no need to look for each match."""
 
 
-def _mask(reason: str, pattern: str, *, is_id: bool = False, is_envelope: bool = False) -> Mask:
-    return Mask(reason, re.compile(pattern, re.MULTILINE | re.ASCII), is_id, is_envelope)
+def _mask(reason: str, pattern: str, *, is_id: bool = False, marker: str = "") -> Mask:
+    return Mask(reason, re.compile(pattern, re.MULTILINE | re.ASCII), is_id, marker)
 
 
 MASKS = (
@@ -33,7 +33,7 @@ MASKS = (
         "Codex starts each result with a random id, the time it took, and a count of its tokens.",
         r"\A(?:Chunk ID: (\w+)\n)?Wall time: ([\d.]+) seconds"
         r"(?:\nProcess exited with code -?\d+\nOriginal token count: (\d+))?$",
-        is_envelope=True,
+        marker="Wall time: ",
     ),
     _mask(
         "Codex names a command that is still running by a random number, which later calls use.",
@@ -50,12 +50,12 @@ MASKS = (
     _mask(
         "Gemini CLI ends each result with the process group that the command ran in.",
         r"^Process Group PGID: (\d+)(?=\s*(?:</untrusted_context>)?\Z)",
-        is_envelope=True,
+        marker="Process Group PGID: ",
     ),
     _mask(
         "Claude Code tells the provider, in the system prompt, a hash of the request.",
         r"\Ax-anthropic-billing-header: (.*)\Z",
-        is_envelope=True,
+        marker="x-anthropic-billing-header: ",
     ),
     _mask(
         "Each CLI tells the model today's date.",
@@ -88,6 +88,11 @@ MASKS = (
         r"(?:Compiled successfully|Compiled|Finished TypeScript|Ready|Done|[Bb]uilt|Completed"
         r"|\d+ workers?(?: \(\d+/\d+\))?|Finalizing page optimization|\d+ packages?|up to date"
         rf"|\d+ (?:passed|failed|tests?|warnings?)|(?:GET|POST) \S+ \d{{3}}) in {_TIME}",
+    ),
+    _mask(
+        "A version 4 UUID is random, so an agent can only tell whether two are the same.",
+        r"\b([0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12})\b",
+        is_id=True,
     ),
     _mask(
         "npm names the log of a failed command after the time.",
