@@ -102,7 +102,7 @@ class ReplaySettings(Strict):
     """Whether trials are recorded and replayed, and for how long a recorded response is used."""
 
     enabled: bool = True
-    max_age_days: Annotated[float, Field(gt=0, le=36_500)] = 30
+    max_age_days: Annotated[int, Field(gt=0, le=36_500)] = 30
 
 
 class Settings(Strict):

@@ -30,7 +30,9 @@ class Fingerprinter:
     def __init__(self, settings: Settings) -> None:
         self._sandbox = None if settings.sandbox == "auto" else settings.sandbox
         self._grader_timeout = settings.timeouts.grader
-        oldest = now() - timedelta(days=settings.replay.max_age_days)
+        # In whole days, so that planning twice gives the same plan.
+        today = now().replace(hour=0, minute=0, second=0, microsecond=0)
+        oldest = today - timedelta(days=settings.replay.max_age_days - 1)
         self._replay_since = oldest if settings.replay.enabled else None
         self._tasks: dict[Hashable, str] = {}
         self._agents: dict[Variant, str] = {}

@@ -126,7 +126,7 @@ def test_it_rides_out_a_429_and_a_500_but_a_lasting_fault_is_an_error(project, m
     trial = use(project, agent).trial()
     assert (trial["status"], trial["usage"]) == ("passed", model.served), trial["reason"]
 
-    project.eval(files={"other.txt": "x"}).settings(retries={"trials": 0, "requests": 0})
+    project.eval(files={"PROMPT.md": "Another."}).settings(retries={"trials": 0, "requests": 0})
     for fault in (Reply("Half a", cut=True), Failure(429)):
         model.script = lambda call, fault=fault: fault if call.turn else shell(call, SOLVE)
         trial = project.trial(code=3)

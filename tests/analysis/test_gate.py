@@ -43,7 +43,8 @@ def test_a_shard_counts_its_confirmation_trials_as_spent(project, model, tmp_pat
     shard = project.cli("run", "--plan", plan, "--shard", "a-1", "--output", bundle).stdout
     merged = project.cli("merge", bundle, "--plan", plan, code=1).stdout
     assert shard.split(" · ")[1] == merged.split(" · ")[1] != "spent $0.00"
-    assert ("Regression" in shard, len(model.calls)) == (False, 2 * 22)
+    # The head's three trials replay the base's, whose command prints nothing either way.
+    assert ("Regression" in shard, len(model.calls)) == (False, 2 * (3 + 16))
 
 
 def test_bad_luck_that_fresh_trials_do_not_bear_out_is_no_regression(project, model):
@@ -52,6 +53,7 @@ def test_bad_luck_that_fresh_trials_do_not_bear_out_is_no_regression(project, mo
     project.cli("run")
     project.commit()
     model.script = lambda call: running("true" if len(model.calls) <= 16 else SOLVE)(call)
+    project.settings(replay={"enabled": False})
     summary = project.write({"docs/new.md": "x"}).pipeline("--base", "main")
     assert "No change detected" in summary.partition("\n")[0]
     assert "not confirmed in fresh trials: 8/8 → 8/8" in summary

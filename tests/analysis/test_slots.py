@@ -48,10 +48,12 @@ def test_a_slot_holds_its_earliest_score_else_an_attempt_to_grade_else_its_last_
         ("ungraded", False, [2], 1),
         ("error", False, [2], 1),
         ("ungraded", True, [1, 2], 0),
-        ("error", True, [1, 2], 0),
+        ("error", True, [2], 0),
     ],
 )
-def test_a_slot_needs_an_attempt_only_if_no_grade_can_fill_it(outcome, in_place, missing, regrades):
+def test_a_slot_needs_an_attempt_only_if_its_own_can_never_be_graded(
+    outcome, in_place, missing, regrades
+):
     found = cell_trials(histories(outcome), target(runs=2, in_place=in_place))
     assert found.missing == missing
     assert len(found.ungraded) == regrades

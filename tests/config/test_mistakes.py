@@ -64,7 +64,7 @@ def test_a_mistake_is_named_before_anything_runs(repo, file, content, said):
     ("arguments", "said"),
     [
         ("plan --temperature 0", "--temperature: the agent `claude-code` can't"),
-        ("plan --experiment a --model opus", "--model has `opus`, which names no provider"),
+        ("plan --experiment a --model opus", "--model has `opus`, which is an alias"),
         ("plan --experiment a --model google/x", "--model: the provider `google` has no"),
         ("smoke b", "The name `b` matches no experiment"),
     ],

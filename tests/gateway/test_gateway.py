@@ -19,7 +19,7 @@ from ci_evals.gateway.tunnel import matching_rule
 from ci_evals.model.variant import Caller, Provider
 from tests.support import wire_formats
 from tests.support.http import Recorder
-from tests.support.model_server import KEY, Failure, Reply, running, shell
+from tests.support.model_server import KEY, Failure, Reply, finish, running, shell
 from tests.support.project import CHECK, SOLVE
 
 MODEL = "claude-sonnet-4-6"
@@ -183,7 +183,7 @@ def test_run_usd_is_an_error_that_a_later_run_makes_good(project, model):
     project.cli("run", "--jobs", 1, code=3)
     assert [each["ending"] for each in project.cells()["a/hello"]["trials"]] == ["run_usd"] * 3
     assert len(model.calls) == 3
-    model.script = running(SOLVE)
+    model.script = lambda call: finish(call) if SOLVE in call.text else shell(call, SOLVE)
     project.settings().cli("run")
     cell = project.cells()["a/hello"]
     assert (cell["passed"], cell["retries"]) == (3, 1)

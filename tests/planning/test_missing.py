@@ -10,7 +10,7 @@ from ci_evals.planning.estimates import Estimate
 from ci_evals.planning.missing import MissingTrials
 from tests.support.records import OTHER_FINGERPRINT, cell, histories, target
 
-ESTIMATE = Estimate(cost_usd=1.0, seconds=100, grading_seconds=10, judge_usd=0.25)
+ESTIMATE = Estimate(cost_usd=1.0, seconds=100, grading_seconds=10, judge_usd=0.25, measured=True)
 SECOND = {"slot": 2}
 
 
@@ -40,7 +40,7 @@ def planner(versions=()):
         (["ungraded"], {}, "run", 1, 1, "1 of 2 trials are stored"),
         (["ungraded"], {"in_place": True}, "run", 2, 0, "ended in an error"),
         (["passed"], {"runs": 1, "grade_fingerprint": OTHER_FINGERPRINT}, "regrade", 0, 1, "grade"),
-        ([("passed", {"duration_s": 9})], {"limits": Limits(5)}, "run", 2, 0, "a changed limit"),
+        ([("passed", {"duration_s": 9})], {"limits": Limits(5)}, "run", 2, 0, "drawn again"),
         (["passed"], {"sandbox": "docker"}, "run", 2, 0, "from the docker sandbox"),
         (["passed"], {"force": True}, "run", 2, 0, "forced"),
         (["ungraded"], {"force": True}, "run", 2, 0, "forced"),

@@ -66,12 +66,12 @@ def test_more_runs_are_topped_up_and_fewer_count_the_first_slots(repo):
     assert repo.cells("--runs", 2)["a/hello"]["passed"] == 0
 
 
-def test_a_new_limit_outdates_only_the_attempts_that_it_would_have_changed(repo):
+def test_a_new_limit_redraws_the_whole_cell_of_an_agent_that_has_no_recording(repo):
     command = f'[ "$CI_EVALS_TRIAL" = 1 ] || sleep 600; {SOLVE}'
     repo.eval().experiment(command=command, runs=2, timeout=3).cli("run")
     assert [each["ending"] for each in repo.cells()["a/hello"]["trials"]] == ["finished", "timeout"]
     assert repo.actions() == {"a/hello": ("reuse", 0)}
-    assert repo.experiment(command=command, runs=2, timeout=60).actions() == {"a/hello": ("run", 1)}
+    assert repo.experiment(command=command, runs=2, timeout=60).actions() == {"a/hello": ("run", 2)}
     assert repo.experiment(command=command, runs=2, timeout=1e-4).actions() == {
         "a/hello": ("run", 2)
     }

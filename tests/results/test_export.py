@@ -71,7 +71,7 @@ def test_imported_history_is_exported_until_a_real_run_replaces_it(repo):
     repo.eval("group/hello").experiment(runs=2).write(summary(1, "a", 0) | summary(2, "a", 1))
     repo.write(summary(3, "a", 3, smoke=True) | summary(1, "old", 2))
     repo.write({"experiments/old.ts": "export default { agent: 'vercel-ai-gateway/codex' }"})
-    assert "docs/migrating.md" in repo.cli("plan").stderr
+    assert "ci-evals import ." in repo.cli("plan").stderr
     repo.cli("import", ".")
     repo.commit()
     repo.cli("import", ".")

@@ -22,6 +22,7 @@ FAULTS = [
     ("trial_usd", "failed", False),
     ("context_overflow", "failed", False),
     ("oversized", "failed", False),
+    ("broken_server", "failed", False),
     ("run_usd", "error", False),
     ("provider_fault", "error", True),
     ("provider_refusal", "error", False),

@@ -209,7 +209,8 @@ def test_a_disk_that_fills_fails_no_agent_and_keeps_what_was_paid_for(
         enlarge()
         own.cli("run")
         assert own.cells()["a/hello"]["passed"] == 2
-    assert len(model.calls) == (6 if during == "attempt" else 4)
+    # The attempt that was cut short goes on from its recording, as far as the full disk allows.
+    assert len(model.calls) == (5 if during == "attempt" else 4)
 
 
 def test_sigkill_at_any_moment_leaves_a_store_that_opens_and_resumes(repo):

@@ -5,6 +5,7 @@ import json
 import lzma
 import signal
 import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -75,8 +76,11 @@ def test_replay_only_needs_no_key_and_stores_no_forked_trial(branch, model, tmp_
 @pytest.mark.parametrize("why", ["forced", "old", "off", "other model", "damaged"])
 def test_a_trial_with_no_recording_to_use_runs_afresh(branch, model, why):
     branch.write({"docs/unread.md": "New.\n"})
-    if why in ("old", "off"):
-        branch.settings(replay={"max_age_days": 1e-9} if why == "old" else {"enabled": False})
+    if why == "old":
+        record, then = branch.stored("attempt.json"), datetime.now(UTC) - timedelta(days=30)
+        record.write_text(json.dumps(branch.attempts()[0] | {"recorded_since": then.isoformat()}))
+    elif why == "off":
+        branch.settings(replay={"enabled": False})
     elif why == "other model":
         branch.experiment(agent="shell", models=["openai/gpt-5.4"])
     elif why == "damaged":

@@ -11,6 +11,7 @@ from ci_evals.model.checks import RunCheck
 from ci_evals.model.eval import Checkout, Eval, Evidence, Question
 from ci_evals.model.listing import file_of
 from ci_evals.model.variant import Limits, McpServer, Pricing, Provider, Variant
+from ci_evals.model.world import World
 from ci_evals.suite.fingerprints import Fingerprinter
 
 FILE = file_of("a", b"a")
@@ -43,7 +44,7 @@ def changed(**edits):
         (
             "eval",
             {"prompt": "Do it!", "files": {"b": FILE}, "image": "x", "setup": (), "root": True}
-            | {"allow_hosts": ("a.com",), "grade": "in-place", "one_turn": True},
+            | {"world": World(allow_hosts=("a.com",)), "grade": "in-place", "one_turn": True},
             ["attempt"],
         ),
         (

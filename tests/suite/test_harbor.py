@@ -148,7 +148,6 @@ def test_the_ordering_example_fails_a_near_miss(docker):
         ('[[steps]]\nname = "a"\n', {}, "multi-step"),
         (IMAGE + 'os = "windows"', {}, "Windows"),
         (IMAGE + "gpus = 1", {}, "GPUs"),
-        ('[agent]\nnetwork_mode = "no-network"\n' + IMAGE, {}, "per-phase network"),
         (
             IMAGE,
             {"environment/docker-compose.yaml": "services: {main: {volumes: ['/:/host']}}"},

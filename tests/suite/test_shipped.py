@@ -65,7 +65,8 @@ def test_every_eval_passes_validate(validate, folder):
     if EVAL.startswith(f"{folder}/"):
         names = {f"{folder}/{each.name}" for each in (ROOT / "evals" / folder).iterdir()} - {EVAL}
     found = validate("docker", names)
-    assert set(found.values()) == {"sound"}, found
+    # The checks of `habits` look at what an agent ran, so no solution can prove them.
+    assert set(found.values()) == {"unproven" if folder == "habits" else "sound"}, found
 
 
 def test_every_question_passes_validate_and_the_first_of_each_set_does_in_docker(validate):

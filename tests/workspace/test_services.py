@@ -69,5 +69,5 @@ def test_a_database_image_is_reached_by_name_and_is_fresh_each_time(repo):
 
 
 def test_a_process_that_setup_leaves_running_gets_a_notice(repo):
-    repo.eval(config=f'setup = ["sleep 77 >/dev/null 2>&1 &"]\n{CHECK}').experiment()
+    repo.eval(config=f'setup = ["sleep 77 >/dev/null 2>&1 & sleep 1"]\n{CHECK}').experiment()
     assert "setup left `sleep 77` running" in repo.cli("run").stderr
