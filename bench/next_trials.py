@@ -23,7 +23,8 @@ _PACKAGE = {
 _APP = {
     "package.json": json.dumps(_PACKAGE, indent=2),
     "tsconfig.json": '{"compilerOptions": {"jsx": "preserve", "skipLibCheck": true}}\n',
-    "next.config.ts": "export default {};\n",
+    # On two cores, checking types too brings a build near the 30 s after which Codex stops waiting.
+    "next.config.ts": "export default { typescript: { ignoreBuildErrors: true } };\n",
     ".gitignore": "node_modules\n.next\n",
     "AGENTS.md": f"Read the pages in {DOCS} before you write any code.\n",
     "app/globals.css": "body { margin: 0; }\n",
@@ -60,7 +61,8 @@ def next_call(trials: list[Trial], call: Call) -> Reply:
     done = call.turn
     if call.wire == "responses":
         done = sum(each.get("name") == "exec_command" for each in call.body["input"])
-        running = re.search(r"session ID (\d+)", str(call.body["input"][-1].get("output"))[:200])
+        outputs = ["", *(str(each["output"]) for each in call.body["input"] if "output" in each)]
+        running = re.search(r"session ID (\d+)", outputs[-1][:200])
         if running and steps[done - 1]["kind"] != "server":
             waiting = {"session_id": int(running[1]), "chars": "", "yield_time_ms": 120_000}
             return Reply(tool=("write_stdin", waiting))

@@ -33,6 +33,8 @@ VARYING = [
     ("9ff3a38 Initial commit", "1c0ffee Initial commit"),
     ("-rw-r--r-- 1 me me 9 Nov 14  2023 a.md", "-rw-r--r-- 1 me me 99 Dec 25 21:14 a.md"),
     ("total 8\ndrwxr-xr-x", "total 12\ndrwxr-xr-x"),
+    ("Original token count: 9\nOutput:", "Original token count: 10\nOutput:"),
+    ("Running next.config.ts took 88ms", "Running next.config.ts took 313ms"),
     ("Compiled successfully in 900ms", "Compiled successfully in 5.1s"),
     (f"x-request-id: {ONE}", f"x-request-id: {TWO}"),
     ("/.npm/_logs/2026-12-25T21_14_01_1Z-debug", "/.npm/_logs/2027-01-02T01_00_00_2Z-debug"),

@@ -30,10 +30,14 @@ def _mask(reason: str, pattern: str, *, is_id: bool = False, marker: str = "") -
 
 MASKS = (
     _mask(
-        "Codex starts each result with a random id, the time it took, and a count of its tokens.",
-        r"\A(?:Chunk ID: (\w+)\n)?Wall time: ([\d.]+) seconds"
-        r"(?:\nProcess exited with code -?\d+\nOriginal token count: (\d+))?$",
+        "Codex starts each result with a random id and the time that it took.",
+        r"\A(?:Chunk ID: (\w+)\n)?Wall time: ([\d.]+) seconds$",
         marker="Wall time: ",
+    ),
+    _mask(
+        "Codex counts a result's tokens, which follow the length of its masked parts.",
+        r"^Original token count: (\d+)(?=\nOutput:$)",
+        marker="Original token count: ",
     ),
     _mask(
         "Codex names a command that is still running by a random number, which later calls use.",
@@ -88,6 +92,10 @@ MASKS = (
         r"(?:Compiled successfully|Compiled|Finished TypeScript|Ready|Done|[Bb]uilt|Completed"
         r"|\d+ workers?(?: \(\d+/\d+\))?|Finalizing page optimization|\d+ packages?|up to date"
         rf"|\d+ (?:passed|failed|tests?|warnings?)|(?:GET|POST) \S+ \d{{3}}) in {_TIME}",
+    ),
+    _mask(
+        "Next.js also says how long its configuration, and each part of a request, took.",
+        rf"(?:Running next\.config\.\w+ took|\b(?:compile|render|next\.js|application-code):) {_TIME}",
     ),
     _mask(
         "A version 4 UUID is random, so an agent can only tell whether two are the same.",
