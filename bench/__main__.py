@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import large_suite, replay, small_trials, waiting
+from bench import large_suite, recording, replay, small_trials, waiting
 from bench.measure import CI_EVALS, Work, in_turn, show
 
 
@@ -22,6 +22,7 @@ PARTS = {
     "trials": small_trials.run,
     "suite": large_suite.run,
     "waiting": waiting.run,
+    "recording": recording.run,
 }
 
 for argument in sys.argv[1:] or PARTS:

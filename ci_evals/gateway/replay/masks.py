@@ -95,7 +95,8 @@ MASKS = (
     ),
     _mask(
         "Next.js also says how long its configuration, and each part of a request, took.",
-        rf"(?:Running next\.config\.\w+ took|\b(?:compile|render|next\.js|application-code):) {_TIME}",
+        r"(?:Running next\.config\.\w+ took"
+        rf"|\b(?:compile|render|next\.js|application-code):) {_TIME}",
     ),
     _mask(
         "A version 4 UUID is random, so an agent can only tell whether two are the same.",
