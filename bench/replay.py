@@ -49,7 +49,7 @@ def play(
         if edited:
             page = f"{DOCS}/{edited[number % len(edited)]}"
             edit = f'sed -i "$(($(wc -l <"{page}") / 2 + 1))i This sentence is new." "{page}"'
-            config += f"setup = {json.dumps(edit)}\n"
+            config += f"setup = {json.dumps([edit])}\n"
         files[f"experiments/{trial['id']}.toml"] = config
     write(project, files)
     once([CI_EVALS, "run", "--sandbox", "docker", "--jobs", 2], project, **server.environment)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ci_evals.gateway.replay.masks import MASKS, Mask
+from ci_evals.gateway.replay.masks import MASKS, MOVABLE, Mask
 
 DIFFERENT: Any = object()
 """What `Comparer.reconcile` gives for values that a model would tell apart."""
@@ -91,10 +91,16 @@ class Comparer:
         return self._seen[recorded, live]
 
     def _differ_only_in_masks(self, recorded: str, live: str) -> bool:
+        aliases, doubtful = dict(self.aliases), set()
+        if self.masked(recorded) != self.masked(live):
+            moved = MOVABLE.findall(live)
+            if moved != MOVABLE.findall(recorded):
+                return False
+            doubtful = {each.strip() for each in moved}
+            recorded, live = MOVABLE.sub("", recorded), MOVABLE.sub("", live)
         theirs, ours = list(_matches(recorded)), list(_matches(live))
         if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
             return False
-        aliases, doubtful = dict(self.aliases), set()
         for (mask, old), (other, new) in zip(theirs, ours, strict=False):
             if mask is not other:
                 return False

@@ -89,7 +89,8 @@ MASKS = (
     _mask("`ls -l` counts blocks.", r"^total ([\d.]+[KMG]?)\n(?=[-dl][-rwxsStT]{9})"),
     _mask(
         "Builds, servers, installs and test runners print how long they took.",
-        r"(?:Compiled successfully|Compiled|Finished TypeScript|Ready|Done|[Bb]uilt|Completed"
+        r"(?:Compiled successfully|Compiled|Ready|Done|[Bb]uilt|Completed"
+        r"|Finished TypeScript(?: config validation)?"
         r"|\d+ workers?(?: \(\d+/\d+\))?|Finalizing page optimization|\d+ packages?|up to date"
         rf"|\d+ (?:passed|failed|tests?|warnings?)|(?:GET|POST) \S+ \d{{3}}) in {_TIME}",
     ),
@@ -108,3 +109,9 @@ MASKS = (
         r"/\.npm/_logs/(\d{4}-\d\d-\d\dT[\d_]+Z)-debug",
     ),
 )
+
+MOVABLE = re.compile(
+    r"^(?:cat|find|grep|head|ls|rg|sed|tail): .*(?:No such file or directory|Is a directory).*\n",
+    re.MULTILINE,
+)
+"""Lines that may come anywhere in a result, since Codex reads errors and output on two pipes."""
