@@ -69,10 +69,8 @@ def run(
     cells, budget = _shard_of(plan, shard)
     if plan.hold:
         # It has no shards, but replaying needs neither a key nor approval.
-        cells, plan = (
-            [c for c in plan.cells if c.action != "reuse"],
-            plan.model_copy(update={"hold": None}),
-        )
+        cells = [cell for cell in plan.cells if cell.action != "reuse"]
+        plan = plan.model_copy(update={"hold": None})
     compares = plan.gate and any(cell.change == "compared" for cell in cells)
     if compares and plan.base and project.repository:
         require_commit(Remote(project.repository, project.environment), plan.base)

@@ -69,8 +69,6 @@ class Ticket:
         """Set for an attempt, which needs the budget's leave to go live."""
         self.stays_offline = False
         """Whether it may only replay."""
-        self.went_live = False
-        """Whether it had a request that no recording answered."""
         self.requests = 0
         self.turns = 0
         self.retries = 0
@@ -127,7 +125,6 @@ class Ticket:
         """Why this request may not go to the provider, or None if it may."""
         if reason := self.limit_reached(request):
             return reason
-        self.went_live = True
         if self.stays_offline:
             self.end("run_usd", "It needs its model, and this run may only replay.")
         elif not request.free and not self._may_spend():

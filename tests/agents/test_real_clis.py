@@ -5,17 +5,9 @@ import json
 
 import pytest
 
-from tests.support.model_server import KEY, Failure, Reply, finish, running, shell
+from tests.support.model_server import KEY, MODELS, Failure, Reply, finish, running, shell
 from tests.support.project import SOLVE
 from tests.support.tools import need
-
-MODELS = {
-    "claude-code": "anthropic/claude-sonnet-4-6",
-    "codex": "openai/gpt-5.5",
-    "gemini": "google/gemini-2.5-pro",
-    "opencode": "anthropic/claude-sonnet-4-6",
-    "shell": "openai/gpt-5.5",
-}
 
 MCP_SERVER = """
 import json, sys

@@ -5,17 +5,10 @@ import re
 
 import pytest
 
-from tests.support.model_server import Reply, finish, running, shell
+from tests.support.model_server import MODELS, Reply, finish, running, shell
 from tests.support.project import CHECK, SOLVE
 from tests.support.tools import need
 
-MODELS = {
-    "claude-code": "anthropic/claude-sonnet-4-6",
-    "codex": "openai/gpt-5.5",
-    "gemini": "google/gemini-2.5-pro",
-    "opencode": "anthropic/claude-sonnet-4-6",
-    "shell": "openai/gpt-5.5",
-}
 PAGES = {
     f"docs/{name}.md": f"About {name}: it takes 5 s.\n" for name in ("read", "unread", *"zyxcba")
 }

@@ -11,6 +11,14 @@ from tests.support import wire_formats
 from tests.support.http import Server
 
 KEY = "sk-real-key-0123456789abcdef"
+# The model that each agent is tested with.
+MODELS = {
+    "claude-code": "anthropic/claude-sonnet-4-6",
+    "codex": "openai/gpt-5.5",
+    "gemini": "google/gemini-2.5-pro",
+    "opencode": "anthropic/claude-sonnet-4-6",
+    "shell": "openai/gpt-5.5",
+}
 _RESULT = re.compile(
     r'"type": "(tool_result|function_call_output)"|"role": "tool"|"functionResponse"'
 )

@@ -35,9 +35,10 @@ class Comparer:
         if recorded == live and type(recorded) is type(live):
             return live
         if isinstance(recorded, str) and isinstance(live, str):
-            if self.hide(live) == recorded:
+            hidden = self.hide(live)
+            if hidden == recorded:
                 return live
-            return recorded if self._alike(recorded, self.hide(live)) else DIFFERENT
+            return recorded if self._alike(recorded, hidden) else DIFFERENT
         if key == "content" and isinstance(recorded, str) != isinstance(live, str):
             return self._reconcile_content(recorded, live)
         if isinstance(recorded, list) and isinstance(live, list) and len(recorded) == len(live):
@@ -92,15 +93,16 @@ class Comparer:
 
     def _differ_only_in_masks(self, recorded: str, live: str) -> bool:
         aliases, doubtful = dict(self.aliases), set()
-        if self.masked(recorded) != self.masked(live):
+        theirs, ours = list(_matches(recorded)), list(_matches(live))
+        if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
             moved = MOVABLE.findall(live)
             if moved != MOVABLE.findall(recorded):
                 return False
             doubtful = {each.strip() for each in moved}
             recorded, live = MOVABLE.sub("", recorded), MOVABLE.sub("", live)
-        theirs, ours = list(_matches(recorded)), list(_matches(live))
-        if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
-            return False
+            theirs, ours = list(_matches(recorded)), list(_matches(live))
+            if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
+                return False
         for (mask, old), (other, new) in zip(theirs, ours, strict=False):
             if mask is not other:
                 return False
