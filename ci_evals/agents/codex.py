@@ -15,6 +15,9 @@ VERSION = "0.177.3"
 TRAITS = Traits(
     "Codex", skills=".agents/skills", wires=("responses",), options=(*CLI_OPTIONS, "disabled_tools")
 )
+# Codex reads a command's output and errors from two pipes, and joins them in no fixed order, which
+# would fork a replay. The variable is unset so that scripts which the command runs keep both.
+_ONE_PIPE = "unset BASH_ENV; exec 2>&1\n"
 
 
 def tool(variant: Variant) -> Tool:
@@ -23,7 +26,7 @@ def tool(variant: Variant) -> Tool:
 
 def run(task: Task) -> int | None:
     """Runs `codex exec`, with the gateway as its only model provider."""
-    variant = task.variant
+    variant, folder = task.variant, f"{task.home}/.codex"
     assert variant.model
     gateway = {
         "name": "gateway",
@@ -45,13 +48,16 @@ def run(task: Task) -> int | None:
         # A login shell would replace PATH, and with it the workspace's virtual environment.
         "allow_login_shell": False,
         # Its shell would lose every variable with KEY, SECRET or TOKEN in its name.
-        "shell_environment_policy": {"ignore_default_excludes": True},
+        "shell_environment_policy": {
+            "ignore_default_excludes": True,
+            "set": {"BASH_ENV": f"{folder}/shell.sh"},
+        },
         "analytics": {"enabled": False},
         "feedback": {"enabled": False},
         "features": {"plugins": False, "unbounded_connection_retries": False},
     }
     text = tomli_w.dumps({key: value for key, value in settings.items() if value is not None})
-    write_settings(task, f"{task.home}/.codex", {"config.toml": text})
+    write_settings(task, folder, {"config.toml": text, "shell.sh": _ONE_PIPE})
     flags = ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
     command = [f"{task.tool}/run", "exec", *flags, "--model", variant.model]
     return task.execute(shlex.join(command), {"CI_EVALS_API_KEY": task.api_key})

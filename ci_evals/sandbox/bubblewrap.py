@@ -54,8 +54,10 @@ class BubblewrapBackend(LocalBackend):
             installed = self.kept / tool.name / "workspace"
             arguments += ["--ro-bind", str(installed), f"{_TOOLS}/{tool.name}"]
         name = "root" if spec.root else "agent"
+        # Codex runs its commands in the user's shell, and models write for bash.
+        shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         etc = {
-            "passwd": f"{name}:x:{uid}:{uid}::{_MOUNTS['home']}:/bin/sh\n",
+            "passwd": f"{name}:x:{uid}:{uid}::{_MOUNTS['home']}:{shell}\n",
             "group": f"{name}:x:{uid}:\n",
             "hosts": "127.0.0.1 localhost sandbox\n",
         }

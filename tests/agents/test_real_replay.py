@@ -119,3 +119,14 @@ def test_a_clis_own_search_tools_list_files_by_name(project, model, agent, calls
     project.experiment(agent=agent, models=[MODELS[agent]]).trial()
     listed = re.findall(r"\b([abcxyz]).md", model.calls[-1].text)
     assert listed[-12:] == [*"abcxyz"] * 2
+
+
+def test_codex_has_bash_and_sees_output_and_errors_in_the_order_that_they_were_written(
+    project, model
+):
+    mixed = 'for n in {1..99}; do echo "<$n>"; echo "<-$n>" >&2; done'
+    model.script = running(f"""{mixed}; echo "[$(bash -c 'echo err >&2' 2>/dev/null)]" """)
+    project.experiment(agent="codex", models=[MODELS["codex"]]).trial()
+    result = model.calls[-1].body["input"][-1]["output"]
+    assert re.findall(r"<(-?\d+)>", result) == [str(n * s) for n in range(1, 100) for s in (1, -1)]
+    assert "[]" in result

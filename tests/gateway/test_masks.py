@@ -35,7 +35,6 @@ VARYING = [
     ("total 8\ndrwxr-xr-x", "total 12\ndrwxr-xr-x"),
     ("Original token count: 9\nOutput:", "Original token count: 10\nOutput:"),
     ("Running next.config.ts took 88ms", "Running next.config.ts took 313ms"),
-    ("cat: a: Is a directory\ntext\n", "text\ncat: a: Is a directory\n"),
     ("Compiled successfully in 900ms", "Compiled successfully in 5.1s"),
     (f"x-request-id: {ONE}", f"x-request-id: {TWO}"),
     ("/.npm/_logs/2026-12-25T21_14_01_1Z-debug", "/.npm/_logs/2027-01-02T01_00_00_2Z-debug"),

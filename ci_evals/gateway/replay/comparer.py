@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ci_evals.gateway.replay.masks import MASKS, MOVABLE, Mask
+from ci_evals.gateway.replay.masks import MASKS, Mask
 
 DIFFERENT: Any = object()
 """What `Comparer.reconcile` gives for values that a model would tell apart."""
@@ -15,7 +15,7 @@ IsFileText = Callable[[Collection[str]], bool]
 
 # A cache marker moves to the newest message, and the CLIs make up ids for what has none.
 _UNSEEN_KEYS = ("cache_control",)
-_ID_KEYS = ("id",)
+IGNORED_KEYS = (*_UNSEEN_KEYS, "id")
 _SHORTEST_ID = 4
 
 
@@ -56,9 +56,7 @@ class Comparer:
         return _swapped(text, {live: recorded for recorded, live in self.aliases.items()})
 
     def forget_since(self, aliases: dict[str, str]) -> None:
-        """Goes back to earlier aliases, since what was learnt from a request that differs
-        is void.
-        """
+        """Goes back to earlier aliases, since a request that differs teaches nothing."""
         if aliases != self.aliases:
             self.aliases = aliases
             self._seen.clear()
@@ -70,7 +68,7 @@ class Comparer:
     def _reconcile_table(
         self, recorded: dict[str, Any], live: dict[str, Any], is_call: bool
     ) -> Any:
-        ignored = _UNSEEN_KEYS if is_call or not _is_item(live) else (*_UNSEEN_KEYS, *_ID_KEYS)
+        ignored = _UNSEEN_KEYS if is_call or not _is_item(live) else IGNORED_KEYS
         if any(name not in ignored for name in recorded.keys() ^ live.keys()):
             return DIFFERENT
         table = {
@@ -95,14 +93,7 @@ class Comparer:
         aliases, doubtful = dict(self.aliases), set()
         theirs, ours = list(_matches(recorded)), list(_matches(live))
         if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
-            moved = MOVABLE.findall(live)
-            if moved != MOVABLE.findall(recorded):
-                return False
-            doubtful = {each.strip() for each in moved}
-            recorded, live = MOVABLE.sub("", recorded), MOVABLE.sub("", live)
-            theirs, ours = list(_matches(recorded)), list(_matches(live))
-            if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
-                return False
+            return False
         for (mask, old), (other, new) in zip(theirs, ours, strict=False):
             if mask is not other:
                 return False

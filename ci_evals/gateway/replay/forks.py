@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ci_evals.gateway.replay.comparer import DIFFERENT, Comparer
+from ci_evals.gateway.replay.comparer import DIFFERENT, IGNORED_KEYS, Comparer
 from ci_evals.gateway.replay.recording import Conversation, common_length
 from ci_evals.model.trial import Fork
 
@@ -34,7 +34,7 @@ def _first_difference(
     if isinstance(old, dict) and isinstance(new, dict):
         # Only text explains a difference, so flags such as `is_error` come last.
         keys = sorted(new.keys() | old.keys(), key=lambda k: (isinstance(new.get(k), bool), k))
-        pairs = [(old.get(k), new.get(k)) for k in keys if k not in ("id", "cache_control")]
+        pairs = [(old.get(k), new.get(k)) for k in keys if k not in IGNORED_KEYS]
         holders = [*holders, new]
     elif isinstance(old, list) and isinstance(new, list):
         pairs = list(zip(old, new, strict=False))

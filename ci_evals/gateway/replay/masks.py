@@ -109,9 +109,3 @@ MASKS = (
         r"/\.npm/_logs/(\d{4}-\d\d-\d\dT[\d_]+Z)-debug",
     ),
 )
-
-MOVABLE = re.compile(
-    r"^(?:cat|find|grep|head|ls|rg|sed|tail): .*(?:No such file or directory|Is a directory).*\n",
-    re.MULTILINE,
-)
-"""Lines that may come anywhere in a result, since Codex reads errors and output on two pipes."""

@@ -60,9 +60,7 @@ class Replayer:
         return response.rstrip(b"\r\n") + b"\n\n" if exchange.streamed else response
 
     def record(self, exchange: Exchange) -> None:
-        """Adds a live exchange. It shares the messages that it repeats, to keep memory
-        in bounds.
-        """
+        """Adds a live exchange. To save memory, it shares the messages that it repeats."""
         with self._lock:
             asked = exchange.asked
             if self.exchanges:
@@ -163,9 +161,7 @@ class Replayer:
         return start
 
     def _fork(self, candidates: list[Exchange], asked: Conversation) -> Fork | None:
-        """How a request differs from the nearest recorded one, or None if the recordings
-        just end.
-        """
+        """How a request differs from the nearest recorded one, or None if the recordings end."""
         aliases = dict(self._comparer.aliases)
         alike = {each: len(self._matched_start(each.asked, asked)) for each in candidates}
         # The part of the conversation that has had its responses.

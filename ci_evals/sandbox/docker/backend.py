@@ -54,7 +54,8 @@ if ! command -v git >/dev/null; then
 fi
 """
 _USER_SCRIPT = f"""set -e
-grep -q '^[^:]*:[^:]*:1000:' /etc/passwd || echo 'agent:x:1000:1000::{_HOME}:/bin/sh' >>/etc/passwd
+shell=$(command -v bash || echo /bin/sh)
+grep -q '^[^:]*:[^:]*:1000:' /etc/passwd || echo "agent:x:1000:1000::{_HOME}:$shell" >>/etc/passwd
 mkdir -p {_WORKSPACE} {_HOME}
 chown -R "$OWNER" {_WORKSPACE} {_HOME}
 """
