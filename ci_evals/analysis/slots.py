@@ -70,9 +70,7 @@ class CellTrials:
 
     @property
     def stuck(self) -> list[Trial]:
-        """The trials whose grading failed in a sandbox that is gone, so that no run can
-        score them.
-        """
+        """The trials that no run can score, as their grading failed in a sandbox that is gone."""
         held = (trial for trial in self.errors if _rank(trial, self.target))
         return [trial for trial in held if not _can_regrade(trial, self.target)]
 

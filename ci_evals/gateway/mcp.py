@@ -99,9 +99,7 @@ class RemoteServer:
             connection.end(cut=False)
 
     def _lines(self, response: Response) -> Iterator[bytes]:
-        """The response, scrubbed, with the endpoint that an SSE server announces made one
-        of ours.
-        """
+        """The response, scrubbed, and with an SSE server's endpoint replaced by one of ours."""
         announcing = False
         for line in (each for lines in lines_of(chunks_of(response)) for each in lines if each):
             field, _, value = (part.strip() for part in line.partition(b":"))

@@ -43,9 +43,7 @@ class Unroutable(Exception):
 
 
 def route(provider: Provider, target: str, body: bytes, disabled: Collection[str] = ()) -> Request:
-    """The request that the provider is to get. Raises `Unroutable` if `target` is no model
-    endpoint.
-    """
+    """The request for the provider. Raises `Unroutable` if `target` is no model endpoint."""
     parts = urlsplit(target)
     for wire, base in provider.base_urls.items():
         if match := FORMATS[wire].path.fullmatch(parts.path):

@@ -23,9 +23,7 @@ class Forbidden(Exception):
 
 
 def proxy_environment(port: int, inside: Sequence[str] = ()) -> dict[str, str]:
-    """The variables that send a sandbox's traffic to the proxy, less that for the
-    names `inside`.
-    """
+    """The variables that send a sandbox's traffic to the proxy, except for the names `inside`."""
     url, local = f"http://127.0.0.1:{port}", ",".join([*_LOOPBACK, *inside])
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": local}
     upper = {name.upper(): value for name, value in lower.items()}

@@ -46,9 +46,7 @@ class PlanBuilder:
         costs: tuple[float | None, float | None],
         seconds: float,
     ) -> None:
-        """Adds work to the group of `named`. `costs` are the least and the most that it
-        may cost.
-        """
+        """Adds work to the group of `named`. `costs` are its least and its greatest cost."""
         group = self.group_of(named)
         self.least_costs.append(costs[0])
         group.costs.append(costs[1])

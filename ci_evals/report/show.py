@@ -96,9 +96,7 @@ def _trial_row(cell: CellResult, trial: Trial) -> list[str]:
 
 
 def _print_forks(console: Console, cells: Sequence[CellResult], *, every: bool) -> None:
-    """Each distinct fork of a cell, with the trials that have it. Unless `every`, only
-    the first.
-    """
+    """A cell's first fork, or `every` distinct one, with the trials that have it."""
     forks: dict[tuple[str, str, Fork], list[str]] = defaultdict(list)
     for cell in cells:
         for attempt in (each.attempt for each in cell.shown.scored):

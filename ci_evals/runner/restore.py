@@ -41,9 +41,7 @@ class Restored(NamedTuple):
 
 
 def stored_work(session: Session, cell: Cell, attempt: Attempt) -> tuple[Prepared, Patch]:
-    """The prepared workspace with the versions that a stored attempt saw, and that
-    attempt's patch.
-    """
+    """The prepared workspace with the versions that a stored attempt saw, and with its patch."""
     prepared = session.workspaces.prepare(cell)
     patch = Patch() if isinstance(cell.eval, Question) else _patch(session, attempt)
     return _as_the_attempt_saw(session, cell, prepared, attempt), patch.mapped(

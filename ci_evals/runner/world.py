@@ -101,9 +101,7 @@ def _access(
     *,
     watched: bool,
 ) -> Access:
-    """Opens the sandbox's proxy with the rules of one phase, and gives the variables that
-    use it.
-    """
+    """Opens the sandbox's proxy with one phase's rules, and gives the variables that use it."""
     world, inside = cell.world, list(cell.world.services)
     rules, is_open = [*world.allow_hosts, *also], session.backend.kind == "host"
     if isinstance(cell.eval, HarborTask):

@@ -45,6 +45,4 @@ class HasTerminal(Protocol):
     def terminal(
         self, script: str, env: Mapping[str, str], size: terminal_size
     ) -> AbstractContextManager[socket.socket]:
-        """Runs `script` on a terminal, whose other end is the socket. It closes as the
-        script ends.
-        """
+        """Runs `script` on a terminal, whose other end is the socket until the script ends."""

@@ -80,9 +80,7 @@ def certificate_environment(bundle: str | None) -> dict[str, str]:
 
 
 def mirror_environment(host: Mapping[str, str]) -> dict[str, str]:
-    """The host's mirrors without their logins, so that a client never falls back on a
-    public one.
-    """
+    """The host's mirrors without their logins, so that no client falls back on a public one."""
     return {name: _LOGIN.sub("", host[name]) for name in MIRRORS if name in host}
 
 

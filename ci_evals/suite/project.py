@@ -57,9 +57,7 @@ class Project:
 
     @cached_property
     def secret_names(self) -> set[str]:
-        """The variables that evals and experiments name as secrets, or in an MCP
-        server's headers.
-        """
+        """The variables that evals and experiments name as secrets or in MCP servers' headers."""
         names: set[str] = set()
         owners: list[Eval | Variant] = [*self.evals.values(), *self.variants.values()]
         for owner in owners:

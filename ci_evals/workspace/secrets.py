@@ -82,9 +82,7 @@ class Secrets:
 
     @cached_property
     def _placeholders(self) -> list[tuple[bytes, bytes]]:
-        """Each form of each value with its placeholder, the longest first, as it may
-        hold another.
-        """
+        """Each form of each value with its placeholder, longest first, as one may hold another."""
         found: dict[bytes, bytes] = {}
         for name, value in sorted(self.values.items()):
             for form, text in forms_of(value).items():

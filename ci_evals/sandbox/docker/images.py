@@ -73,9 +73,7 @@ class Images:
         )
 
     def _build(self, image: Image, tag: str, timeout: float, features: list[str]) -> None:
-        """Builds with BuildKit, as Harbor does, or where that is absent with the
-        classic builder.
-        """
+        """Builds with BuildKit, as Harbor does, or else with the classic builder."""
         missing = missing_buildkit(self._context.environment)
         if missing and features:
             raise SetupError(
