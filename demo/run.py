@@ -81,7 +81,7 @@ def main() -> None:
     pull_request("breaking", "docs/largest.md", "--max", "--largest")
     ci_evals("run", "--replay-only", "--base", "main", "--output", "../look", expect=3)
     workflow("breaking", "--base", "main", expect=1)
-    ci_evals("report", "--output", "../report")
+    ci_evals("report", "--plan", "../breaking/plan.json", "--output", "../report")
 
     for name in ("harmless", "breaking"):
         heading(f"The comment on the {name} pull request")

@@ -215,7 +215,7 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
       - name: Build the report
         if: ${{ !cancelled() }}
-        run: ci-evals report --output "$RUNNER_TEMP/report"
+        run: ci-evals report --plan "$RUNNER_TEMP/plan/plan.json" --output "$RUNNER_TEMP/report"
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -259,7 +259,7 @@ jobs:
           REVALIDATE_TOKEN: ${{ secrets.REVALIDATE_TOKEN }}
       - name: Build the report
         if: ${{ !cancelled() }}
-        run: ci-evals report --output "$RUNNER_TEMP/report"
+        run: ci-evals report --plan "$RUNNER_TEMP/plan/plan.json" --output "$RUNNER_TEMP/report"
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -1,51 +1,17 @@
 """A plan, held against the trials that are stored now."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_evals.analysis import gate
-from ci_evals.analysis.gate import Pair, Verdict
-from ci_evals.analysis.slots import CellScore, Histories, cell_trials, score_of
+from ci_evals.analysis.cell_assessment import CellAssessment, Sides, assess_cell
+from ci_evals.analysis.confirmation import Wanted
+from ci_evals.analysis.gate import Verdict
+from ci_evals.analysis.scores import CellScore
+from ci_evals.analysis.slots import Histories
 from ci_evals.config.settings import Gate
-from ci_evals.model.digest import digest
-from ci_evals.model.plan import Plan, PlannedCell
-from ci_evals.model.trial import Trial, TrialSet
-
-
-@dataclass(frozen=True)
-class CellAssessment:
-    """A planned cell with the scores that are stored for it, on each side of the change."""
-
-    planned: PlannedCell
-    head: CellScore
-    base: CellScore | None = None
-    fresh: tuple[CellScore, CellScore] | None = None
-    """The base's and the head's confirmation trials."""
-
-    @property
-    def pair(self) -> Pair | None:
-        if self.planned.change != "compared" or not (self.base and self.base.count.scored):
-            return None
-        if not self.head.count.scored:
-            return None
-        fresh = None
-        if self.fresh and all(side.complete for side in self.fresh):
-            fresh = self.fresh[0].count, self.fresh[1].count
-        return Pair(self.planned.eval, self.base.count, self.head.count, fresh)
-
-    @property
-    def broken_base(self) -> Trial | None:
-        """Why the base can't run where the change can. Waiting for it would block its repair."""
-        if self.planned.change != "compared" or not self.base or not self.head.complete:
-            return None
-        broken = [each for each in self.base.errors if each.attempt.ending in self.planned.excused]
-        return broken[0] if len(broken) == self.base.target.runs else None
-
-    @property
-    def scores(self) -> list[CellScore]:
-        compared = [self.base] if self.base and self.planned.change == "compared" else []
-        return [self.head, *compared, *(self.fresh or ())]
+from ci_evals.model.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -68,10 +34,13 @@ class Assessment:
     saved: Money
     """What the stored trials that the plan reuses would cost to run again."""
     saved_by_replay: Money
+    new: frozenset[str]
+    """The ids of the attempts and grades that were made for this plan."""
 
     @property
     def regressions(self) -> list[str]:
-        return [name for name, verdict in self.verdicts.items() if verdict.kind == "regression"]
+        refused = ("regression", "dearer")
+        return [name for name, verdict in self.verdicts.items() if verdict.kind in refused]
 
     @property
     def unfinished(self) -> list[CellAssessment]:
@@ -84,22 +53,28 @@ class Assessment:
             needed += [] if cell.broken_base else [cell.base]
         verdict = self.verdicts.get(cell.planned.variant)
         if verdict and cell.planned.eval in verdict.pending:
-            needed += cell.fresh or ()
+            wanted = (each for each in verdict.wanted if each.eval == cell.planned.eval)
+            needed += [side for each in wanted for side in cell.looks[each.method][each.look]]
         return [each for each in needed if not each.complete]
 
 
 def assess(plan: Plan, histories: Histories) -> Assessment:
-    return assessment_of(plan, [assess_cell(planned, histories) for planned in plan.cells])
-
-
-def assessment_of(plan: Plan, cells: Sequence[CellAssessment]) -> Assessment:
-    groups = compared_by_variant(cells)
-    verdicts = {
-        variant: gate.decide(pairs, variants=len(groups), confirming=plan.gate, compared=len(group))
-        for variant, group in groups.items()
-        if (pairs := [cell.pair for cell in group if cell.pair])
+    cells = [assess_cell(planned, histories) for planned in plan.cells]
+    stored = {fingerprint: set(ids) for fingerprint, ids in plan.stored.items()}
+    new = {
+        charge.id
+        for cell in cells
+        for side in cell.scores
+        if cell.planned.shard or side.target.attempt_fingerprint in stored
+        for charge in side.charges
+        if charge.id not in stored.get(side.target.attempt_fingerprint, ())
     }
-    return Assessment(plan, tuple(cells), verdicts, *_accounts(plan, cells))
+    return assessment_of(plan, cells, new)
+
+
+def assessment_of(plan: Plan, cells: Sequence[CellAssessment], new: Collection[str]) -> Assessment:
+    verdicts = _verdicts(cells, plan.gate, plan.max_cost_increase)
+    return Assessment(plan, tuple(cells), verdicts, *_accounts(cells, new), frozenset(new))
 
 
 def without_verdicts(assessment: Assessment) -> Assessment:
@@ -117,58 +92,55 @@ def without_verdicts(assessment: Assessment) -> Assessment:
     )
 
 
-def assess_cell(planned: PlannedCell, histories: Histories) -> CellAssessment:
-    """Reads the scores of a planned cell, of its base, and of their confirmation trials."""
-    own = histories(planned.target.attempt_fingerprint)
-    head = score_of(cell_trials(own, planned.target, planned.set))
-    if planned.base is None:
-        return CellAssessment(planned, head)
-    theirs = histories(planned.base.attempt_fingerprint)
-    base = score_of(cell_trials(theirs, planned.base))
-    if planned.change != "compared":
-        return CellAssessment(planned, head, base)
-    sides = [side.attempt_fingerprint for side in (planned.base, planned.target)]
-    # Named after the comparison, so that repeating it finds them, and another one doesn't.
-    name = f"confirm-{digest([sides, planned.set.id])[:12]}"
-    more = {"runs": gate.CONFIRMATION_TRIALS}
-    fresh = (
-        score_of(
-            cell_trials(theirs, planned.base.model_copy(update=more), TrialSet(id=f"{name}-base"))
-        ),
-        score_of(
-            cell_trials(own, planned.target.model_copy(update=more), TrialSet(id=f"{name}-head"))
-        ),
-    )
-    return CellAssessment(planned, head, base, fresh)
-
-
-def compared_by_variant(cells: Iterable[CellAssessment]) -> dict[str, list[CellAssessment]]:
+def _verdicts(
+    cells: Iterable[CellAssessment],
+    confirming: bool,
+    max_cost_increase: float | None,
+    *,
+    running: bool = False,
+) -> dict[str, Verdict]:
     groups = defaultdict(list)
     for cell in cells:
-        if cell.planned.change == "compared":
+        if cell.planned.change == "compared" or cell.supersedes:
             groups[cell.planned.variant].append(cell)
-    return dict(groups)
+    return {
+        variant: gate.decide(
+            pairs,
+            variants=len(groups),
+            confirming=confirming,
+            compared=len(group),
+            max_cost_increase=max_cost_increase,
+            running=running,
+        )
+        for variant, group in groups.items()
+        if (pairs := [cell.pair for cell in group if cell.pair])
+    }
 
 
-def awaiting_confirmation(cells: Iterable[CellAssessment]) -> Iterator[CellAssessment]:
-    """The suspects that lack fresh trials, among the cells whose own trials are all in."""
-    for group in compared_by_variant(cells).values():
-        ready = {
-            cell.planned.eval: cell
-            for cell in group
-            if cell.head.complete and cell.base and cell.base.complete
-        }
-        pairs = [cell.pair for cell in ready.values() if cell.pair]
-        yield from (ready[each.eval] for each in gate.suspects(pairs, len(group)) if not each.fresh)
+def awaiting_confirmation(
+    cells: Sequence[CellAssessment], max_cost_increase: float | None, *, running: bool
+) -> Iterator[tuple[CellAssessment, Wanted, Sides]]:
+    """The confirmation trials that the gate wants, going by the cells whose own are all in."""
+    ready = [
+        cell
+        if cell.head.complete and cell.base and cell.base.complete
+        else replace(cell, base=None)
+        for cell in cells
+    ]
+    by_key = {cell.planned.key: cell for cell in ready}
+    for variant, verdict in _verdicts(ready, True, max_cost_increase, running=running).items():
+        for wanted in verdict.wanted:
+            cell = by_key[variant, wanted.eval]
+            yield cell, wanted, cell.looks[wanted.method][wanted.look]
 
 
-def _accounts(plan: Plan, cells: Iterable[CellAssessment]) -> tuple[Money, Money, Money]:
+def _accounts(cells: Iterable[CellAssessment], new: Collection[str]) -> tuple[Money, Money, Money]:
     spent: dict[str, float | None] = {}
     saved: dict[str, float | None] = {}
     replayed: dict[str, float] = {}
 
     for charge in (each for cell in cells for side in cell.scores for each in side.charges):
-        if plan.newest_known is None or charge.time > plan.newest_known:
+        if charge.id in new:
             spent[charge.id] = charge.paid
             if charge.counted and charge.cost is not None and charge.paid is not None:
                 replayed[charge.id] = charge.cost - charge.paid

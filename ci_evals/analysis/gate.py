@@ -1,37 +1,20 @@
-"""The verdict on one variant: a test over the suite, and fresh trials for its worst falls."""
+"""The verdict on one variant, from the tests in `confirmation`. docs/statistics.md explains it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from ci_evals.analysis import confirmation
+from ci_evals.analysis.confirmation import FEWEST_RUNS, Sample, Wanted
+from ci_evals.analysis.effort import Move, real_moves
+from ci_evals.analysis.pairs import Pair
 from ci_evals.analysis.statistics import Count, Interval, mean, p_fell, t_interval
 
 ALPHA = 0.05
-CONFIRMATION_TRIALS = 8
-FEWEST_RUNS = 3
-SUSPECT_FALL = 0.6
-_FEWEST_CONFIRMED = 5
 
-Kind = Literal["regression", "improvement", "no_change", "too_few", "unconfirmed"]
-
-
-@dataclass(frozen=True)
-class Pair:
-    """One eval's passes at the base and with the change."""
-
-    eval: str
-    base: Count
-    head: Count
-    fresh: tuple[Count, Count] | None = None
-    """The base's and the head's confirmation trials, once all are in."""
-
-    @property
-    def fall(self) -> float:
-        return round(self.base.rate - self.head.rate, 9)
-
-    @property
-    def runs(self) -> int:
-        return min(self.base.scored, self.head.scored)
+Kind = Literal[
+    "regression", "dearer", "unconfirmed", "improvement", "drift", "too_few", "no_change"
+]
 
 
 @dataclass(frozen=True)
@@ -40,69 +23,96 @@ class Verdict:
 
     kind: Kind
     p: float
-    """Of the suite test, in the direction of `kind`, or else that of a fall."""
+    """Of the suite test on the first trials, for a rise if `kind` is one, and else for a fall."""
     threshold: float
     difference: float
     interval: Interval | None
+    moves: tuple[Move, ...] = ()
+    """The measures of effort that really moved."""
     confirmed: tuple[str, ...] = ()
+    """The evals whose own fall is confirmed."""
+    together: tuple[str, ...] = ()
+    """The evals whose falls are confirmed as a group."""
+    drifted: tuple[str, ...] = ()
+    """The evals that fell on the base as well."""
     cleared: tuple[str, ...] = ()
-    """Suspects whose fresh trials didn't bear the fall out."""
+    """The evals whose confirmation trials didn't bear a fall out."""
     pending: tuple[str, ...] = ()
-
-
-def suspects(pairs: Sequence[Pair], compared: int) -> list[Pair]:
-    """The falls that earn fresh trials, out of `compared` evals, of which `pairs` may be some.
-
-    Only the worst few do: when many evals fall, the suite test needs no help. Whatever is among
-    the worst of the whole suite is among the worst of its shard, so no shard leaves one out.
-    """
-    falls = [each for each in pairs if each.runs >= FEWEST_RUNS and each.fall >= SUSPECT_FALL]
-    falls.sort(key=lambda each: (-each.fall, each.eval))
-    return falls[: max(_FEWEST_CONFIRMED, compared // 10)]
+    """The evals without whose confirmation trials there is no verdict."""
+    wanted: tuple[Wanted, ...] = ()
+    """The trials for `pending`, and those that might confirm a rise."""
 
 
 def decide(
-    pairs: Sequence[Pair], *, variants: int = 1, confirming: bool = True, compared: int = 0
+    pairs: Sequence[Pair],
+    *,
+    variants: int = 1,
+    confirming: bool = True,
+    compared: int = 0,
+    max_cost_increase: float | None = None,
+    running: bool = False,
 ) -> Verdict:
-    """Decides whether a variant got better or worse. docs/statistics.md has the method.
+    """Decides whether a variant got better or worse.
 
-    `variants` is how many share the 5% of false alarms, and `compared` how many evals the variant
-    has in the comparison.
+    `variants` is how many share the 5% of false alarms. Without `confirming`, the suite test on the
+    first trials decides. `Sample` explains `compared` and `running`.
     """
     threshold = ALPHA / variants / 2
-    chosen = suspects(pairs, max(compared, len(pairs))) if confirming else []
-    fresh = {each.eval: each.fresh for each in chosen if each.fresh}
-    pending = tuple(each.eval for each in chosen if not each.fresh)
-    confirmed = tuple(name for name in fresh if p_fell([fresh[name]]) <= threshold / len(chosen))
-    # A suspect's first trials were picked for being bad, so its fresh ones stand in for them.
-    fell = p_fell(
-        fresh.get(each.eval, (each.base, each.head)) for each in pairs if each.eval not in pending
-    )
-    rose = p_fell((each.head, each.base) for each in pairs)
-    kind: Kind = "no_change"
-    if confirmed or fell <= threshold:
-        kind = "regression"
-    elif pending:
-        kind = "unconfirmed"
-    elif rose <= threshold:
-        kind = "improvement"
-    elif _too_few(pairs, threshold):
-        kind = "too_few"
     differences = [-each.fall for each in pairs]
-    return Verdict(
-        kind=kind,
-        p=rose if kind == "improvement" else fell,
+    fell, rose = (confirmation.p_suite(pairs, up=up) for up in (False, True))
+    plain = Verdict(
+        kind="too_few" if _too_few(pairs, threshold) else "no_change",
+        p=fell,
         threshold=threshold,
         difference=mean(differences) or 0.0,
         interval=t_interval(differences),
-        confirmed=confirmed,
-        cleared=tuple(name for name in fresh if name not in confirmed),
+        moves=real_moves([each.effort for each in pairs], threshold),
+    )
+    if confirming:
+        sample = Sample(pairs, max(compared, len(pairs)), threshold, running)
+        verdict = _confirmed(plain, sample, max_cost_increase)
+        return replace(verdict, p=rose) if verdict.kind == "improvement" else verdict
+    whole = [(each.base, each.head) for each in pairs]
+    if (p := p_fell(whole)) <= threshold:
+        return replace(plain, kind="regression", p=p)
+    if (p := p_fell((head, base) for base, head in whole)) <= threshold:
+        return replace(plain, kind="improvement", p=p)
+    return plain
+
+
+def _confirmed(plain: Verdict, sample: Sample, max_cost_increase: float | None) -> Verdict:
+    """The verdict that the confirmation trials give."""
+    single, broad = confirmation.broken_evals(sample), confirmation.broad_move(sample, up=False)
+    dearer, cost = confirmation.dearer_passes(sample, max_cost_increase)
+    rises = confirmation.mended_evals(sample), confirmation.broad_move(sample, up=True)
+    needed = (*single.wanted, *broad.wanted, *dearer.wanted)
+    pending = tuple(dict.fromkeys(each.eval for each in needed))
+    open_or_fallen = {*single.confirmed, *broad.confirmed, *pending}
+    drifted = tuple(e for e in confirmation.drifted_evals(sample) if e not in open_or_fallen)
+    tried = (each for each in sample.pairs if each.fresh.looks or each.recheck.looks)
+    kinds: dict[Kind, object] = {
+        "regression": single.confirmed or broad.confirmed,
+        "dearer": dearer.confirmed,
+        "unconfirmed": pending,
+        "improvement": any(each.confirmed for each in rises),
+        "drift": drifted,
+    }
+    others = (each for each in plain.moves if not cost or each.measure != cost.measure)
+    return replace(
+        plain,
+        kind=next((kind for kind, found in kinds.items() if found), plain.kind),
+        moves=(*others, *filter(None, [cost])),
+        confirmed=single.confirmed,
+        together=broad.confirmed,
+        drifted=drifted,
+        cleared=tuple(each.eval for each in tried if each.eval not in {*open_or_fallen, *drifted}),
         pending=pending,
+        wanted=tuple(dict.fromkeys([*needed, *(one for each in rises for one in each.wanted)])),
     )
 
 
 def _too_few(pairs: Sequence[Pair], threshold: float) -> bool:
     """Whether something fell that can't be confirmed, or not even a collapse could be seen."""
-    thin = [each for each in pairs if each.runs < FEWEST_RUNS]
+    thin = [each for each in pairs if each.runs < FEWEST_RUNS and each.drawn[1].scored]
     collapse = ((each.base, Count(0, each.head.scored)) for each in pairs)
-    return bool(thin) and (any(each.fall > 0 for each in thin) or p_fell(collapse) > threshold)
+    return bool(thin) and (any(e.drawn_fall > 0 for e in thin) or p_fell(collapse) > threshold)

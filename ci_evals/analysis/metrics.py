@@ -1,12 +1,13 @@
 """A cell's results as people and boards see them, and the figures that sum them up."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from ci_evals.analysis.assessment import Money, money
 from ci_evals.analysis.redraws import within_limits
-from ci_evals.analysis.slots import CellTrials, cell_trials
+from ci_evals.analysis.slots import CellTrials, as_last_graded, cell_trials
 from ci_evals.analysis.statistics import (
     Count,
     Interval,
@@ -101,6 +102,14 @@ def past_versions(histories: Sequence[History], target: Target) -> list[CellTria
         if found.scored:
             versions.append(replace(found, slots={t.attempt.slot: t for t in found.scored}))
     return versions
+
+
+def all_sets(histories: Sequence[History], target: Target) -> list[list[Trial]]:
+    """Every attempt with a grade of its, grouped by fingerprint and set, the newest set first."""
+    sets = defaultdict(list)
+    for each in histories:
+        sets[each.attempt.fingerprint, each.attempt.set.id].append(as_last_graded(each, target))
+    return sorted(sets.values(), key=lambda trials: trials[0].attempt.started_at, reverse=True)
 
 
 def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:

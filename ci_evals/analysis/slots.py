@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import NamedTuple
 
 from ci_evals.analysis.redraws import is_replayable, redrawn, within_limits
 from ci_evals.analysis.statistics import Count
@@ -12,7 +10,6 @@ from ci_evals.model.trial import (
     FIRST_SET,
     WHOSE_FAULT,
     Attempt,
-    Fork,
     Grade,
     History,
     Trial,
@@ -147,6 +144,13 @@ def graded(history: History, target: Target) -> Trial:
     return Trial(history.attempt, verdicts[0] if verdicts else None)
 
 
+def as_last_graded(history: History, target: Target) -> Trial:
+    """An attempt with the grade that counts for it or, if it has none, with its latest."""
+    trial = graded(history, target)
+    latest = max(history.grades, key=lambda each: each.graded_at, default=None)
+    return trial if trial.grade else Trial(history.attempt, latest)
+
+
 def _rank(trial: Trial, target: Target) -> int:
     """How firmly a trial holds its slot: 2 with a score, 1 if only its grade is wanting, else 0."""
     if trial.status != "error":
@@ -158,79 +162,3 @@ def _rank(trial: Trial, target: Target) -> int:
 
 def _can_regrade(trial: Trial, target: Target) -> bool:
     return trial.attempt.own_status is None and not target.in_place
-
-
-_LONGEST_FAILURE = 500
-
-
-class Charge(NamedTuple):
-    """What one attempt or one judgement cost, and when."""
-
-    id: str
-    cost: float | None
-    time: datetime
-    counted: bool
-    """Whether it paid for a trial that is scored."""
-    paid: float | None
-    """The part of `cost` that was not replayed."""
-
-
-class Replayed(NamedTuple):
-    """What one scored trial replayed."""
-
-    id: str
-    time: datetime
-    turns: int
-    of_turns: int
-    fork: Fork | None
-    failed: bool
-
-
-@dataclass(frozen=True, slots=True)
-class CellScore:
-    """A cell's pass count and costs without its scored trials, so that a suite's fit in memory."""
-
-    target: Target
-    set: TrialSet
-    count: Count
-    missing: int
-    errors: tuple[Trial, ...]
-    failure: str
-    """Why the first failed trial failed."""
-    charges: tuple[Charge, ...]
-    replays: tuple[Replayed, ...] = ()
-
-    @property
-    def complete(self) -> bool:
-        return self.count.scored == self.target.runs
-
-
-def score_of(trials: CellTrials) -> CellScore:
-    scored, pricing = trials.scored, trials.target.pricing
-    counted = {trial.attempt.id for trial in scored}
-    charges = [
-        Charge(a.id, a.cost(pricing), a.started_at, a.id in counted, a.spent(pricing))
-        for a in trials.attempts
-    ]
-    charges += [
-        Charge(g.id, g.judge_cost_usd, g.graded_at, False, g.judge_cost_usd)
-        for g in trials.judgements
-    ]
-    failures = (trial.reason for trial in scored if trial.status == "failed")
-    return CellScore(
-        target=trials.target,
-        set=trials.set,
-        count=trials.count,
-        missing=len(trials.missing),
-        errors=tuple(trials.errors),
-        failure=next(failures, "")[:_LONGEST_FAILURE],
-        charges=tuple(charges),
-        replays=tuple(_replayed(each) for each in scored if each.attempt.replay),
-    )
-
-
-def _replayed(trial: Trial) -> Replayed:
-    attempt, failed = trial.attempt, trial.status == "failed"
-    assert attempt.replay
-    turns, fork = attempt.replay.turns, attempt.replay.fork
-    return Replayed(attempt.id, attempt.started_at, turns, attempt.turns, fork, failed)

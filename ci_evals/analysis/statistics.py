@@ -25,6 +25,9 @@ class Count:
     def __add__(self, other: "Count") -> "Count":
         return Count(self.passed + other.passed, self.scored + other.scored)
 
+    def __sub__(self, other: "Count") -> "Count":
+        return Count(self.passed - other.passed, self.scored - other.scored)
+
     def __str__(self) -> str:
         return f"{self.passed}/{self.scored}"
 
@@ -104,16 +107,21 @@ def p_fell(pairs: Iterable[tuple[Count, Count]]) -> float:
     """
     chances, least, observed = [1.0], 0, 0
     for before, after in pairs:
-        passes, n = before.passed + after.passed, before.scored + after.scored
-        shares = range(max(0, passes - before.scored), min(passes, after.scored) + 1)
-        ways = math.comb(n, after.scored)
-        own = [
-            math.comb(passes, k) * math.comb(n - passes, after.scored - k) / ways for k in shares
-        ]
+        fewest, own = _hypergeometric(before.passed + after.passed, before.scored, after.scored)
         chances = _convolve(chances, own)
-        least += shares[0]
+        least += fewest
         observed += after.passed
     return min(1.0, math.fsum(chances[: observed - least + 1]))
+
+
+@cache
+def _hypergeometric(passes: int, first: int, second: int) -> tuple[int, list[float]]:
+    """The fewest of the passes that the second side can have, and each number's chance from it."""
+    shares, n = range(max(0, passes - first), min(passes, second) + 1), first + second
+    ways = math.comb(n, second)
+    return shares[0], [
+        math.comb(passes, k) * math.comb(n - passes, second - k) / ways for k in shares
+    ]
 
 
 def _convolve(left: list[float], right: list[float]) -> list[float]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ci_evals.analysis.assessment import Assessment, CellAssessment
+from ci_evals.analysis.assessment import Assessment
+from ci_evals.analysis.cell_assessment import CellAssessment
+from ci_evals.analysis.comparison import Comparison
 from ci_evals.model.trial import Trial
 
 
@@ -19,6 +21,11 @@ class Summary:
     approval: str = ""
     """How to approve a plan that is over the budget."""
     report_url: str | None = None
+    pull_number: int | None = None
+    baselines: Sequence[Comparison] = ()
+    """Each planned variant that has a `baseline`, against it."""
+    moved: Sequence[str] = ()
+    """The versions that moved since the sets that a forced run supersedes."""
     planned: bool = True
     """False with no plan file to say which trials were due."""
     replay_only: bool = False

@@ -2,36 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_evals.analysis.assessment import (
     Assessment,
-    CellAssessment,
     assess,
     assessment_of,
-    below_minimum,
 )
-from ci_evals.analysis.gate import CONFIRMATION_TRIALS
-from ci_evals.analysis.slots import score_of
-from ci_evals.analysis.statistics import mean
+from ci_evals.analysis.cell_assessment import CellAssessment
+from ci_evals.analysis.pairs import LOOKS
+from ci_evals.analysis.scores import score_of
 from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
 from ci_evals.errors import CiEvalsError, PublishError, UsageError
 from ci_evals.github.client import Client
 from ci_evals.github.comment import LARGEST_COMMENT, post_comment
-from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
+from ci_evals.github.outputs import LARGEST_SUMMARY, warn, write_summary
 from ci_evals.github.revalidate import check_credentials, revalidate
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan, Selection
-from ci_evals.model.trial import Attempt, now
+from ci_evals.model.trial import Attempt
 from ci_evals.planning.missing import reused
+from ci_evals.report.headline import fell_since_last_set
 from ci_evals.report.markdown import summary_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
 from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by, export_text
 from ci_evals.results.publish import publish_results, source_branch
+from ci_evals.results.summary import summary_of
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 from ci_evals.store.writing import replace_file
@@ -74,26 +73,28 @@ def merge(
         note(f"New trials and grades in the bundles: {taken.added}.")
     if adopted:
         add_bundle(store, adopted, taken)
-    columns, rates, cells = _read_store(whole, store, planned=plan is not None)
+    columns, cells = _read_store(whole, store, planned=plan is not None)
     if problem := emptied_by(columns, board_at(whole.root / EXPORT_FILE)):
         note(f"The export is left as it is. {problem}")
     else:
         replace_file(whole.root / EXPORT_FILE, export_text(columns))
     if whole is not project and plan is None:
-        cells = _read_store(project, store, planned=False)[2]
+        cells = _read_store(project, store, planned=False)[1]
     assessment = assess(plan, store.histories) if plan else _assessment_with_no_plan(cells, taken)
-    summary = Summary(
-        assessment=assessment,
-        below_minimum=below_minimum(whole.settings.gate, assessment.plan, rates),
+    summary = replace(
+        summary_of(whole, store, assessment),
         problems=list(dict.fromkeys(taken.refused)),
         approval=_approval_advice(event),
         report_url=event.run_url if event else None,
+        pull_number=event.pull_number if event else None,
         planned=plan is not None,
     )
     scrub = whole.scrubber.text
     merged = Merged(summary, scrub(summary_markdown(summary, LARGEST_SUMMARY)))
     with _noting(merged.failures):
         write_summary(whole.environment, merged.markdown)
+    if fell_since_last_set(summary):
+        warn(whole.environment, "The evals fell since their last set of trials. See the summary.")
     if comment:
         with _noting(merged.failures):
             note(_comment(whole, summary, scrub))
@@ -133,7 +134,7 @@ def _comment(project: Project, summary: Summary, scrub: Callable[[str], str]) ->
         return "This run's token is read-only, so the result is in the job summary only."
     markdown = scrub(summary_markdown(summary, LARGEST_COMMENT))
     plan = summary.assessment.plan
-    create = bool(plan.cells or plan.removed or plan.notices)
+    create = bool(plan.cells or plan.removed or plan.notices or plan.left_out)
     return post_comment(event, markdown, project.tree.source("."), create=create)
 
 
@@ -167,7 +168,7 @@ def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> B
 
     def planned(attempt: Attempt) -> bool:
         last = slots.get(attempt.fingerprint, 0)
-        if last and attempt.slot <= (CONFIRMATION_TRIALS if attempt.confirmation else last):
+        if last and attempt.slot <= (max(LOOKS["fresh"]) if attempt.confirmation else last):
             return True
         report.refused.append(f"A trial of {attempt.variant} on {attempt.eval} is not in the plan.")
         return False
@@ -183,24 +184,21 @@ def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> B
 
 def _read_store(
     project: Project, store: Store, *, planned: bool
-) -> tuple[list[Column], dict[str, float], list[CellAssessment]]:
-    """The export's columns, each variant's pass rate and, with no plan, every cell with trials.
+) -> tuple[list[Column], list[CellAssessment]]:
+    """The export's columns and, with no plan, every cell with trials.
 
     They come from one pass, since reading a large store is most of a merge's time.
     """
-    columns, rates, cells = [], {}, []
+    columns, cells = [], []
     for variant, results in results_by_variant(project, store):
         columns.append(column_of(variant, results))
-        rate = mean(cell.current.count.rate for cell in results if cell.current.scored)
-        if rate is not None:
-            rates[variant.name] = rate
         if planned:
             continue
         for result in (each for each in results if each.current.trials):
             trials = result.current
             cell = reused(Cell(variant, project.evals[result.eval]), trials.target, trials.set)
             cells.append(CellAssessment(cell, score_of(trials)))
-    return columns, rates, cells
+    return columns, cells
 
 
 def _assessment_with_no_plan(cells: Sequence[CellAssessment], report: BundleReport) -> Assessment:
@@ -208,6 +206,5 @@ def _assessment_with_no_plan(cells: Sequence[CellAssessment], report: BundleRepo
 
     No trial was due, and what the bundles added counts as spent.
     """
-    newest = report.earliest - timedelta(microseconds=1) if report.earliest else now()
-    plan = Plan(cells=tuple(each.planned for each in cells), shards=(), newest_known=newest)
-    return assessment_of(plan, cells)
+    plan = Plan(cells=tuple(each.planned for each in cells), shards=())
+    return assessment_of(plan, cells, report.new)

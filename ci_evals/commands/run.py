@@ -20,6 +20,7 @@ from ci_evals.planning.planner import make_plan
 from ci_evals.report.markdown import replay_only_markdown
 from ci_evals.report.terminal import plan_in_brief
 from ci_evals.results.branch import open_store
+from ci_evals.results.summary import summary_of
 from ci_evals.runner.disk import take_rescued
 from ci_evals.runner.execute import execute, require_keys
 from ci_evals.runner.progress import Progress
@@ -83,7 +84,10 @@ def run(
     ran = _run_cells(project, store, plan, resolved, budget, options, progress)
     own = plan if shard is None else plan.model_copy(update={"cells": tuple(cells)})
     assessment = assess(own, store.histories)
-    summary = Summary(assessment if shard is None else without_verdicts(assessment))
+    summary = Summary(without_verdicts(assessment))
+    if shard is None:
+        # Only `merge` refuses a rate under the minimum.
+        summary = replace(summary_of(project, store, assessment), below_minimum={})
     if replay_only:
         summary = replace(
             summary, stopped=[t for t in ran if t.attempt.ending == "run_usd"], replay_only=True
@@ -146,9 +150,6 @@ def _run_cells(
     ) as session:
         # What only the base lacks makes its trials errors, which the gate excuses.
         require_world(session, [each.cell for each in cells], progress.note)
-        # The budget is the plan's, so what an earlier try at it spent still counts.
-        own = plan.model_copy(update={"cells": tuple(each.planned for each in cells)})
-        session.gateway.budget.charge(assess(own, store.histories).spent.known)
         return execute(
             session, plan, cells, options.jobs or _default_jobs(uses_model=uses_model), progress
         )

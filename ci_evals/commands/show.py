@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from ci_evals.analysis.metrics import CellResult
-from ci_evals.analysis.slots import graded
+from ci_evals.analysis.slots import as_last_graded
 from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
 from ci_evals.report.detail import trial_detail
 from ci_evals.report.results_json import Json
 from ci_evals.results.branch import open_store
-from ci_evals.results.cells import results_by_variant
+from ci_evals.results.cells import all_histories, results_by_variant
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
@@ -20,14 +21,19 @@ def cell_results(project: Project, note: Callable[[str], None]) -> list[CellResu
 
 
 def find_trial(project: Project, trial_id: str, note: Callable[[str], None]) -> Json:
-    """The steps, patch and grader output of one trial of the selected cells."""
+    """The steps, patch and grader output of one trial of any version of the selected cells."""
     store, cells = _read(project, note)
     for cell in cells:
         target = cell.shown.target
-        for history in store.histories(target.attempt_fingerprint):
-            if history.attempt.id == trial_id:
-                return trial_detail(store, graded(history, target), target.pricing)
-    raise UsageError(f"There is no trial `{trial_id}`. `ci-evals show --trials` lists them.")
+        versions = all_histories(
+            Cell(project.variants[cell.variant], project.evals[cell.eval]), target, store
+        )
+        for history in (each for each in versions if each.attempt.id == trial_id):
+            return trial_detail(store, as_last_graded(history, target), target.pricing)
+    raise UsageError(
+        f"There is no trial `{trial_id}`. `ci-evals show --trials` lists the current ones, and "
+        "`ci-evals pull` brings in a pull request's."
+    )
 
 
 def _read(project: Project, note: Callable[[str], None]) -> tuple[Store, list[CellResult]]:

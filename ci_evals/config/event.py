@@ -33,9 +33,13 @@ class ActionsEvent:
         return self._number("GITHUB_RUN_ATTEMPT")
 
     @property
-    def run_url(self) -> str | None:
+    def repository_url(self) -> str | None:
         server = self.environment.get("GITHUB_SERVER_URL")
-        return f"{server}/{self.repository}/actions/runs/{self.run_id}" if server else None
+        return f"{server}/{self.repository}" if server else None
+
+    @property
+    def run_url(self) -> str | None:
+        return self.repository_url and f"{self.repository_url}/actions/runs/{self.run_id}"
 
     @property
     def workflow_path(self) -> str:

@@ -67,6 +67,7 @@ class Gate(Strict):
 
     enabled: bool = True
     min_pass_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_cost_increase: Annotated[float, Field(ge=0)] | None = None
 
 
 class Publish(Strict):

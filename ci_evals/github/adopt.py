@@ -52,6 +52,17 @@ def adopt(
     return report
 
 
+def take_pull(
+    client: Client, event: ActionsEvent, pull: Json, store: Store
+) -> tuple[BundleReport, int]:
+    """Adds all of a pull request's trials to `store`, and says how many bundles there were."""
+    report = BundleReport()
+    bundles = [one for run in _runs_of_pull(client, event, pull) for one in bundles_of(client, run)]
+    for artifact in bundles:
+        _take(client, artifact, store, report, lambda _: True)
+    return report, len(bundles)
+
+
 def _take(
     client: Client,
     artifact: Json,

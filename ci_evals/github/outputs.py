@@ -36,3 +36,9 @@ def _append(environment: Mapping[str, str], variable: str, text: str) -> None:
                 file.write(text)
         except OSError as error:
             raise StoreError(f"Could not write to {variable}: {error.strerror}.") from None
+
+
+def warn(environment: Mapping[str, str], title: str) -> None:
+    """Puts a warning of ours on the run's page, since nobody reads a green run's summary."""
+    if environment.get("GITHUB_ACTIONS") == "true":
+        print(f"::warning title=ci-evals::{title}", flush=True)

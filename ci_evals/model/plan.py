@@ -10,7 +10,7 @@ from ci_evals.model.variant import Limits, Pricing
 
 SCHEMA = 1
 
-Change = Literal["new", "edited", "compared", "regraded", "runs"]
+Change = Literal["new", "edited", "compared", "regraded", "runs", "settings"]
 """How a cell differs from the base. Only `compared` ones are gated."""
 
 Hold = Literal["budget", "untrusted"]
@@ -76,7 +76,9 @@ class PlannedCell(Record):
     set: TrialSet = TrialSet()
     target: Target
     base: Target | None = None
-    """The same cell at the base. For a compared cell, under the present graders."""
+    """The same cell at the base. For a compared cell, on the eval as it is now."""
+    before: Target | None = None
+    """For a compared cell whose eval changed too, the cell as it really was at the base."""
     base_variant: str | None = None
     base_eval: str | None = None
     excused: tuple[Ending, ...] = ()
@@ -126,7 +128,12 @@ class Plan(Record):
     hold: Hold | None = None
     notices: tuple[str, ...] = ()
     newest_known: AwareDatetime | None = None
-    """The time of the latest attempt or grade of these cells. Any later one is this plan's."""
+    """The time of the latest attempt or grade of these cells."""
+    stored: dict[Fingerprint, tuple[str, ...]] = {}
+    """For each fingerprint with work, the ids that were stored. Any other is this plan's."""
+    left_out: int = 0
+    """How many changed cells the selectors kept out of the plan."""
+    max_cost_increase: float | None = None
 
     @property
     def replayable(self) -> int:

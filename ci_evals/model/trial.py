@@ -125,6 +125,8 @@ class Replay(Record):
     """The earlier attempts in its own slot whose recordings it kept to."""
     rejected: bool = False
     """Whether the provider refused to continue the replayed conversation."""
+    earlier_fork: Fork | None = None
+    """If it repeats another attempt's whole conversation, where that conversation once forked."""
 
 
 class Attempt(Versioned):
@@ -163,6 +165,10 @@ class Attempt(Versioned):
     """The time of the oldest response in its recording, or None if it has no recording."""
     replay: Replay | None = None
     """None if it was given no recordings."""
+    conversation: str | None = None
+    """A digest of the responses that it was given, which a replay that never forks shares."""
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    """The commit that it was run on, or for a pull request that of its branch."""
 
     @property
     def own_status(self) -> Status | None:

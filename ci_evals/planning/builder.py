@@ -26,14 +26,26 @@ class PlanBuilder:
     paying: dict[Caller, None] = field(default_factory=dict)
     least_costs: list[float | None] = field(default_factory=list)
     newest: datetime | None = None
+    ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The attempts and paid grades that are stored, by fingerprint."""
 
     def histories(self, fingerprint: str) -> list[History]:
-        """Reads a fingerprint's stored attempts, and notes when money was last spent on them."""
+        """Reads a fingerprint's stored attempts, and notes what has been paid for, and when."""
         found = self.store.histories(fingerprint)
         times = [each.attempt.started_at for each in found]
         times += [grade.graded_at for each in found for grade in each.grades if grade.judge_spend]
         self.newest = max(filter(None, [self.newest, *times]), default=None)
+        judged = (grade.id for each in found for grade in each.grades if grade.judge_spend)
+        self.ids[fingerprint] = (*(each.attempt.id for each in found), *judged)
         return found
+
+    def stored(self) -> dict[str, tuple[str, ...]]:
+        """`ids`, for the fingerprints that a run of the plan may add to."""
+        targets = (
+            each for key in self.groups for each in (self.cells[key].target, self.cells[key].base)
+        )
+        names = (each.attempt_fingerprint for each in targets if each)
+        return {name: self.ids[name] for name in names if name in self.ids}
 
     def group_of(self, cell: Cell) -> CellGroup:
         return self.groups.setdefault(cell.key, CellGroup([cell]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from ci_evals.analysis.statistics import mean
 from ci_evals.gateway.prices import list_cost
@@ -16,6 +17,8 @@ _GUESSED_GRADING_SECONDS = 10.0
 _GUESSED_SHARE_OF_TIMEOUT = 1 / 3
 _GUESSED_JUDGE_USD = 0.01
 _MOST_VERSIONS = 5
+_NEWEST_TRIALS = 8
+_MOST_SIBLINGS = 20
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,22 @@ class Estimate:
 
 
 class Estimator:
-    """Estimates a trial from the cell's stored ones, or else from other variants' on its eval."""
+    """Estimates a trial from the newest that are stored.
+
+    Those are the cell's own, or else other variants' on its eval, or else its variant's on others.
+    """
 
     def __init__(self, project: Project, store: Store) -> None:
         self._project, self._store = project, store
         self._peers: dict[str, list[History]] = {}
+        self._siblings: dict[Variant, list[History]] = {}
 
     def per_trial(self, cell: Cell, fingerprint: str) -> Estimate:
         variant = cell.variant
         own = _telling(self._store.histories(fingerprint)) or self._earlier(cell)
         similar = own or (self._other_variants(cell) if variant.model else [])
+        if not similar and variant.model:
+            own = similar = self._other_evals(variant)
         guess = cell.limits.timeout * _GUESSED_SHARE_OF_TIMEOUT if variant.model else 1.0
         seconds = mean(each.attempt.duration_s for each in similar)
         grading = mean(grade.duration_s for each in similar for grade in each.grades)
@@ -59,8 +68,16 @@ class Estimator:
         )
 
     def _earlier(self, cell: Cell) -> list[History]:
-        fingerprints = self._store.versions(cell)[:_MOST_VERSIONS]
-        return _telling([each for name in fingerprints for each in self._store.histories(name)])
+        """The trials of the cell's newest version that has any."""
+        versions = map(self._store.histories, self._store.versions(cell)[:_MOST_VERSIONS])
+        return next(filter(None, map(_telling, versions)), [])
+
+    def _other_evals(self, variant: Variant) -> list[History]:
+        if variant not in self._siblings:
+            found = (self._earlier(Cell(variant, each)) for each in self._project.evals.values())
+            some = islice(filter(None, found), _MOST_SIBLINGS)
+            self._siblings[variant] = [each for trials in some for each in trials]
+        return self._siblings[variant]
 
     def _other_variants(self, cell: Cell) -> list[History]:
         if cell.eval.name not in self._peers:
@@ -71,8 +88,10 @@ class Estimator:
 
 
 def _telling(histories: list[History]) -> list[History]:
-    """The attempts that ran to their end, since one that a fault cut short says nothing."""
-    return [each for each in histories if WHOSE_FAULT[each.attempt.ending].status != "error"]
+    """The newest attempts that ran to their end, since one that a fault cut short says nothing."""
+    whole = [each for each in histories if WHOSE_FAULT[each.attempt.ending].status != "error"]
+    newest = whole[-1].attempt.set if whole else None
+    return [each for each in whole if each.attempt.set == newest][-_NEWEST_TRIALS:]
 
 
 def _cost(variant: Variant, own: list[History], similar: list[History]) -> float | None:

@@ -19,6 +19,7 @@ _CHANGES: dict[Change, str] = {
     "compared": "its files or experiment changed",
     "regraded": "its graders changed",
     "runs": "`runs` changed",
+    "settings": "a setting outdates its trials",
 }
 
 

@@ -10,8 +10,8 @@ from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import SCHEMA, Plan, PlannedCell, Target
-from ci_evals.planning.scope import under_present_graders
-from ci_evals.suite.fingerprints import Fingerprinter, same_task
+from ci_evals.planning.scope import base_side
+from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project, load_base
 
 
@@ -73,9 +73,7 @@ def resolve_cells(project: Project, plan: Plan, cells: list[PlannedCell]) -> lis
             found = _find(
                 base, planned.base_variant or planned.variant, planned.base_eval or planned.eval
             )
-            before = (
-                under_present_graders(found, cell) if found and same_task(found, cell) else None
-            )
+            before = base_side(found, cell) if found else None
             _require_same(planned, fingerprinter, before, planned.base)
         resolved.append(ResolvedCell(planned, cell, before))
     return resolved

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from ci_evals.analysis.assessment import assess_cell, awaiting_confirmation
-from ci_evals.analysis.gate import CONFIRMATION_TRIALS
+from ci_evals.analysis.assessment import awaiting_confirmation
+from ci_evals.analysis.cell_assessment import assess_cell
+from ci_evals.analysis.pairs import LOOKS
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
 from ci_evals.model.trial import Ending, total
 from ci_evals.planning.builder import CellKey, PlanBuilder
+from ci_evals.planning.changed_files import explained
 from ci_evals.planning.estimates import Estimator
 from ci_evals.planning.missing import MissingTrials
 from ci_evals.planning.runnable import runnable_cells, spending_notices
-from ci_evals.planning.scope import CellChange, changed_scope, explained, whole_scope
+from ci_evals.planning.scope import CellChange, Changes, whole_scope
 from ci_evals.planning.shards import describe_shards, make_shards
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter, agent_digest
@@ -38,12 +40,12 @@ def make_plan(
     budget to fit the estimate.
     """
     cells, notices = runnable_cells(project)
-    scope, removed = _scope(project, cells, base, notices)
+    scope, removed, left_out = _scope(project, store, cells, base, notices)
     gate = base is not None and project.settings.gate.enabled
     builder = PlanBuilder(store, Estimator(project, store))
     _add_trials(builder, scope, gate=gate, force=force)
     if gate:
-        _add_confirmations(builder, scope)
+        _add_confirmations(builder, scope, project.settings.gate.max_cost_increase)
     groups = list(dict.fromkeys(builder.groups.values()))
     estimate = total([cost for group in groups for cost in group.costs])
     budget = project.settings.budget.run_usd
@@ -77,19 +79,28 @@ def make_plan(
         hold=hold,
         notices=(*project.notices, *notices),
         newest_known=builder.newest,
+        stored=builder.stored(),
+        left_out=left_out,
+        max_cost_increase=project.settings.gate.max_cost_increase,
     )
 
 
 def _scope(
-    project: Project, cells: list[Cell], base: str | None, notices: list[str]
-) -> tuple[list[CellChange], list[RemovedCell]]:
-    fingerprinter = Fingerprinter(project.settings)
+    project: Project, store: Store, cells: list[Cell], base: str | None, notices: list[str]
+) -> tuple[list[CellChange], list[RemovedCell], int]:
+    """The plan's cells, those that the change removes, and how many the selectors leave out."""
     if base is None:
-        return whole_scope(cells, fingerprinter), []
+        return whole_scope(cells, Fingerprinter(project.settings)), [], 0
     before = load_base(project, base)
     notices += before.notices
-    scope, removed = changed_scope(cells, project, before, fingerprinter)
-    return explained(scope, project, base), removed
+    old, new = (each.settings.publish.branch for each in (before, project))
+    if old and old != new:
+        notices.append(
+            f"`publish.branch` changed, so the results on `{old}` no longer count, and all would "
+            "be paid for again. Copy that branch to the new name before you merge."
+        )
+    changes = Changes(project, before, store)
+    return explained(changes.of(cells), project, base), changes.removed(), changes.left_out()
 
 
 def _add_trials(
@@ -151,39 +162,41 @@ def _of_base(scoped: CellChange) -> dict[str, object]:
     if ours.provider != theirs.provider:
         excused.append("account_refusal")
     return {
+        "before": scoped.before_target,
         "base_variant": theirs.name,
         "base_eval": scoped.base.eval.name,
         "excused": tuple(excused),
     }
 
 
-def _add_confirmations(builder: PlanBuilder, scope: list[CellChange]) -> None:
+def _add_confirmations(
+    builder: PlanBuilder, scope: list[CellChange], max_cost_increase: float | None
+) -> None:
     """Plans the confirmation trials that stored ones call for, and prices possible ones."""
     compared = {each.cell.key: each for each in scope if each.change == "compared"}
-    assessments = (assess_cell(builder.cells[key], builder.store.histories) for key in compared)
-    for assessment in awaiting_confirmation(assessments):
-        key = assessment.planned.key
-        each, count = compared[key], 0
-        assert each.base and assessment.fresh
-        for cell, side in zip((each.base, each.cell), assessment.fresh, strict=True):
-            one, trials = (
-                builder.estimator.per_trial(cell, side.target.attempt_fingerprint),
-                side.missing,
-            )
-            cost = one.cost(trials)
-            builder.add(
-                each.cell, cell, trials, (cost, cost), trials * (one.seconds + one.grading_seconds)
-            )
+    assessments = [assess_cell(builder.cells[key], builder.store.histories) for key in compared]
+    for found, wanted, sides in awaiting_confirmation(
+        assessments, max_cost_increase, running=False
+    ):
+        key = found.planned.key
+        each, count = compared[key], builder.cells[key].confirmations
+        assert each.base
+        for cell, side in zip((each.base, each.cell), sides, strict=True):
+            one = builder.estimator.per_trial(cell, side.target.attempt_fingerprint)
+            trials = side.missing
+            cost = one.cost(trials) if wanted.method == "fresh" else one.cost(0, trials)
+            seconds = trials * (one.seconds + one.grading_seconds)
+            builder.add(each.cell, cell, trials, (cost, cost), seconds)
             count += trials
-        reason = f"{assessment.planned.reason}; its fall needs confirming"
-        builder.cells[key] = assessment.planned.model_copy(
+        reason = f"{found.planned.reason}; its result needs confirming"
+        builder.cells[key] = found.planned.model_copy(
             update={"confirmations": count, "reason": reason}
         )
     for key, each in compared.items():
         if group := builder.groups.get(key):
             cost = builder.estimator.per_trial(each.cell, each.target.attempt_fingerprint).cost(1)
             group.confirmation_usd = max(
-                group.confirmation_usd, 2 * CONFIRMATION_TRIALS * (cost or 0)
+                group.confirmation_usd, 2 * LOOKS["fresh"][0] * (cost or 0)
             )
 
 

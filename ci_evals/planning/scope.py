@@ -1,20 +1,14 @@
-"""Which cells a change touches, and the changed files that explain it."""
+"""Which cells a change touches, and what each is compared with."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ci_evals.agents.registry import check_variant
-from ci_evals.config.lock import LOCK_FILE
-from ci_evals.config.settings import SETTINGS_FILE
-from ci_evals.errors import UsageError
-from ci_evals.git.changes import changed_files
+from ci_evals.analysis.slots import cell_trials
 from ci_evals.model.cell import Cell
-from ci_evals.model.listing import Listing
 from ci_evals.model.plan import Change, RemovedCell, Selection, Target
-from ci_evals.model.variant import Variant
-from ci_evals.suite.fingerprints import Fingerprinter, agent_digest, same_task, task_digest
+from ci_evals.planning.counterparts import Counterparts
+from ci_evals.store.store import Store
+from ci_evals.suite.fingerprints import Fingerprinter, same_task
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import select_cells
 
@@ -30,106 +24,98 @@ class CellChange:
     before: Cell | None = None
     """The cell as it was at the base."""
     base: Cell | None = None
-    """The same as `before`, but with the present graders if the two are compared."""
+    """The same as `before`, but on the present eval if the two are compared."""
     base_target: Target | None = None
+    before_target: Target | None = None
+    """Set if the two are compared, and `before` has other fingerprints than `base`."""
 
 
 def whole_scope(cells: Iterable[Cell], fingerprinter: Fingerprinter) -> list[CellChange]:
     return [CellChange(cell, fingerprinter.target(cell)) for cell in cells]
 
 
-def changed_scope(
-    cells: Sequence[Cell],
-    project: Project,
-    base: Project,
-    fingerprinter: Fingerprinter,
-) -> tuple[list[CellChange], list[RemovedCell]]:
-    """The cells that differ from the base, and those of the base that are gone."""
-    earlier = _cells_of(base)
-    partners = pair_variants(project.variants.values(), filter(_is_sound, base.variants.values()))
-    scope, renames = [], _Renames(project, base, partners)
-    for cell in cells:
-        partner = partners.get(cell.variant.name)
-        before = earlier.get((partner.name, cell.eval.name)) if partner else None
-        found = _difference(cell, before, fingerprinter)
-        if before is None and (other := renames.predecessor(cell, partner)):
-            # A new name mustn't be a way round the gate.
-            renamed = _difference(cell, other, fingerprinter)
-            found = renamed if renamed and renamed.change == "compared" else found
-        if found:
-            scope.append(found)
-    kept = {(partners[name].name, eval) for name, eval in _cells_of(project) if name in partners}
-    return scope, [RemovedCell(variant=v, eval=e) for v, e in earlier if (v, e) not in kept]
+class Changes:
+    """How the cells of a project differ from those of its base."""
+
+    def __init__(self, project: Project, base: Project, store: Store) -> None:
+        self._project, self._base, self._store = project, base, store
+        self._counterparts = Counterparts(project, base)
+        self._now = Fingerprinter(project.settings)
+        # The base's own settings say which of its trials counted then.
+        self._then = self._now.under(base.settings)
+
+    def of(self, cells: Iterable[Cell]) -> list[CellChange]:
+        """Those of some cells that differ from the base."""
+        return list(filter(None, map(self._change, cells)))
+
+    def removed(self) -> list[RemovedCell]:
+        """The selected cells of the base that no cell stands for any more."""
+        now = _live_cells(self._project, Selection())
+        kept = {before.key for before in map(self._counterparts.of, now) if before}
+        gone = (e for e in _live_cells(self._base, self._base.selection) if e.key not in kept)
+        return [RemovedCell(variant=each.variant.name, eval=each.eval.name) for each in gone]
+
+    def left_out(self) -> int:
+        """How many changed cells the selectors don't pick."""
+        picked = {each.key for each in _live_cells(self._project, self._project.selection)}
+        others = (e for e in _live_cells(self._project, Selection()) if e.key not in picked)
+        return len(self.of(others))
+
+    def _change(self, cell: Cell) -> CellChange | None:
+        before = self._counterparts.of(cell)
+        found = self._difference(cell, before) if before else None
+        if before and (self._counterparts.kept_its_name(cell) or (found and found.change)):
+            return found
+        return CellChange(cell, self._now.target(cell), "new")
+
+    def _difference(self, cell: Cell, before: Cell) -> CellChange | None:
+        """How a cell differs from its counterpart at the base, or None if it doesn't."""
+        ours, theirs = cell.variant, before.variant
+        same_inputs = self._now.parts(cell) == self._now.parts(before)
+        if same_inputs and (cell.limits, ours.runs) == (before.limits, theirs.runs):
+            return self._outdated_by_settings(cell, before)
+        target, then = self._now.target(cell), self._then.target(before)
+        if base := base_side(before, cell):
+            other = self._now.target(base)
+            if (other.attempt_fingerprint, other.limits) != (
+                target.attempt_fingerprint,
+                target.limits,
+            ):
+                edited = self._now.parts(base) != self._now.parts(before)
+                was = then if edited else None
+                return CellChange(cell, target, "compared", (), before, base, other, was)
+        change: Change = "regraded"
+        if not same_task(cell, before):
+            change = "edited"
+        elif then.grade_fingerprint == target.grade_fingerprint and ours.runs != theirs.runs:
+            change = "runs"
+        return CellChange(cell, target, change, (), before, before, then)
+
+    def _outdated_by_settings(self, cell: Cell, before: Cell) -> CellChange | None:
+        """The change of a cell whose inputs are the same, if fewer of its trials now count."""
+        same_prices = cell.variant.pricing == before.variant.pricing
+        if same_prices and self._project.settings == self._base.settings:
+            return None
+        target, then = self._now.target(cell), self._then.target(before)
+        stored = self._store.histories(target.attempt_fingerprint) if target != then else []
+        now, earlier = (cell_trials(stored, each) for each in (target, then))
+        if len(now.scored) >= len(earlier.scored) and len(now.missing) <= len(earlier.missing):
+            return None
+        return CellChange(cell, target, "settings", (), before, before, then)
 
 
-class _Renames:
-    """Finds the base's cell for one whose eval or experiment is renamed, or is git-ignored."""
-
-    def __init__(self, project: Project, base: Project, partners: Mapping[str, Variant]) -> None:
-        gone = [each for each in base.variants.values() if each not in partners.values()]
-        self._variants = {agent_digest(each): each for each in gone if _is_sound(each)}
-        self._evals = {
-            task_digest(each): each
-            for name, each in base.evals.items()
-            if name not in project.evals
-        }
-        self._base = base
-
-    def predecessor(self, cell: Cell, partner: Variant | None) -> Cell | None:
-        variant = partner or self._variants.get(agent_digest(cell.variant))
-        name, base = cell.eval.name, self._base
-        eval = (
-            base.evals.get(name)
-            or base.borrowed.get(name)
-            or self._evals.get(task_digest(cell.eval))
-        )
-        if (
-            variant
-            and eval
-            and not variant.archived
-            and select_cells([variant], [eval], Selection())
-        ):
-            return Cell(variant, eval)
-        return None
-
-
-def _is_sound(variant: Variant) -> bool:
-    """Whether a variant of the base could run. If not, the change may be its repair."""
-    try:
-        check_variant(variant)
-    except UsageError:
-        return False
-    return True
-
-
-def _cells_of(project: Project) -> dict[tuple[str, str], Cell]:
+def _live_cells(project: Project, selection: Selection) -> list[Cell]:
     live = (each for each in project.variants.values() if not each.archived)
-    return {
-        cell.key: cell for cell in select_cells(live, project.evals.values(), project.selection)
-    }
+    return select_cells(live, project.evals.values(), selection)
 
 
-def pair_variants(now: Iterable[Variant], before: Iterable[Variant]) -> dict[str, Variant]:
-    """Each variant's counterpart at the base, matched by experiment and model.
+def base_side(before: Cell, now: Cell) -> Cell | None:
+    """The base's side of a comparison: its product and agent, on the eval as it is now.
 
-    A model that is swapped one for one pairs with the one it replaces.
+    There is none if the prompt is new, since that makes it another task.
     """
-    sides: dict[str, tuple[list[Variant], list[Variant]]] = defaultdict(lambda: ([], []))
-    for side, variants in enumerate((now, before)):
-        for variant in variants:
-            sides[variant.experiment][side].append(variant)
-    partners: dict[str, Variant] = {}
-    for ours, theirs in sides.values():
-        unmatched = {each.listed_model: each for each in theirs}
-        added = [each for each in ours if each.listed_model not in unmatched]
-        partners |= {e.name: unmatched.pop(e.listed_model) for e in ours if e not in added}
-        if len(added) == len(unmatched) == 1:
-            partners[added[0].name] = next(iter(unmatched.values()))
-    return partners
-
-
-def under_present_graders(before: Cell, now: Cell) -> Cell:
-    """The base's side of a comparison: its own inputs, judged as the change's side is."""
+    if type(before.eval) is not type(now.eval) or before.eval.prompt != now.eval.prompt:
+        return None
     same_model = before.variant.listed_model == now.variant.listed_model
     variant = replace(
         before.variant,
@@ -137,70 +123,6 @@ def under_present_graders(before: Cell, now: Cell) -> Cell:
         judge=now.variant.judge,
         pricing=now.variant.pricing if same_model else before.variant.pricing,
     )
-    return Cell(variant, before.eval.graded_like(now.eval))
-
-
-def _difference(cell: Cell, before: Cell | None, fingerprinter: Fingerprinter) -> CellChange | None:
-    """How a cell differs from its counterpart at the base, or None if it doesn't."""
-    if before is None:
-        return CellChange(cell, fingerprinter.target(cell), "new")
-    ours, theirs = cell.variant, before.variant
-    if fingerprinter.parts(cell) == fingerprinter.parts(before) and (
-        (cell.limits, ours.runs) == (before.limits, theirs.runs)
-    ):
-        return None
-    target, then = fingerprinter.target(cell), fingerprinter.target(before)
-    if not same_task(cell, before):
-        return CellChange(cell, target, "edited", before=before, base=before, base_target=then)
-    base = under_present_graders(before, cell)
-    regraded = fingerprinter.target(base)
-    if (regraded.attempt_fingerprint, regraded.limits) != (
-        target.attempt_fingerprint,
-        target.limits,
-    ):
-        return CellChange(cell, target, "compared", before=before, base=base, base_target=regraded)
-    same_graders = then.grade_fingerprint == target.grade_fingerprint
-    change: Change = "runs" if same_graders and ours.runs != theirs.runs else "regraded"
-    return CellChange(cell, target, change, before=before, base=before, base_target=then)
-
-
-def explained(scope: list[CellChange], project: Project, base: str) -> list[CellChange]:
-    """The same cells, each with the changed files that explain why it is in the plan."""
-    assert project.repository
-    sources = [_sources(each, project) for each in scope]
-    folders = {each.cell.eval.folder for each in scope}
-    changed = changed_files(project.repository, base, folders.union(*sources))
-    known = set(changed)
-
-    def under(folder: str) -> list[str]:
-        # "0" follows "/".
-        return changed[bisect_left(changed, f"{folder}/") : bisect_left(changed, f"{folder}0")]
-
-    return [
-        replace(each, changed_files=tuple(sorted({*own & known, *under(each.cell.eval.folder)})))
-        for each, own in zip(scope, sources, strict=True)
-    ]
-
-
-def _sources(scoped: CellChange, project: Project) -> set[str]:
-    """The files outside the eval's folder that may have changed the cell."""
-    cell, before = scoped.cell, scoped.before
-    sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
-    sources.update(cell.eval.sources, before.eval.sources if before else ())
-    if before and _from_settings(before) != _from_settings(cell):
-        sources.add(project.tree.source(SETTINGS_FILE))
-    if cell.eval.name.partition("/")[0] in project.settings.sync:
-        sources.add(project.tree.source(LOCK_FILE))
-    old, new = _brought_in(before) if before else {}, _brought_in(cell)
-    return sources | {
-        side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
-    }
-
-
-def _from_settings(cell: Cell) -> tuple[object, ...]:
-    return cell.limits.trial_usd, cell.judge and cell.judge.listed_model
-
-
-def _brought_in(cell: Cell) -> Listing:
-    own = cell.eval.workspace
-    return {path: file for path, file in cell.workspace().items() if own.get(path) is not file}
+    if same_task(before, now):
+        return Cell(variant, before.eval.graded_like(now.eval))
+    return Cell(variant, replace(now.eval, name=before.eval.name, files=before.eval.files))

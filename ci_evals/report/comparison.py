@@ -2,10 +2,20 @@
 
 from dataclasses import asdict
 
+from ci_evals.analysis.effort import Move
 from ci_evals.model.plan import SCHEMA
 from ci_evals.report.console import Console
 from ci_evals.report.results_json import Json, metrics_json
-from ci_evals.report.words import dollars, duration, percent, plural, points, span, verdict_words
+from ci_evals.report.words import (
+    dollars,
+    duration,
+    move_words,
+    percent,
+    plural,
+    points,
+    span,
+    verdict_words,
+)
 from ci_evals.results.comparison import Comparison
 
 
@@ -53,3 +63,15 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     console.table(["Eval", *comparison.names], rows)
     if comparison.unpaired:
         console.say(f"\nLeft out, with results on one side only: {', '.join(comparison.unpaired)}")
+
+
+def baseline_words(comparison: Comparison) -> str:
+    """What a variant gains over its baseline, as in "+30 points with it; steps 9 → 4"."""
+    verdict, (without, with_it) = comparison.verdict, comparison.metrics
+    noise = "" if verdict.kind in ("regression", "improvement") else ", which may be noise"
+    parts = [f"{points(verdict)} with it{noise}"]
+    if without.steps and with_it.steps:
+        parts.append(move_words(Move("steps", without.steps, with_it.steps)))
+    if without.cost_usd and with_it.cost_usd:
+        parts.append(f"cost {with_it.cost_usd / without.cost_usd - 1:+.0%}")
+    return "; ".join(parts)

@@ -16,19 +16,27 @@ from ci_evals.store.store import Store
 _LONGEST_TEXT = 4000
 _LONGEST_DIFF = 300_000
 _MOST_STEPS = 500
+DETAIL_FILES = (DIFF_FILE, SERVICES_FILE, TRAJECTORY_FILE)
 
 
 def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
     diff = store.read(trial.attempt, DIFF_FILE)
+    return trial_record(trial, pricing) | {
+        "diff": _cut(diff.decode(errors="replace"), _LONGEST_DIFF) if diff is not None else None,
+        "transcript": _steps(store, trial),
+        "services_log": _services_log(store, trial),
+    }
+
+
+def trial_record(trial: Trial, pricing: Pricing | None) -> Json:
+    """The part of a trial's detail that its records hold, without the files beside them."""
     return trial_json(trial, pricing) | {
         "variant": trial.attempt.variant,
         "eval": trial.attempt.eval,
         "started_at": trial.attempt.started_at.isoformat(),
+        "commit": trial.attempt.commit,
         "answer": _cut(trial.attempt.answer, 5 * _LONGEST_TEXT),
         "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
-        "diff": _cut(diff.decode(errors="replace"), _LONGEST_DIFF) if diff is not None else None,
-        "transcript": _steps(store, trial),
-        "services_log": _services_log(store, trial),
         "grading_services_log": trial.grade.services_log if trial.grade else "",
     }
 
@@ -45,9 +53,17 @@ def _steps(store: Store, trial: Trial) -> list[Json]:
     stored = store.read(trial.attempt, TRAJECTORY_FILE)
     try:
         steps = json.loads(decompress(stored))["steps"] if stored is not None else []
-        return [_step(each) for each in steps[:_MOST_STEPS]]
+        shown = [_step(each) for each in steps[:_MOST_STEPS]]
+        if len(steps) > _MOST_STEPS:
+            more = f"{len(steps) - _MOST_STEPS:,} more steps are only in {TRAJECTORY_FILE}."
+            shown.append(_notice(more))
+        return shown
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        return [{"source": "system", "message": f"{TRAJECTORY_FILE} is damaged.", "calls": []}]
+        return [_notice(f"{TRAJECTORY_FILE} is damaged.")]
+
+
+def _notice(message: str) -> Json:
+    return {"source": "system", "message": message, "calls": []}
 
 
 def _step(step: Any) -> Json:
@@ -102,6 +118,8 @@ def print_detail(console: Console, detail: Json) -> None:
         for call in step["calls"]:
             console.say(f"  {call['name']}: {_indented(call['input'])}")
             console.say(f"    → {_indented(call['output'])}")
+    if detail["answer"]:
+        console.say(f"\nAnswer\n    {_indented(detail['answer'])}")
     if detail["blocked_hosts"]:
         console.say(f"\nBlocked hosts\n  {', '.join(detail['blocked_hosts'])}")
     if detail["services_log"]:

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import get_args
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan
-from ci_evals.report import replay, words
+from ci_evals.report import findings, replay, words
 from ci_evals.report import summary as lines
-from ci_evals.report.safety import diff_for_markdown, for_log, for_markdown, name_for_markdown
+from ci_evals.report.comparison import baseline_words
+from ci_evals.report.headline import headline
+from ci_evals.report.safety import block_for_markdown, for_markdown, name_for_markdown
 
 # Rows of bad news and of the rest. The rest gives way first.
 _ROOM = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
@@ -34,7 +37,8 @@ def _templates() -> Environment:
         "plural": words.plural,
         "fork": replay.fork_in_words,
         "short_diff": replay.short_diff,
-        "diff_block": diff_for_markdown,
+        "block": block_for_markdown,
+        "baseline": baseline_words,
         "cost_range": words.cost_range,
     }
     return templates
@@ -42,23 +46,24 @@ def _templates() -> Environment:
 
 def summary_markdown(summary: Summary, largest: int) -> str:
     """The pull request's comment, in at most `largest` bytes."""
-    title, money = lines.headline(summary)
-    held = bool(summary.assessment.plan.hold)
-    command = for_log(lines.reproduction(summary))
+    title, money = headline(summary)
+    assessment, held = summary.assessment, bool(summary.assessment.plan.hold)
+    cells = [] if held else findings.eval_lines(summary)
     facts = {
         "summary": summary,
-        "plan": summary.assessment.plan,
+        "plan": assessment.plan,
         "title": title,
         "money": money,
+        "has_base": bool(assessment.plan.base or assessment.verdicts),
+        "drifted": any(each.drifted for each in assessment.verdicts.values()),
         "variants": [] if held else lines.variant_lines(summary),
-        "worse": lines.worse_lines(summary),
-        "unfinished": [] if held else lines.unfinished_lines(summary),
-        "compared": lines.other_lines(summary, compared=True),
-        "apart": [] if held else lines.other_lines(summary, compared=False),
-        "replayed": replay.replay_in_brief(summary.assessment),
-        "unseen": replay.unseen_files(summary.assessment),
-        "forced": sum(bool(cell.set.supersedes) for cell in summary.assessment.plan.cells),
-        "command": command if re.fullmatch(r"[^`@<\n]{1,500}", command) else "ci-evals run",
+        "groups": {g: [e for e in cells if e.group == g] for g in get_args(findings.Group)},
+        "setups": [] if held else findings.broken_setups(summary),
+        "unfinished": [] if held else findings.unfinished_lines(summary),
+        "replayed": replay.replay_in_brief(assessment),
+        "unseen": replay.unseen_files(assessment),
+        "forced": sum(bool(cell.set.supersedes) for cell in assessment.plan.cells),
+        "commands": lines.reproduction(summary),
     }
     template = _templates().get_template("summary.md.j2")
     return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
@@ -69,7 +74,7 @@ def replay_only_markdown(summary: Summary, largest: int) -> str:
     facts = {
         "headline": replay.replay_only_headline(summary),
         "forks": replay.fork_lines(summary),
-        "worse": lines.worse_lines(summary),
+        "worse": findings.eval_lines(summary, "finding"),
         "unseen": replay.unseen_files(summary.assessment),
     }
     template = _templates().get_template("replay.md.j2")

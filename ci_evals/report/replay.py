@@ -3,7 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ci_evals.analysis.assessment import Assessment, CellAssessment
+from ci_evals.analysis.assessment import Assessment
+from ci_evals.analysis.cell_assessment import CellAssessment
+from ci_evals.analysis.scores import Outcome
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.trial import Fork
 from ci_evals.report.words import first_lines, plural, sum_of
@@ -24,16 +26,19 @@ class ForkLine:
 
 def replay_in_brief(assessment: Assessment) -> str:
     """A sentence or two on the plan's replays, or nothing if it had none."""
-    replays = {each.id: each for cell in assessment.cells for each in cell.head.replays}.values()
-    newest = assessment.plan.newest_known
     # Without a base, those of earlier runs are simply stored trials.
-    own = [each for each in replays if assessment.plan.base or not newest or each.time > newest]
+    own = {
+        each.id: (each.turns, each.replay, _fork_from_base(cell, each))
+        for cell in assessment.cells
+        for each in cell.head.outcomes
+        if each.replay and (assessment.plan.base or each.id in assessment.new)
+    }.values()
     if not own:
         return ""
-    turns, whole = sum(each.turns for each in own), sum(each.of_turns for each in own)
+    turns, whole = sum(replay.turns for _, replay, _ in own), sum(each for each, *_ in own)
     saved = assessment.saved_by_replay
     saving = f", which saved {sum_of(saved)}" if saved.known else ""
-    forked = sum(each.fork is not None for each in own)
+    forked = sum(fork is not None for *_, fork in own)
     return (
         f"Replayed {turns:,} of {plural(whole, 'turn')}{saving}. {forked:,} of "
         f"{plural(len(own), 'replayed trial')} noticed a change."
@@ -41,21 +46,30 @@ def replay_in_brief(assessment: Assessment) -> str:
 
 
 def unseen_files(assessment: Assessment) -> list[str]:
-    """The changed files whose every cell replayed all of its trials to the end."""
+    """The changed files in whose every cell each trial had the same conversation as the base's."""
     unseen: dict[str, bool] = defaultdict(lambda: True)
     for cell in assessment.cells:
-        score = cell.head
-        free = [each for each in score.replays if each.turns == each.of_turns and not each.fork]
-        for path in cell.planned.changed_files:
-            of_product = not path.endswith(".toml") and cell.planned.change == "compared"
-            unseen[path] &= of_product and score.complete and len(free) == score.count.scored
+        planned = cell.planned
+        same = planned.change == "compared" and len(cell.twins) == planned.target.runs
+        for path in planned.changed_files:
+            unseen[path] &= same and not planned.before and not path.endswith(".toml")
     return sorted(path for path in unseen if unseen[path])
 
 
-def first_fork(cell: CellAssessment) -> Fork | None:
-    """The fork of the cell's first failed trial that has one, or else of any."""
-    forked = sorted((e for e in cell.head.replays if e.fork), key=lambda each: not each.failed)
-    return forked[0].fork if forked else None
+def telling_trial(cell: CellAssessment) -> tuple[Outcome | None, Fork | None]:
+    """The head's trial that best shows what went wrong, and where it left the base's."""
+    fell = {head.id for base, head in cell.slots if base.passed and not head.passed}
+    found = [(each, _fork_from_base(cell, each)) for each in cell.head.outcomes]
+    return min(
+        found, key=lambda e: (e[0].passed, e[0].id not in fell, not e[1]), default=(None, None)
+    )
+
+
+def _fork_from_base(cell: CellAssessment, trial: Outcome) -> Fork | None:
+    """A trial's fork or, if it repeats an earlier push's trial, the fork of that."""
+    if not trial.replay or any(trial is head for _, head in cell.twins):
+        return None
+    return trial.replay.fork or (trial.replay.earlier_fork if cell.base else None)
 
 
 def fork_in_words(fork: Fork) -> str:

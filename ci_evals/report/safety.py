@@ -47,8 +47,10 @@ def name_for_markdown(name: str) -> str:
     return f"`{name}`" if _PLAIN_NAME.fullmatch(name) else for_markdown(name)
 
 
-def diff_for_markdown(diff: str, indent: int = 0) -> str:
-    """A diff as a code block that its own text can't end, indented to sit in a list."""
-    text = for_log(diff)
+def block_for_markdown(text: str, language: str, indent: int = 0) -> str:
+    """Text as a code block that it can't end, indented to sit in a list."""
+    text = for_log(text).replace("\r", " ")
     fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
-    return "\n".join(" " * indent + line for line in [f"{fence}diff", *text.split("\n"), fence])
+    return "\n".join(
+        " " * indent + line for line in [f"{fence}{language}", *text.split("\n"), fence]
+    )

@@ -1,22 +1,27 @@
 """The static report. Its data are scripts, since a page that is opened from disk can't fetch."""
 
 import json
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.metrics import CellResult, metrics, past_versions
-from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import mean
+from ci_evals.analysis.summary import Summary
+from ci_evals.config.event import current_event
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
-from ci_evals.report.detail import trial_detail
+from ci_evals.report import history
+from ci_evals.report.comparison import baseline_words
 from ci_evals.report.results_json import Json, metrics_json
+from ci_evals.report.site_cells import cell_data, listed_sets
+from ci_evals.report.site_pull import pull_data
 from ci_evals.results.cells import all_histories, harness_of, results_by_variant
-from ci_evals.results.export import model_name
+from ci_evals.results.comparison import baseline_comparisons
 from ci_evals.sandbox.cache import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
@@ -24,28 +29,43 @@ from ci_evals.suite.selection import check_selection
 from ci_evals.suite.withheld import REPORT_MARK
 
 _CELLS = "cells"
-_ONE_SITTING = timedelta(minutes=30)
-_MOST_POINTS = 200
-
-Past = list[tuple[datetime, str, float]]
-"""When an eval came to have a rate."""
 
 
-def write_site(project: Project, store: Store, folder: Path) -> Path:
-    """Writes the report to `folder`, and returns the page to open."""
+def write_site(project: Project, store: Store, folder: Path, summary: Summary | None) -> Path:
+    """Writes the report to `folder`, and returns the page to open. `summary` is of a plan."""
     check_selection(project.variants.values(), project.evals.values(), project.selection)
     _clear(folder)
+    assessed = {each.planned.key: each for each in summary.assessment.cells} if summary else {}
+    labels = _labels(project.variants.values())
     variants = [
-        _variant(project, store, variant, results, folder / _CELLS)
+        _variant(project, store, variant, results, assessed, folder / _CELLS)
+        | {"label": labels[variant.name]}
         for variant, results in results_by_variant(project, store)
-        if any(cell.shown.trials for cell in results)
+        if any(cell.shown.trials or cell.imported for cell in results)
     ]
-    _script(
-        folder / REPORT_MARK, "window.RESULTS = ", {"name": project.root.name, "variants": variants}
-    )
+    event = current_event(project.environment)
+    pairs = baseline_comparisons(project, store, project.variants)
+    data = {
+        "name": project.root.name,
+        "repository": event and event.repository_url,
+        "variants": variants,
+        "pairs": [[*each.names, baseline_words(each)] for each in pairs],
+        "pull": pull_data(summary) if summary and any(e.base for e in assessed.values()) else None,
+    }
+    _script(folder / REPORT_MARK, "window.RESULTS = ", data)
     for asset in (files("ci_evals.report") / "static").iterdir():
         (folder / asset.name).write_bytes(asset.read_bytes())
     return (folder / "index.html").resolve()
+
+
+def _labels(variants: Iterable[Variant]) -> dict[str, str]:
+    """A name for each variant that no other has."""
+    wished = {each.name: each.label or each.name for each in variants}
+    uses = Counter(wished.values())
+    return {
+        name: label if uses[label] == 1 or label == name else f"{label} ({name})"
+        for name, label in wished.items()
+    }
 
 
 def _clear(folder: Path) -> None:
@@ -57,41 +77,38 @@ def _clear(folder: Path) -> None:
 
 
 def _variant(
-    project: Project, store: Store, variant: Variant, results: Sequence[CellResult], folder: Path
+    project: Project,
+    store: Store,
+    variant: Variant,
+    results: Sequence[CellResult],
+    assessed: Mapping[tuple[str, str], CellAssessment],
+    folder: Path,
 ) -> Json:
     """One variant's data for the overview. Each cell's details go to a file in `folder`."""
     cells: Json = {}
-    past: Past = []
+    past = list(history.imported(store.imported(variant.name)))
     for cell in (each for each in results if each.shown.trials):
-        shown, target = cell.shown, cell.current.target
+        target, planned = cell.current.target, assessed.get((cell.variant, cell.eval))
         histories = all_histories(Cell(variant, project.evals[cell.eval]), target, store)
-        versions = past_versions(histories, target)
-        past += [(_time(each), cell.eval, each.count.rate) for each in versions]
-        name = digest([variant.name, cell.eval])[:16]
-        details = {
-            "metrics": metrics_json(metrics([shown])),
-            "trials": [trial_detail(store, each, target.pricing) for each in shown.trials],
-            "history": [[_time(each).isoformat(), str(each.count)] for each in versions],
-        }
+        past += history.measured(cell.eval, past_versions(histories, target))
+        # A base that had another name is no version of this cell.
+        base = planned.base.target.attempt_fingerprint if planned and planned.base else None
+        if base and all(each.attempt.fingerprint != base for each in histories):
+            histories += store.histories(base)
+        name, count = digest([variant.name, cell.eval])[:16], cell.shown.count
+        details = cell_data(store, cell, listed_sets(cell, histories, planned))
         _script(folder / f"{name}.js", f'window.CELLS["{name}"] = ', details)
-        count = shown.count
-        cells[cell.eval] = [
-            count.passed,
-            count.scored,
-            len(shown.errors),
-            bool(cell.outdated),
-            name,
-        ]
-    figures = metrics([cell.shown for cell in results])
+        errors, stale = len(cell.shown.errors), bool(cell.outdated)
+        cells[cell.eval] = [count.passed, count.scored, errors, stale, name]
     return {
         "name": variant.name,
-        "label": model_name(variant),
+        "model": variant.model,
         "harness": harness_of(variant),
         "all_evals": len(results),
         "stale": sum(bool(cell.outdated) for cell in results),
-        "metrics": metrics_json(figures),
+        "metrics": metrics_json(metrics([cell.shown for cell in results])),
         "trial_cost_usd": _trial_cost(results),
-        "history": _history(past),
+        "history": history.history_of(past),
         "cells": cells,
     }
 
@@ -100,25 +117,6 @@ def _trial_cost(results: Sequence[CellResult]) -> float | None:
     """The mean over all scored trials, since a failed one is paid for too."""
     costs = [t.attempt.cost(c.shown.target.pricing) for c in results for t in c.shown.scored]
     return mean(each for each in costs if each is not None)
-
-
-def _time(version: CellTrials) -> datetime:
-    return max(trial.time for trial in version.scored)
-
-
-def _history(past: Past) -> list[tuple[str, float | None, int]]:
-    """The mean rate of the evals that had results by then, at the end of each sitting."""
-    past.sort()
-    rates: dict[str, float] = {}
-    sitting: set[str] = set()
-    points = []
-    for (time, name, rate), following in zip(past, [*past[1:], None], strict=False):
-        rates[name] = rate
-        sitting.add(name)
-        if not following or following[0] - time > _ONE_SITTING or following[1] in sitting:
-            points.append((time.isoformat(), mean(rates.values()), len(rates)))
-            sitting.clear()
-    return points[-_MOST_POINTS:]
 
 
 def _script(path: Path, start: str, value: object) -> None:

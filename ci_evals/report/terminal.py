@@ -2,12 +2,14 @@
 
 from textwrap import indent
 
-from ci_evals.analysis.gate import CONFIRMATION_TRIALS
+from ci_evals.analysis.pairs import LOOKS
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan, PlannedCell
-from ci_evals.report import replay
+from ci_evals.report import findings, replay
 from ci_evals.report import summary as lines
+from ci_evals.report.comparison import baseline_words
 from ci_evals.report.console import Console
+from ci_evals.report.headline import headline
 from ci_evals.report.words import cost_range, dollars, duration, first_lines, percent, plural
 
 _FILES_SHOWN = 3
@@ -49,7 +51,10 @@ def print_plan(console: Console, plan: Plan) -> None:
         console.say()
     console.say(plan_in_brief(plan))
     if plan.gate and any(cell.change == "compared" and cell.shard for cell in plan.cells):
-        console.say(f"Confirming a fall would add {2 * CONFIRMATION_TRIALS} trials of that cell.")
+        first, second = (2 * each for each in LOOKS["fresh"])
+        console.say(
+            f"Confirming a fall would add {first} trials of that cell, or at most {second}."
+        )
 
 
 def _row(cell: PlannedCell, side: str) -> list[str]:
@@ -62,34 +67,41 @@ def _row(cell: PlannedCell, side: str) -> list[str]:
 
 def print_summary(console: Console, summary: Summary) -> None:
     plan = summary.assessment.plan
-    console.say(" · ".join(lines.headline(summary)))
+    console.say(" · ".join(headline(summary)))
     if plan.hold:
         console.say(summary.approval if plan.hold == "budget" else plan_in_brief(plan))
         return
+    has_base = plan.base or summary.assessment.verdicts
     if variants := lines.variant_lines(summary):
         rows = [
             [
                 each.name,
                 each.tier,
                 str(each.evals),
-                f"{each.base} → {each.head}" if plan.base else each.head,
+                f"{each.base} → {each.head}" if has_base else each.head,
                 each.verdict,
             ]
             for each in variants
         ]
         console.table(
-            ["Variant", "Tier", "Evals", "Base → now" if plan.base else "Pass rate", ""], rows
+            ["Variant", "Tier", "Evals", "Base → now" if has_base else "Pass rate", ""], rows
         )
     _print_replays(console, summary)
     for name, rate in summary.below_minimum.items():
         console.say(f"Under `min_pass_rate`: {name}, with {percent(rate)} of the whole suite")
-    for each in lines.worse_lines(summary):
+    for pair in summary.baselines:
+        console.say(f"{pair.names[1]} against its baseline {pair.names[0]}: {baseline_words(pair)}")
+    if summary.moved:
+        console.say(f"Versions that moved: {', '.join(summary.moved)}")
+    for setup in findings.broken_setups(summary):
+        console.say(f"Broken setup: {', '.join(setup.evals)}\n{indent(setup.explanation, '  ')}")
+    for each in findings.eval_lines(summary, "finding"):
         console.say(
             f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"
         )
         if each.fork:
             console.say(f"  Noticed {replay.fork_in_words(each.fork)}")
-    unfinished = lines.unfinished_lines(summary)
+    unfinished = findings.unfinished_lines(summary)
     for each in unfinished[:20]:
         console.say(f"Incomplete: {each.eval} with {each.variant}: {first_lines(each.reason)}")
     if len(unfinished) > 20:
@@ -110,7 +122,7 @@ def print_replay_only(console: Console, summary: Summary) -> None:
         if fork.diff:
             console.say(indent(fork.diff, "    "))
     _print_unseen(console, summary)
-    for each in lines.worse_lines(summary):
+    for each in findings.eval_lines(summary, "finding"):
         reason = first_lines(each.reason)
         console.say(f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}. {reason}")
 
@@ -126,6 +138,5 @@ def _print_unseen(console: Console, summary: Summary) -> None:
         more = f" and {len(unseen) - _FILES_SHOWN} more" if len(unseen) > _FILES_SHOWN else ""
         console.say(
             f"No trial saw a change in {', '.join(unseen[:_FILES_SHOWN])}{more}, so the evals "
-            "don't "
-            "cover it beyond what their graders run."
+            "don't cover it beyond what their graders run."
         )

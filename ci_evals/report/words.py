@@ -1,7 +1,9 @@
 """Figures and verdicts in words, the same in every view."""
 
 from ci_evals.analysis.assessment import Money
-from ci_evals.analysis.gate import FEWEST_RUNS, Verdict
+from ci_evals.analysis.confirmation import FEWEST_RUNS
+from ci_evals.analysis.effort import Move
+from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.statistics import Interval
 
 UNKNOWN = "–"
@@ -54,11 +56,23 @@ def points(verdict: Verdict) -> str:
 def verdict_words(verdict: Verdict) -> str:
     return {
         "regression": "regression",
+        "dearer": "passing trials cost more than `max_cost_increase` allows",
+        "drift": "both sides fell",
         "improvement": "improvement",
         "no_change": "no change detected",
         "too_few": f"too few trials to tell (runs = {FEWEST_RUNS} would do)",
         "unconfirmed": "a fall awaits confirmation",
     }[verdict.kind]
+
+
+def move_words(move: Move) -> str:
+    """How a measure of effort moved, as in "steps 4 → 9"."""
+    if move.measure == "cost":
+        return f"cost {dollars(move.base)} → {dollars(move.head)} ({move.ratio - 1:+.0%})"
+    base, head = (
+        f"{each:,.0f}" if each >= 100 else f"{round(each, 1):g}" for each in (move.base, move.head)
+    )
+    return f"{move.measure} {base} → {head}"
 
 
 def first_lines(text: str, length: int = 300) -> str:

@@ -1,37 +1,29 @@
-"""Two variants side by side, under the gate's statistics."""
+"""Reading the results of variants that are to be compared."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 
-from ci_evals.analysis.gate import Pair, Verdict, decide
-from ci_evals.analysis.metrics import CellResult, Metrics, metrics
-from ci_evals.errors import UsageError
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Two variants' results on the evals that both have."""
-
-    names: tuple[str, str]
-    verdict: Verdict
-    """The verdict on the second variant, with the first as its base."""
-    pairs: tuple[Pair, ...]
-    metrics: tuple[Metrics, Metrics]
-    unpaired: tuple[str, ...]
-    """Evals for which only one of them has current results."""
+from ci_evals.analysis.comparison import Comparison as Comparison
+from ci_evals.analysis.comparison import compare_results
+from ci_evals.results.cells import results_by_variant
+from ci_evals.results.export import baseline_of
+from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
 
 
-def compare_results(
-    names: tuple[str, str], first: Sequence[CellResult], second: Sequence[CellResult]
-) -> Comparison:
-    a, b = ({c.eval: c.current for c in side if c.current.scored} for side in (first, second))
-    shared = sorted(a.keys() & b.keys())
-    if not shared:
-        raise UsageError(
-            f"`{names[0]}` and `{names[1]}` have no eval with current results in common. Run both "
-            "with `ci-evals run`."
-        )
-    pairs = tuple(Pair(name, a[name].count, b[name].count) for name in shared)
-    figures = metrics([a[name] for name in shared]), metrics([b[name] for name in shared])
-    unpaired = tuple(sorted(a.keys() ^ b.keys()))
-    return Comparison(names, decide(pairs, confirming=False), pairs, figures, unpaired)
+def compare_variants(project: Project, store: Store, a: str, b: str) -> Comparison | None:
+    """The variant `b` with `a` as its base, or None if they share no eval with current results."""
+    found = {variant.name: cells for variant, cells in results_by_variant(project, store, {a, b})}
+    return compare_results((a, b), found.get(a, []), found.get(b, []))
+
+
+def baseline_comparisons(
+    project: Project, store: Store, names: Collection[str]
+) -> list[Comparison]:
+    """Each variant with its `baseline`, if either of them is among `names`."""
+    found = (
+        compare_variants(project, store, base.name, variant.name)
+        for variant in project.variants.values()
+        if (base := baseline_of(variant, project.variants))
+        and (base.name in names or variant.name in names)
+    )
+    return list(filter(None, found))

@@ -5,7 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ci_evals.analysis.assessment import CellAssessment, assess_cell, awaiting_confirmation
+from ci_evals.analysis.assessment import awaiting_confirmation
+from ci_evals.analysis.cell_assessment import CellAssessment, Sides, assess_cell
+from ci_evals.analysis.confirmation import Wanted
 from ci_evals.analysis.slots import CellTrials, cell_trials
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import UsageError
@@ -40,6 +42,10 @@ class SetToFill:
     replay_from: tuple[str, ...] = ()
     after: "SetToFill | None" = None
     """The base's set, each slot of which is filled before this one's, which then replays it."""
+    repeats: tuple[Attempt, ...] = ()
+    """For a recheck, the attempts whose conversations its slots repeat in turn."""
+    commit: str | None = None
+    """The base's commit, if it is a set of the base."""
 
     def stored(self, store: Store) -> CellTrials:
         return cell_trials(store.histories(self.target.attempt_fingerprint), self.target, self.set)
@@ -58,7 +64,13 @@ def sets_to_fill(cells: Sequence[ResolvedCell], store: Store, plan: Plan) -> lis
             ).set
             sources = of_bases.get(planned.key, ())
             base = SetToFill(
-                f"{name} (base)", each.base, planned.base, current, seconds, replay_from=sources
+                f"{name} (base)",
+                each.base,
+                planned.base,
+                current,
+                seconds,
+                replay_from=sources,
+                commit=plan.base,
             )
         replays_base = base and base.target.attempt_fingerprint in planned.replay_from
         head = SetToFill(
@@ -103,39 +115,53 @@ def _lacks_attempts(planned: PlannedCell, store: Store) -> bool:
 def execute(
     session: Session, plan: Plan, cells: Sequence[ResolvedCell], jobs: int, progress: Progress
 ) -> list[Trial]:
-    """Fills the slots that the cells lack, on both sides, and then confirms any suspect falls.
+    """Fills the slots that the cells lack, on both sides, and then those that the gate asks for.
 
     It returns the trials that it ran, among them the replays that were stopped and not stored.
     """
     ran = _fill(session, sets_to_fill(cells, session.store, plan), jobs, progress)
-    if not plan.gate or session.replay_only:
-        return ran
     own = {each.planned.key: each for each in cells}
-    compared = (each for each in plan.cells if each.change == "compared")
-    assessments = [assess_cell(each, session.store.histories) for each in compared]
-    suspects = [each for each in awaiting_confirmation(assessments) if each.planned.key in own]
-    for each in suspects:
-        assert each.base
-        fall = f"fell from {each.base.count} to {each.head.count}"
-        progress.note(f"{each.planned.variant} · {each.planned.eval} {fall}. Confirming.")
-    sets = [one for each in suspects for one in _confirmation_sets(own[each.planned.key], each)]
-    return ran + _fill(session, sets, jobs, progress)
+    compared = [each for each in plan.cells if plan.gate and each.change == "compared"]
+    tried: set[Hashable] = set()
+    while True:
+        found = [assess_cell(each, session.store.histories) for each in compared]
+        sets: list[SetToFill] = []
+        for cell, wanted, sides in awaiting_confirmation(
+            found, plan.max_cost_increase, running=True
+        ):
+            key = cell.planned.key
+            can_run = key in own and not (session.replay_only and wanted.method == "fresh")
+            if can_run and (key, wanted) not in tried and cell.base:
+                tried.add((key, wanted))
+                progress.note(
+                    f"{' · '.join(key)} went from {cell.base.count} to {cell.head.count}. "
+                    f"Confirming, with {wanted.trials} trials a side."
+                )
+                sets += _confirmation_sets(session.store, plan, own[key], cell, wanted, sides)
+        if not sets:
+            return ran
+        ran += _fill(session, sets, jobs, progress)
 
 
-def _confirmation_sets(resolved: ResolvedCell, assessment: CellAssessment) -> list[SetToFill]:
-    assert resolved.base and assessment.fresh
-    name = f"{resolved.planned.variant} · {resolved.planned.eval}"
-    cells = {"confirming the base": resolved.base, "confirming": resolved.cell}
+def _confirmation_sets(
+    store: Store,
+    plan: Plan,
+    resolved: ResolvedCell,
+    assessment: CellAssessment,
+    wanted: Wanted,
+    sides: Sides,
+) -> list[SetToFill]:
+    assert resolved.base
+    name, (base, head) = " · ".join(resolved.planned.key), sides
+    ids = assessment.to_recheck if wanted.method == "recheck" else []
+    stored = store.histories(base.target.attempt_fingerprint)
+    repeats = tuple(each.attempt for each in stored if each.attempt.id in ids)
+    fill = partial(SetToFill, confirmation=True, repeats=repeats)
     return [
-        SetToFill(
-            f"{name} ({role})",
-            cell,
-            fresh.target,
-            fresh.set,
-            confirmation=True,
-            base=resolved.base if cell is resolved.cell else None,
-        )
-        for (role, cell), fresh in zip(cells.items(), assessment.fresh, strict=True)
+        fill(
+            f"{name} (confirming the base)", resolved.base, base.target, base.set, commit=plan.base
+        ),
+        fill(f"{name} (confirming)", resolved.cell, head.target, head.set, base=resolved.base),
     ]
 
 
@@ -233,6 +259,8 @@ def _fill_slot(
         base=wanted.base,
         replay_from=wanted.replay_from,
         estimate=estimate,
+        repeats=wanted.repeats[(number - 1) % len(wanted.repeats)] if wanted.repeats else None,
+        commit=wanted.commit or session.commit,
     )
     trial = None
 

@@ -37,6 +37,8 @@ def sources_of(session: Session, slot: Slot) -> Sources:
     if not is_recorded(cell.variant) or cell.variant.name in session.not_replayed:
         return Sources()
     trials = cell_trials(session.store.histories(target.attempt_fingerprint), target, slot.set)
+    if slot.repeats:
+        return Sources(trials.to_continue(slot.number)[::-1], [slot.repeats])
     elsewhere = recorded_elsewhere(session.store, cell, trials, slot.replay_from)
     others = [each for each in elsewhere if each.slot == slot.number]
     slots = tuple(sorted({each.slot for each in elsewhere})) if others else ()
@@ -86,7 +88,11 @@ def replay_of(session: Session, ticket: Ticket, sources: Sources) -> Replay | No
     if fork:
         fork = fork.model_copy(update={"command": scrub(fork.command), "diff": scrub(fork.diff)})
     kept = (each.id for each in sources.own if replayer.kept_to(each.id) and not replayer.rejected)
+    conversation = replayer.conversation
+    same = (each.replay for each in sources.others if each.conversation == conversation)
+    earlier = (each.fork or each.earlier_fork for each in same if each and conversation)
     return Replay(
+        earlier_fork=next(earlier, None),
         turns=replayer.turns,
         fork=fork,
         paid=ticket.paid,

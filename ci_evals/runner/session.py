@@ -1,5 +1,6 @@
 """What all of one run's trials share."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -8,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ci_evals.config.event import current_event
 from ci_evals.config.host import cache_folder
 from ci_evals.config.secrets import Scrubber, key_scrubber, secret_scrubber
 from ci_evals.errors import SandboxError
@@ -57,6 +59,15 @@ class Session:
     @cached_property
     def certificates(self) -> bytes:
         return certificates(self.project.environment)
+
+    @cached_property
+    def commit(self) -> str | None:
+        """The commit that is being run. On a pull request, HEAD is a merge that soon vanishes."""
+        event, repository = current_event(self.project.environment), self.project.repository
+        stated = str(event.pull.get("head", {}).get("sha")) if event else ""
+        if re.fullmatch(r"[0-9a-f]{40,64}", stated):
+            return stated
+        return repository.commit("HEAD") if repository else None
 
     @property
     def context(self) -> Context:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
-from ci_evals.model.trial import TrialSet
+from ci_evals.model.trial import Attempt, TrialSet
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,6 @@ class Slot:
     """The fingerprints of the cell's other versions whose recordings it may replay."""
     estimate: float | None = None
     """What a trial of the cell is likely to cost, if stored trials say."""
+    repeats: Attempt | None = None
+    """For a recheck, the attempt whose recording it replays."""
+    commit: str | None = None

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 
 from ci_evals.errors import UsageError
@@ -26,8 +25,8 @@ class BundleReport:
 
     added: int = 0
     """The trials that the store lacked, or lacked a grade of."""
-    earliest: datetime | None = None
-    """When the first attempt that was new to the store began."""
+    new: set[str] = field(default_factory=set)
+    """The ids of the attempts and grades that the store lacked."""
     refused: list[str] = field(default_factory=list)
 
 
@@ -49,8 +48,9 @@ def add_bundle(
             continue
         if new := store.add(attempt, files):
             report.added += 1
+        report.new.update(found[1] for found in map(GRADE_FILE.fullmatch, new) if found)
         if ATTEMPT_FILE in new:
-            report.earliest = min(report.earliest or attempt.started_at, attempt.started_at)
+            report.new.add(attempt.id)
 
 
 def _trial_folders(bundle: str, report: BundleReport) -> Iterator[tuple[str, Entries]]:

@@ -26,7 +26,7 @@ ATTACHMENTS = (
     DEPENDENCIES_FILE,
 )
 
-GRADE_FILE = re.compile(r"grade-\d{8}T\d{6}-[0-9a-f]{8}\.json")
+GRADE_FILE = re.compile(r"grade-(\d{8}T\d{6}-[0-9a-f]{8})\.json")
 FINGERPRINT = re.compile(r"[0-9a-f]{32}")
 
 _ILLEGAL = re.compile(r'[\x00-\x1f"*/:<>?\\|]|^\.|[. ]$')

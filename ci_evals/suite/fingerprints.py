@@ -38,6 +38,12 @@ class Fingerprinter:
         self._agents: dict[Variant, str] = {}
         self._graders: dict[Hashable, str] = {}
 
+    def under(self, settings: Settings) -> "Fingerprinter":
+        """A fingerprinter for other settings, which shares the parts that this one remembers."""
+        other = Fingerprinter(settings)
+        other._tasks, other._agents, other._graders = self._tasks, self._agents, self._graders
+        return other
+
     def target(self, cell: Cell) -> Target:
         attempt, grade = self.parts(cell)
         return Target(

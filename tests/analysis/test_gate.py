@@ -33,7 +33,7 @@ def test_a_confirmed_regression_exits_1_and_repeating_it_is_free(project):
     )
 
 
-def test_a_shard_counts_its_confirmation_trials_as_spent(project, model, tmp_path):
+def test_a_fall_with_no_fork_is_confirmed_without_the_model(project, model, tmp_path):
     project.experiment(agent="shell", models=["openai/gpt-5.5"], runs=3)
     model.script = running("sh docs/steps.sh")
     project.commit()
@@ -43,8 +43,9 @@ def test_a_shard_counts_its_confirmation_trials_as_spent(project, model, tmp_pat
     shard = project.cli("run", "--plan", plan, "--shard", "a-1", "--output", bundle).stdout
     merged = project.cli("merge", bundle, "--plan", plan, code=1).stdout
     assert shard.split(" · ")[1] == merged.split(" · ")[1] != "spent $0.00"
-    # The head's three trials replay the base's, whose command prints nothing either way.
-    assert ("Regression" in shard, len(model.calls)) == (False, 2 * (3 + 16))
+    # The command prints nothing either way, so no trial forks, and only the base's are paid for.
+    assert ("Regression" in shard, len(model.calls)) == (False, 2 * 3)
+    assert "with no fork, confirmed by replaying both sides: 8/8 → 0/8" in merged
 
 
 def test_bad_luck_that_fresh_trials_do_not_bear_out_is_no_regression(project, model):
@@ -84,13 +85,16 @@ def test_a_stricter_grader_is_applied_to_the_base_too(project):
     project.eval("hello", CHECK.replace("hello", "bye") + '[files]\n"docs" = "docs"\n')
     project.write({"docs/new.md": "x"})
     assert [cell["action"] for cell in project.plan("--base", "main")["base_cells"]] == ["regrade"]
-    assert "No change detected" in project.pipeline("--base", "main")
+    title = project.pipeline("--base", "main").partition("\n")[0]
+    assert "⚠️ No change detected · 1 edited cell fell from 4/4 to 0/4" in title
 
 
 def test_new_and_edited_evals_do_not_gate(project):
     project.write(BROKEN | {"evals/hello/PROMPT.md": "Another task."}).eval("fresh")
     summary = project.pipeline("--base", "main")
-    assert "New and edited, not gated (2)" in summary
+    assert summary.startswith("### ⚠️ 4 of 8 trials passed, nothing to compare · 1 edited cell fell")
+    assert "**4/4 → 0/4**, edited, and that fall is not gated" in summary
+    assert "New and edited, not gated (1)" in summary
     assert len(project.attempts()) == 12
 
 
@@ -98,7 +102,7 @@ def test_too_few_trials_and_an_improvement(project):
     project.write(BROKEN).experiment(command="sh docs/steps.sh", runs=2)
     assert "too few trials to tell (runs = 3 would do)" in project.pipeline("--base", "main")
     project.experiment(command="sh docs/steps.sh", runs=4).commit()
-    assert "Improvement" in project.write({"docs/steps.sh": SOLVE}).pipeline("--base", "main")
+    assert "✅ Improvement" in project.write({"docs/steps.sh": SOLVE}).pipeline("--base", "main")
 
 
 def test_a_swapped_model_is_compared_with_the_one_it_replaces(repo, model):

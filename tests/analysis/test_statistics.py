@@ -1,11 +1,9 @@
 import itertools
 import math
-import random
 
 import pytest
 from scipy import stats
 
-from ci_evals.analysis.gate import CONFIRMATION_TRIALS, Pair, decide, suspects
 from ci_evals.analysis.statistics import (
     Count,
     p_fell,
@@ -56,48 +54,3 @@ def test_pass_at_k_is_unbiased_and_undefined_past_n():
 
 def test_a_perfect_score_is_never_certain():
     assert suite_interval([Count(5, 5)] * 3)[0] < 0.8
-
-
-def pull_request(generator, fall, evals=50, runs=4):
-    """One simulated PR through the gate: whether it is flagged, and its extra trials."""
-
-    def draw(rate, n):
-        return Count(sum(generator.random() < rate for _ in range(n)), n)
-
-    rates = dict(enumerate(fall([generator.betavariate(1, 0.5) for _ in range(evals)])))
-    pairs = {n: Pair(str(n), draw(a, runs), draw(b, runs)) for n, (a, b) in rates.items()}
-    chosen = suspects(list(pairs.values()), evals)
-    for each in chosen:
-        fresh = tuple(draw(rate, CONFIRMATION_TRIALS) for rate in rates[int(each.eval)])
-        pairs[int(each.eval)] = Pair(each.eval, each.base, each.head, fresh)
-    extra = 2 * CONFIRMATION_TRIALS * len(chosen) / (evals * runs)
-    return decide(list(pairs.values())).kind == "regression", extra
-
-
-def simulate(fall):
-    generator = random.Random(2026)
-    flagged, extra = zip(*(pull_request(generator, fall) for _ in range(2000)), strict=True)
-    print(f"flagged {sum(flagged) / 20:.1f}%, extra trials {sum(extra) / 20:.1f}%")
-    return sum(flagged) / 2000, sum(extra) / 2000
-
-
-@pytest.mark.slow
-def test_an_unchanged_pull_request_is_rarely_flagged_and_costs_little_more():
-    flagged, extra = simulate(lambda rates: [(each, each) for each in rates])
-    # The README says 1%, to the nearest whole percent.
-    assert flagged < 0.015
-    # As a share of the PR's own trials. With the base's counted too, it is half of that.
-    assert extra < 0.10
-
-
-@pytest.mark.slow
-def test_one_broken_eval_is_caught():
-    flagged, _ = simulate(lambda rates: [(0.95, 0.05), *((each, each) for each in rates[1:])])
-    # The README says 92%.
-    assert flagged >= 0.915
-
-
-@pytest.mark.slow
-def test_a_broad_fall_is_caught():
-    flagged, _ = simulate(lambda rates: [(each, each * 0.8) for each in rates])
-    assert flagged >= 0.75

@@ -1,47 +1,69 @@
 """The gate's decision, from counts alone."""
 
+from dataclasses import replace
+
 import pytest
 
-from ci_evals.analysis.gate import Pair, decide, suspects
+from ci_evals.analysis.confirmation import Wanted
+from ci_evals.analysis.effort import Effort, Used
+from ci_evals.analysis.gate import decide
+from ci_evals.analysis.pairs import Confirmation, Matched, Pair
 from ci_evals.analysis.statistics import Count
 
 
-def pair(counts, name="e"):
-    """Reads the base's and the head's counts, and then any fresh ones, as in "4/4 0/4"."""
-    base, head, *fresh = (Count(*map(int, each.split("/"))) for each in counts.split())
-    return Pair(name, base, head, tuple(fresh) or None)
+def pair(row, name="e"):
+    """Reads the base's and the head's counts, then those of each look, as in "4/4 0/4 8/8 0/8".
+
+    A row that starts with "twins" or "forks" is of replayed trials.
+    """
+    words = row.split()
+    kind = None if "/" in words[0] else words.pop(0)
+    base, head, *rest = (Count(*map(int, each.split("/"))) for each in words)
+    looks = Confirmation(tuple(zip(rest[::2], rest[1::2], strict=True)), begun=bool(rest))
+    both, fall = min(base.passed, head.passed), base.passed - head.passed
+    matched = Matched(both, base.scored - both - abs(fall), max(0, fall), max(0, -fall))
+    method = "recheck" if kind == "twins" else "fresh"
+    return Pair(name, base, head, **{method: looks}, **({kind: matched} if kind else {}))
 
 
 def suite(*rows):
     return [pair(counts, f"e{number:02}") for number, counts in enumerate(rows)]
 
 
+# Beside these, no one eval moves the suite.
+MIXED = ["2/4 2/4"] * 30
+
+
 @pytest.mark.parametrize(
-    ("counts", "suspected"),
+    ("row", "method"),
     [
-        ("4/4 0/4", True),
-        ("4/4 1/4", True),
-        ("4/4 2/4", False),
-        ("5/5 2/5", True),
-        ("7/10 1/10", True),
-        ("3/3 0/3", True),
-        ("2/2 0/4", False),
-        ("4/4 0/2", False),
-        ("0/4 4/4", False),
+        ("4/4 0/4", "fresh"),
+        ("4/4 1/4", "fresh"),
+        ("4/4 2/4", None),
+        ("forks 4/4 2/4", "fresh"),
+        ("forks 4/4 3/4", None),
+        ("twins 4/4 3/4", "recheck"),
+        ("twins 1/1 0/1", "recheck"),
+        ("5/5 2/5", "fresh"),
+        ("3/3 0/3", "fresh"),
+        ("2/2 0/4", None),
+        ("4/4 0/2", None),
+        ("0/4 4/4", None),
     ],
 )
-def test_a_suspect_fell_by_three_fifths_over_three_runs_or_more(counts, suspected):
-    assert bool(suspects([pair(counts)], 1)) == suspected
+def test_which_falls_are_suspects(row, method):
+    assert decide(suite(row, *MIXED)).wanted == ((Wanted("e00", method),) if method else ())
 
 
-@pytest.mark.parametrize(("compared", "most"), [(12, 5), (59, 5), (60, 6), (100, 10), (500, 12)])
+@pytest.mark.parametrize(("compared", "most"), [(24, 5), (59, 5), (60, 6), (100, 10), (500, 12)])
 def test_five_evals_or_a_tenth_of_the_suite_are_suspected_at_most(compared, most):
-    assert len(suspects(suite(*["4/4 0/4"] * 12), compared)) == most
+    pairs = suite(*["4/4 0/4"] * 12, *["0/4 4/4"] * 12)
+    assert len(decide(pairs, compared=compared).pending) == most
 
 
 def test_the_worst_falls_come_first_and_names_break_ties():
     pairs = [pair("4/4 1/4", "a"), pair("4/4 0/4", "c"), pair("4/4 0/4", "b")]
-    assert [each.eval for each in suspects(pairs, 3)] == ["b", "c", "a"]
+    assert decide(pairs).pending == ("b", "c", "a")
 
 
 @pytest.mark.parametrize(
@@ -53,21 +75,36 @@ def test_the_worst_falls_come_first_and_names_break_ties():
         pytest.param(["4/4 0/4"], {"confirming": False}, "regression", id="none are to come"),
         pytest.param(["4/4 0/4 8/8 0/8"], {}, "regression", id="confirmed"),
         pytest.param(["4/4 0/4 8/8 7/8"], {}, "no_change", id="cleared"),
-        pytest.param(["4/4 0/4 8/8 3/8"], {}, "regression", id="barely confirmed"),
-        pytest.param(["4/4 0/4 8/8 3/8"], {"variants": 2}, "no_change", id="two variants"),
+        pytest.param(["4/4 0/4 8/8 3/8", *MIXED], {}, "unconfirmed", id="a second look"),
+        pytest.param(["4/4 0/4 8/8 3/8 16/16 11/16", *MIXED], {}, "regression", id="it confirms"),
+        pytest.param(["4/4 0/4 8/8 3/8 15/16 11/16", *MIXED], {}, "no_change", id="it clears"),
+        pytest.param(
+            ["4/4 0/4 8/8 3/8 16/16 11/16", *MIXED], {"variants": 2}, "no_change", id="two variants"
+        ),
         pytest.param(
             ["4/4 0/4 8/8 0/8", *["2/4 4/4"] * 4], {}, "regression", id="gains hide no break"
         ),
-        pytest.param(["4/4 3/4"] * 6, {}, "regression", id="a broad fall"),
-        pytest.param(["4/4 3/4"] * 5, {}, "no_change", id="not broad enough"),
+        pytest.param(["4/4 3/4"] * 6, {}, "unconfirmed", id="a broad fall needs fresh trials"),
+        pytest.param(["4/4 3/4 8/8 6/8"] * 6, {}, "regression", id="a broad fall"),
+        pytest.param(["4/4 3/4 8/8 8/8"] * 6, {}, "no_change", id="broad bad luck"),
+        pytest.param(["4/4 2/4 4/8 4/8"] * 6, {}, "drift", id="the provider got worse"),
+        pytest.param(["4/4 0/4 0/8 0/8", *MIXED[:3]], {}, "drift", id="on one eval"),
+        pytest.param(["4/4 3/4"] * 4, {}, "no_change", id="not broad enough"),
+        pytest.param(["3/4 4/4"] * 6, {}, "no_change", id="a rise is not declared unconfirmed"),
+        pytest.param(["3/4 4/4 6/8 8/8"] * 6, {}, "improvement", id="a broad rise"),
+        pytest.param(["0/4 4/4 8/8 8/8"] * 6, {}, "no_change", id="the provider recovered"),
         pytest.param(
-            ["4/4 0/4", *["4/4 3/4"] * 6], {}, "regression", id="a broad fall waits for no suspect"
+            ["4/4 0/4", *["0/4 4/4 0/8 8/8"] * 6],
+            {},
+            "unconfirmed",
+            id="a rise waits for a suspect",
         ),
-        pytest.param(["3/4 4/4"] * 6, {}, "improvement", id="a broad rise"),
-        pytest.param(
-            ["4/4 0/4", *["0/4 4/4"] * 6], {}, "unconfirmed", id="a rise waits for a suspect"
-        ),
+        pytest.param(["twins 4/4 3/4 2/2 0/2 8/8 0/8"], {}, "regression", id="a broken build"),
+        pytest.param(["twins 4/4 3/4 2/2 2/2"], {}, "no_change", id="a flaky grader"),
+        pytest.param(["twins 4/4 0/4 0/2 0/2"], {}, "drift", id="a dependency moved"),
+        pytest.param(["twins 0/4 4/4 0/2 2/2 0/8 8/8"], {}, "improvement", id="a mended build"),
         pytest.param(["1/1 1/1"], {}, "too_few", id="no collapse could be seen"),
+        pytest.param(["twins 1/1 1/1"], {}, "no_change", id="a twin has no noise"),
         pytest.param(["1/1 1/1"] * 6, {}, "no_change", id="a collapse could be seen"),
         pytest.param(["1/1 0/1", *["4/4 4/4"] * 6], {}, "too_few", id="a fall in one run"),
     ],
@@ -77,15 +114,55 @@ def test_the_verdict_follows_from_the_counts(rows, options, kind):
 
 
 def test_each_suspect_is_confirmed_cleared_or_pending():
-    verdict = decide(suite("4/4 0/4 8/8 0/8", "4/4 0/4 8/8 8/8", "4/4 0/4", "4/4 4/4"))
-    assert verdict.confirmed == ("e00",)
-    assert verdict.cleared == ("e01",)
-    assert verdict.pending == ("e02",)
+    verdict = decide(suite("4/4 0/4 8/8 0/8", "4/4 0/4 8/8 8/8", "4/4 0/4", *["0/4 4/4"] * 3))
+    assert (verdict.confirmed, verdict.cleared, verdict.pending) == (("e00",), ("e01",), ("e02",))
 
 
 def test_suspects_share_the_threshold():
-    assert decide(suite("4/4 0/4 8/8 3/8", "4/4 0/4 8/8 8/8")).confirmed == ()
+    rows = ["4/4 0/4 8/8 3/8 16/16 11/16", "4/4 0/4 8/8 8/8"]
+    assert decide(suite(*rows, *MIXED)).confirmed == ()
 
 
 def test_the_difference_is_the_mean_change_of_the_first_trials():
     assert decide(suite("4/4 0/4 8/8 8/8", "2/4 4/4")).difference == -0.25
+
+
+def costing(base, head):
+    return Effort(*(tuple(Used(3, None, cost) for cost in side) for side in (base, head)))
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "moved"),
+    [
+        ([1, 1.1, 1, 1.2], [6, 7, 5, 6], True),
+        ([1, 1.1, 1], [6, 7, 5], True),
+        ([6, 7, 5, 6], [1, 1.1, 1, 1.2], True),
+        ([1, 1, 1, 1], [1, 1, 1, 20], False),
+        ([1, 1, 1, 1], [1.05] * 4, False),
+        ([1], [6], False),
+    ],
+)
+def test_effort_is_shown_only_if_it_really_moved(base, head, moved):
+    verdict = decide([replace(pair("4/4 4/4"), effort=costing(base, head))])
+    assert [each.measure for each in verdict.moves] == ["cost"] * moved
+
+
+@pytest.mark.parametrize(
+    ("fresh", "limit", "kind"),
+    [
+        (None, None, "no_change"),
+        (None, 9, "no_change"),
+        (None, 0.5, "unconfirmed"),
+        ((1, 6), 0.5, "dearer"),
+        ((6, 6), 0.5, "no_change"),
+        ((5, 6), 0.5, "no_change"),
+    ],
+)
+def test_a_limit_on_cost_is_decided_by_fresh_trials(fresh, limit, kind):
+    found = replace(
+        pair("4/4 4/4 8/8 8/8" if fresh else "4/4 4/4"), effort=costing([1] * 4, [6] * 4)
+    )
+    if fresh:
+        effort = costing([fresh[0]] * 8, [fresh[1]] * 8)
+        found = replace(found, fresh=replace(found.fresh, effort=effort))
+    assert decide([found], max_cost_increase=limit).kind == kind

@@ -109,3 +109,22 @@ def test_the_comment_fits_for_any_suite():
     assert len(text.encode()) <= LARGEST_COMMENT
     assert text.startswith("### ⚠️ Incomplete")
     assert "more, in the job summary" in text
+
+
+def test_the_commands_in_the_comment_show_the_failing_trial_for_nothing(
+    project, github, model, run, pull
+):
+    project.experiment(agent="shell", models=["openai/gpt-5.5"], runs=3).commit()
+    project.git("push", "-q", "origin", "main")
+    project.experiment(agent="shell", models=["openai/gpt-5.5"], runs=3, max_turns=1)
+    event = run(pull()).all(code=1).event
+    commands = re.search(r"```sh\n(.*)\n(.*)\n```", github.comments[0]["body"]).groups()
+    model.calls.clear()
+    own = {name: event[name] for name in ("GITHUB_API_URL", "GITHUB_REPOSITORY")}
+    assert "gh auth token" in project.cli("pull", 1, env=own, code=2).stderr
+    own["GH_TOKEN"] = event["GITHUB_TOKEN"]
+    pulled, shown = (project.cli(*each.split()[1:], env=own).stdout for each in commands)
+    assert (pulled, model.calls) == ("New trials and grades from #1: 22.\n", [])
+    assert shown.startswith("failed  a · hello #1")
+    github.interfere = lambda method, path: (404, {"message": "Not Found"})
+    assert "no pull request #9" in project.cli("pull", 9, env=own, code=2).stderr

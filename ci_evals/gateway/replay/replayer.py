@@ -12,6 +12,7 @@ from ci_evals.gateway.replay.forks import describe_fork
 from ci_evals.gateway.replay.recording import Conversation, Exchange, common_length
 from ci_evals.gateway.routing import Request
 from ci_evals.gateway.wires import FORMATS
+from ci_evals.model.digest import digest
 from ci_evals.model.trial import Fork
 from ci_evals.model.variant import Wire
 
@@ -114,6 +115,12 @@ class Replayer:
     @property
     def turns(self) -> int:
         return sum(each.spend is not None for each in self._served)
+
+    @property
+    def conversation(self) -> str | None:
+        """A digest of which responses the attempt was given, or None if it was given none."""
+        ids = sorted(each.id for each in self.exchanges if each.spend)
+        return digest(ids) if ids else None
 
     def seconds(self, also: Exchange | None = None) -> float:
         """How long the replayed responses took when they were live, counting overlaps once."""

@@ -1,27 +1,57 @@
-// The pages about one cell and one trial, whose data are loaded only when asked for.
+// The page about one cell, whose data are loaded only when asked for.
 
 window.CELLS = {};
 
+class LoadError extends Error {}
+
 async function loadCell(variantName, name) {
-  const variant = RESULTS.variants.find((each) => each.name === variantName);
+  const variant = variantNamed(variantName);
   const [, , , stale, file] = variant.cells[name];
   if (!CELLS[file]) {
-    await new Promise((load, error) => document.head.append(h("script", { src: `cells/${file}.js`, load, error })));
+    await new Promise((done) => document.head.append(h("script", { src: `cells/${file}.js`, load: done, error: done })));
   }
-  return { variant, stale, ...CELLS[file] };
+  if (!CELLS[file]) throw new LoadError(`cells/${file}.js is missing or damaged. Reload, or unpack the whole report.`);
+  const trials = CELLS[file].sets.flatMap((set) => set.trials.map((trial) => ({ ...trial, set: set.title })));
+  return { variant, stale, trials, ...CELLS[file] };
 }
 
-async function cellPage(variantName, name) {
-  const { variant, stale, metrics: m, trials, history } = await loadCell(variantName, name);
-  const rows = trials.map((trial) => [
+function replayWords(trial) {
+  if (trial.fork) return `forked at step ${trial.fork.step}`;
+  return trial.replayed_turns ? `${trial.replayed_turns} of ${trial.steps} turns` : "–";
+}
+
+// Two lists from which to choose any two of a cell's trials.
+function comparer(variantName, name, trials, chosen) {
+  const text = (trial) => `${trial.set}, trial ${trial.slot}: ${trial.status}, ${when(trial.started_at)}`;
+  const lists = ["Left trial", "Right trial"].map((label, side) =>
+    h("select", { "aria-label": label }, trials.map((each) => h("option", { value: each.id, selected: each.id === chosen[side] }, text(each)))),
+  );
+  const click = () => (location.hash = address("compare", variantName, name, ...lists.map((each) => each.value)));
+  return h("div", { class: "controls" }, lists, h("button", { class: "more", click }, "Compare"));
+}
+
+function setView(variantName, name, set) {
+  const scored = set.trials.filter((trial) => trial.status !== "error");
+  const rows = set.trials.map((trial) => [
     link(["trial", variantName, name, trial.id], `Trial ${trial.slot}`),
     pill(trial.status),
     trial.steps,
     seconds(trial.duration_s),
     dollars(trial.cost_usd),
-    h("td", { class: "wrap" }, trial.reason.split("\n")[0].slice(0, 200)),
+    replayWords(trial),
+    h("td", { class: "wrap" }, trial.reason.split("\n")[0]),
   ]);
+  const [{ started_at: time, commit }] = set.trials;
+  const title = `${set.title}: ${scored.filter((trial) => trial.status === "passed").length}/${scored.length}`;
+  const heading = h("summary", {}, h("h2", {}, title), h("small", {}, ` ${when(time)} `, commit && commitLink(commit)));
+  const heads = ["Trial", "Status", "Steps", "Time", "Cost", "Replay", "Reason"];
+  return h("details", { class: "set", open: !set.title.startsWith("Earlier") }, heading, table(heads, rows));
+}
+
+async function cellPage(variantName, name) {
+  const { variant, stale, metrics: m, sets, trials } = await loadCell(variantName, name);
   const projected = (value, projection) => [percent(value), h("small", {}, ` projected ${percent(projection)}`)];
+  const other = sets[1]?.trials[0] ?? trials[1];
   return [
     h("h1", {}, name),
     note(link(["evals", variantName], variant.label), stale && " · stale: the eval or experiment has changed since"),
@@ -34,56 +64,7 @@ async function cellPage(variantName, name) {
       ["Errors", m.errors],
       ["Retries", m.retries],
     ]),
-    table(["Trial", "Status", "Steps", "Time", "Cost", "Reason"], rows),
-    history.length > 1 && [
-      h("h2", {}, "Each version of its inputs and graders"),
-      table(["When", "Passed"], history.map(([time, count]) => [when(time), count]).reverse()),
-    ],
-  ];
-}
-
-function diffView(diff) {
-  const kind = (line) => (/^(diff |@@|--- |\+\+\+ )/.test(line) ? "soft" : { "+": "passed", "-": "failed" }[line[0]]);
-  const lines = diff.trimEnd().split("\n");
-  return h("pre", { id: "patch" }, lines.map((line) => h("span", { class: kind(line) }, line || " ")));
-}
-
-function stepView(step) {
-  const calls = step.calls.map((call) => [
-    h("pre", {}, h("span", { class: "soft" }, call.name), call.input),
-    call.output && h("details", {}, h("summary", {}, "Output"), h("pre", {}, call.output)),
-  ]);
-  return h("li", {}, h("small", {}, step.source), h("p", { class: "message" }, step.message), calls);
-}
-
-async function trialPage(variantName, name, id) {
-  const { variant, trials } = await loadCell(variantName, name);
-  const trial = trials.find((each) => each.id === id);
-  const tokens = (key) => trial.usage?.[key].toLocaleString() ?? "unknown";
-  const checks = [...trial.checks]
-    .sort((a, b) => a.passed - b.passed)
-    .map((check) =>
-      h("li", {}, pill(check.passed ? "passed" : "failed"), ` ${check.name}`, check.detail && h("pre", {}, check.detail)),
-    );
-  return [
-    h("h1", {}, `Trial ${trial.slot} `, pill(trial.status)),
-    note(link(["cell", variantName, name], name), ` · ${variant.label} · ${when(trial.started_at)} · ${trial.sandbox}`),
-    facts([
-      ["Cost", dollars(trial.cost_usd)],
-      ["Time", seconds(trial.duration_s)],
-      ["Steps", trial.steps],
-      ["Input tokens", tokens("input")],
-      ["Cache read", tokens("cache_read")],
-      ["Cache write", tokens("cache_write")],
-      ["Output tokens", tokens("output")],
-      ...(trial.judge_cost_usd === 0 ? [] : [["Judge", dollars(trial.judge_cost_usd)]]),
-      ...Object.entries(trial.metrics).map(([key, value]) => [key.replaceAll("_", " "), +value.toFixed(2)]),
-    ]),
-    h("h2", {}, "Graders"),
-    checks.length ? h("ul", { class: "plain" }, checks) : h("pre", {}, trial.reason),
-    h("h2", {}, "Patch"),
-    trial.diff ? diffView(trial.diff) : note(trial.diff == null ? "No patch was kept." : "The agent changed nothing."),
-    h("h2", {}, "Steps"),
-    h("ol", { class: "plain" }, trial.transcript.map(stepView)),
+    other && comparer(variantName, name, trials, [other.id, trials[0].id]),
+    sets.map((set) => setView(variantName, name, set)),
   ];
 }

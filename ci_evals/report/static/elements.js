@@ -5,7 +5,7 @@ function fill(node, attributes, children) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value != null && value !== false) node.setAttribute(name, value);
   }
-  for (const child of children.flat(3)) if (child || child === 0) node.append(child);
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
   return node;
 }
 
@@ -15,13 +15,6 @@ const address = (...parts) => "#/" + parts.map(encodeURIComponent).join("/");
 const link = (parts, ...text) => h("a", { href: address(...parts) }, text);
 const note = (...text) => h("p", { class: "soft" }, text);
 const pill = (kind, text = kind) => h("span", { class: `pill ${kind}` }, text);
-
-function table(heads, rows, attributes = {}) {
-  const wrapped = (tag) => (each) => (each?.tagName === tag.toUpperCase() ? each : h(tag, {}, each));
-  const body = rows.map((row) => h("tr", {}, row.map(wrapped("td"))));
-  const head = h("thead", {}, h("tr", {}, heads.map(wrapped("th"))));
-  return h("div", { class: "scroll" }, h("table", attributes, head, h("tbody", {}, body)));
-}
 
 function facts(pairs) {
   const items = pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)));
@@ -39,4 +32,18 @@ const span = (interval) => (interval ? `${percent(interval[0]).slice(0, -1)}–$
 const dollars = (amount) => (amount == null ? "unknown" : `$${amount.toFixed(amount && amount < 0.1 ? 4 : 2)}`);
 const seconds = (time) => (time == null ? "–" : time < 90 ? `${time.toFixed(1)} s` : `${Math.round(time / 60)} min`);
 const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-const colour = (variant) => `c${RESULTS.variants.indexOf(variant) % 6}`;
+const colour = (variant) => `c${RESULTS.variants.indexOf(variant) % 10}`;
+const variantNamed = (name) => RESULTS.variants.find((each) => each.name === name);
+const labelOf = (name) => variantNamed(name)?.label ?? name;
+
+function commitLink(commit) {
+  if (!commit) return "–";
+  const short = h("code", {}, commit.slice(0, 7));
+  return RESULTS.repository ? h("a", { href: `${RESULTS.repository}/commit/${commit}` }, short) : short;
+}
+
+function diffView(diff, attributes = {}) {
+  const kind = (line) => (/^(diff |@@|--- |\+\+\+ )/.test(line) ? "soft" : { "+": "passed", "-": "failed" }[line[0]]);
+  const lines = diff.trimEnd().split("\n");
+  return h("pre", attributes, lines.map((line) => h("span", { class: kind(line) }, line || " ")));
+}

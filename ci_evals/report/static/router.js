@@ -1,22 +1,32 @@
 // The address after # chooses the page.
 
-const PAGES = { "": leaderboardPage, evals: gridPage, history: historyPage, cell: cellPage, trial: trialPage };
+const PAGES = {
+  change: changePage,
+  leaderboard: leaderboardPage,
+  evals: gridPage,
+  history: historyPage,
+  cell: cellPage,
+  trial: trialPage,
+  compare: comparePage,
+};
+
+async function contentOf(page, parts) {
+  if (!RESULTS.variants.length && !RESULTS.pull) return [h("h1", {}, "No results yet"), note("`ci-evals run` makes some.")];
+  try {
+    return await PAGES[page](...parts.map(decodeURIComponent));
+  } catch (error) {
+    if (error instanceof LoadError) return [h("h1", {}, "Could not load this page"), note(error.message)];
+    console.error(error);
+    return [h("h1", {}, "Not in this report"), note(link(["leaderboard"], "Go to the leaderboard"))];
+  }
+}
 
 async function show() {
-  const hash = location.hash;
-  let page, content;
-  try {
-    let rest;
-    [page = "", ...rest] = hash.slice(2).split("/").map(decodeURIComponent);
-    content = RESULTS.variants.length
-      ? await PAGES[page](...rest)
-      : [h("h1", {}, "No results yet"), note("`ci-evals run` makes some.")];
-  } catch (error) {
-    console.error(error);
-    content = [h("h1", {}, "Not in this report"), note(link([], "Go to the leaderboard"))];
-  }
+  const [hash, main] = [location.hash, document.querySelector("main")];
+  const [stated, ...parts] = hash.slice(2).split("?")[0].split("/");
+  const page = stated || (RESULTS.pull ? "change" : "leaderboard");
+  const content = await contentOf(page, parts);
   if (hash !== location.hash) return;
-  const main = document.querySelector("main");
   main.replaceChildren(h("div", {}, content));
   document.title = `${main.querySelector("h1").textContent} · ${RESULTS.name}`;
   for (const each of document.querySelectorAll("nav a")) {
@@ -25,10 +35,16 @@ async function show() {
   }
 }
 
-document.getElementById("name").textContent = `${RESULTS.name} evals`;
-addEventListener("hashchange", async () => {
-  await show();
-  document.querySelector("main").focus({ preventScroll: true });
-  scrollTo(0, 0);
-});
-show();
+if (window.RESULTS) {
+  document.getElementById("name").textContent = `${RESULTS.name} evals`;
+  document.querySelector('nav a[href="#/change"]').hidden = !RESULTS.pull;
+  addEventListener("hashchange", async () => {
+    await show();
+    document.querySelector("main").focus({ preventScroll: true });
+    scrollTo(0, 0);
+  });
+  show();
+} else {
+  const advice = note("ci-evals-data.js is missing or damaged. Unpack the whole report, or write it again.");
+  document.querySelector("main").replaceChildren(h("h1", {}, "Could not load the results"), advice);
+}

@@ -1,0 +1,165 @@
+"""What a summary says about single cells: findings first, and then what may be noise."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from ci_evals.analysis.cell_assessment import CellAssessment
+from ci_evals.analysis.gate import Verdict
+from ci_evals.analysis.pairs import Pair
+from ci_evals.analysis.summary import Summary
+from ci_evals.model.trial import Fork
+from ci_evals.report.replay import telling_trial
+from ci_evals.report.words import plural
+
+Group = Literal["finding", "noise", "apart", "steady"]
+"""Where a cell is listed: in the open, or folded away with the others of its kind."""
+
+_SETUP_LINES = 5
+
+
+@dataclass(frozen=True)
+class EvalLine:
+    """One cell's row in a summary."""
+
+    variant: str
+    eval: str
+    group: Group
+    base: str
+    head: str
+    status: str
+    files: tuple[str, ...]
+    reason: str
+    """Why `trial` failed, or why the cell has trials without a score."""
+    trial: str | None = None
+    """The id of the trial to read."""
+    fork: Fork | None = None
+
+
+@dataclass(frozen=True)
+class BrokenSetup:
+    """Cells whose workspace or servers could not be set up, for one reason."""
+
+    evals: tuple[str, ...]
+    explanation: str
+    by_this_change: bool
+    """Whether the base can be set up."""
+
+
+def eval_lines(summary: Summary, group: Group | None = None) -> list[EvalLine]:
+    """A row for each cell, or each of one group, with the surest and deepest falls first."""
+    ranked = []
+    for cell in summary.assessment.cells:
+        rank, own, status = _judged(cell, summary)
+        if group in (None, own):
+            rate = cell.head.count.rate if cell.head.count.scored else 2
+            order = rank, -cell.pair.fall if cell.pair else 0, rate
+            ranked.append((order, _line(cell, own, status)))
+    return [line for _, line in sorted(ranked, key=lambda each: each[0])]
+
+
+def _judged(cell: CellAssessment, summary: Summary) -> tuple[int, Group, str]:
+    """A cell's place in the order, its group, and what is to be said of it."""
+    pair, verdict = cell.pair, summary.assessment.verdicts.get(cell.planned.variant)
+    tested = _tested(pair, verdict, summary) if pair and verdict else None
+    if tested and tested[1] == "finding":
+        return tested
+    if fall := cell.untested_fall:
+        said = f"it was {fall[0]} before the eval was edited" if pair else _why_apart(cell)
+        return 4, "finding", f"{said}, and that fall is not gated"
+    return tested or (7, "apart", _why_apart(cell))
+
+
+def _tested(pair: Pair, verdict: Verdict, summary: Summary) -> tuple[int, Group, str]:
+    tried = (("in fresh trials", pair.fresh), ("by replaying both sides", pair.recheck))
+    seen = " and".join(
+        f" {how}: {e.looks[-1][0]} → {e.looks[-1][1]}" for how, e in tried if e.looks
+    )
+    if pair.eval in verdict.confirmed:
+        unseen = "with no fork, " if pair.twins.fell and not pair.drawn_fall else ""
+        return 0, "finding", f"{unseen}confirmed{seen}"
+    if pair.eval in verdict.together:
+        return 1, "finding", f"part of the suite's fall, confirmed{seen}"
+    if pair.eval in verdict.pending:
+        return 2, "finding", "awaits confirmation"
+    if pair.eval in verdict.drifted:
+        return 3, "finding", f"the base fell too{seen}"
+    if pair.fall <= 0:
+        return 8, "steady", seen.strip()
+    if verdict.kind == "regression" and not summary.assessment.plan.gate:
+        return 1, "finding", "part of the suite's fall"
+    return 6, "noise", f"not confirmed{seen}" if pair.eval in verdict.cleared else "may be noise"
+
+
+def _why_apart(cell: CellAssessment) -> str:
+    planned = cell.planned
+    if broken := cell.broken_base:
+        return f"the base can't run: {broken.reason}"
+    notes = {
+        "compared": "no results to compare",
+        "runs": "runs changed",
+        "settings": "a setting changed",
+        None: "",
+    }
+    return notes.get(planned.change, str(planned.change))
+
+
+def _line(cell: CellAssessment, group: Group, status: str, reason: str | None = None) -> EvalLine:
+    base, head = (
+        str(each.count) if each and each.count.scored else "–" for each in (cell.base, cell.head)
+    )
+    planned, (trial, fork) = cell.planned, telling_trial(cell)
+    if reason is None:
+        reason = trial.failure if trial else ""
+    names = planned.variant, planned.eval
+    return EvalLine(
+        *names,
+        group,
+        base,
+        head,
+        status,
+        planned.changed_files,
+        reason,
+        trial.id if trial else None,
+        fork,
+    )
+
+
+def broken_setups(summary: Summary) -> list[BrokenSetup]:
+    groups: dict[str, list[CellAssessment]] = defaultdict(list)
+    for cell in summary.unfinished:
+        if explanation := _setup_fault(cell):
+            groups[explanation].append(cell)
+    return [
+        BrokenSetup(
+            tuple(dict.fromkeys(each.planned.eval for each in cells)),
+            explanation,
+            any(each.base and each.base.count.scored and not each.supersedes for each in cells),
+        )
+        for explanation, cells in groups.items()
+    ]
+
+
+def _setup_fault(cell: CellAssessment) -> str:
+    """The first paragraph of why the head's setup failed, which has the lines that explain it."""
+    reasons = (each.reason for each in cell.head.errors if each.attempt.ending == "setup_fault")
+    lines = next(reasons, "").partition("\n\n")[0].splitlines()[:_SETUP_LINES]
+    return "\n".join(each[:300] for each in lines)
+
+
+def unfinished_lines(summary: Summary) -> list[EvalLine]:
+    """The cells that lack a score though their setup works, and what will get them one."""
+    lines = []
+    for cell in (each for each in summary.unfinished if not _setup_fault(each)):
+        lacking = summary.assessment.lacking(cell)
+        count = sum(each.target.runs - each.count.scored for each in lacking)
+        errors = [trial.reason for each in lacking for trial in each.errors]
+        why = f"They are missing from the shard {cell.planned.shard}. Run that again."
+        if not cell.planned.shard or (cell.head.complete and cell.base and cell.base.complete):
+            why = "They have not been run. Plan again, which in Actions is “Re-run all jobs”."
+        if errors:
+            why = errors[0]
+        if not any(each.missing for each in lacking) and cell.head.target.in_place:
+            why = f"Only --force or an edit to its graders runs them again. {why}"
+        lines.append(_line(cell, "finding", f"{plural(count, 'trial')} without a score", why))
+    return lines
