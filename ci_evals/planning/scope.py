@@ -49,9 +49,13 @@ class Changes:
         return list(filter(None, map(self._change, cells)))
 
     def removed(self) -> list[RemovedCell]:
-        """The selected cells of the base that no cell stands for any more."""
+        """The selected cells of the base whose names are gone, unless they are still compared."""
         now = _live_cells(self._project, Selection())
-        kept = {before.key for before in map(self._counterparts.of, now) if before}
+        kept = {each.key for each in now}
+        for cell in now:
+            before = self._counterparts.of(cell)
+            if before and before.key not in kept and self._difference(cell, before):
+                kept.add(before.key)
         gone = (e for e in _live_cells(self._base, self._base.selection) if e.key not in kept)
         return [RemovedCell(variant=each.variant.name, eval=each.eval.name) for each in gone]
 

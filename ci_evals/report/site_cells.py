@@ -12,7 +12,7 @@ from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.store.store import Store
 
 # With the steps of every version, a report would grow with the age of the repository.
-_EARLIER_SETS_IN_FULL = 2
+_EARLIER_VERSIONS_IN_FULL = 2
 _METHODS = {"fresh": "Fresh trials", "recheck": "Replayed again"}
 
 
@@ -47,14 +47,13 @@ def listed_sets(
         for trials in all_sets(histories, shown.target)
     }
     listed = [ListedSet(titles[key], found.pop(key), True) for key in titles if key in found]
-    return listed + [
-        ListedSet(
-            "Earlier confirmation" if trials[0].attempt.confirmation else "Earlier version",
-            trials,
-            place < _EARLIER_SETS_IN_FULL,
-        )
-        for place, trials in enumerate(found.values())
-    ]
+    versions = 0
+    for trials in found.values():
+        confirms = trials[0].attempt.confirmation
+        title = "Earlier confirmation" if confirms else "Earlier version"
+        listed.append(ListedSet(title, trials, versions < _EARLIER_VERSIONS_IN_FULL))
+        versions += not confirms
+    return listed
 
 
 def cell_data(store: Store, cell: CellResult, sets: Sequence[ListedSet]) -> Json:

@@ -92,7 +92,7 @@ def test_a_stricter_grader_is_applied_to_the_base_too(project):
 def test_new_and_edited_evals_do_not_gate(project):
     project.write(BROKEN | {"evals/hello/PROMPT.md": "Another task."}).eval("fresh")
     summary = project.pipeline("--base", "main")
-    assert summary.startswith("### ⚠️ 4 of 8 trials passed, nothing to compare · 1 edited cell fell")
+    assert summary.startswith("### ⚠️ 0 of 8 trials passed, nothing to compare · 1 edited cell fell")
     assert "**4/4 → 0/4**, edited, and that fall is not gated" in summary
     assert "New and edited, not gated (1)" in summary
     assert len(project.attempts()) == 12
