@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import large_suite, recording, replay, small_trials, waiting
+from bench import large_suite, published, recording, replay, small_trials, waiting
 from bench.measure import CI_EVALS, Work, in_turn, show
 
 
@@ -21,6 +21,7 @@ PARTS = {
     "help": start_up,
     "trials": small_trials.run,
     "suite": large_suite.run,
+    "published": published.run,
     "waiting": waiting.run,
     "recording": recording.run,
 }

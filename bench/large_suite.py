@@ -4,40 +4,14 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from bench import peers
 from bench.measure import CI_EVALS, Sample, Work, in_turn, once, show, write
 
 VARIANTS, RUNS = 20, 4
-# In a process of its own: memory that this one held would count as its children's.
-FILL_STORE = """
-import sys
-from pathlib import Path
-from ci_evals import api
-from ci_evals.model.trial import Attempt, CheckResult, Grade, Spend, new_id, now
-from ci_evals.model.usage import Usage
-from ci_evals.store.layout import grade_file
-from ci_evals.store.records import encode
-from ci_evals.store.store import Store
-
-project, store = api.load(), Store(Path(sys.argv[1]))
-for cell in api.plan(project).cells:
-    model = project.variants[cell.variant].model
-    spend = Spend(model=model, requests=9, usage=Usage(input=9000, output=900), list_cost_usd=0.1)
-    for slot in range(1, cell.target.runs + 1):
-        attempt = Attempt(
-            id=new_id(), experiment=cell.variant, variant=cell.variant, eval=cell.eval,
-            agent="codex", provider="openai", model=model, slot=slot, sandbox="docker",
-            fingerprint=cell.target.attempt_fingerprint, limits=cell.target.limits,
-            started_at=now(), ending="finished", spend=(spend,), answer="Done. " * 40,
-        )
-        grade = Grade(
-            id=new_id(), fingerprint=cell.target.grade_fingerprint, status="passed",
-            graded_at=now(), checks=(CheckResult(name="it works", passed=True),) * 4,
-        )
-        store.add(attempt, {grade_file(grade): encode(grade)})
-"""
+SHARING = 'checks = [{ run = "true" }]\nfiles = { docs = "docs" }\n'
 
 
 def eval_files(number: int) -> dict[str, str]:
@@ -69,10 +43,8 @@ def our_project(folder: Path, evals: int) -> Path:
     for number in range(VARIANTS):
         config = f'agent = "codex"\nmodels = ["openai/m{number}"]\nruns = {RUNS}\n'
         write(folder, {f"experiments/x{number}.toml": config})
-    once(
-        [Path(CI_EVALS).with_name("python"), "-c", FILL_STORE, folder.with_suffix(".bundle")],
-        folder,
-    )
+    fill = [sys.executable, Path(__file__).with_name("trials.py"), "all"]
+    once([*fill, folder.with_suffix(".bundle")], folder)
     return folder
 
 

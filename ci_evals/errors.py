@@ -25,6 +25,14 @@ class FetchError(UsageError):
     """Another repository could not be fetched."""
 
 
+class UnreadableRecord(UsageError):
+    """A stored record is damaged, or is of a newer format."""
+
+    def __init__(self, message: str, path: str, *, newer: bool = False) -> None:
+        super().__init__(message)
+        self.path, self.newer = path, newer
+
+
 class SandboxError(CiEvalsError):
     """A sandbox or its setup failed, which is never the agent's doing."""
 
@@ -63,7 +71,7 @@ class GitHubError(CiEvalsError):
 
 
 class PublishError(CiEvalsError):
-    """Pushing results or calling the revalidate endpoint failed."""
+    """Fetching or pushing results, or calling the revalidate endpoint, failed."""
 
 
 class Interrupted(CiEvalsError):

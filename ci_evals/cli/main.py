@@ -15,7 +15,8 @@ from ci_evals.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, CiEvalsError, Int
 
 _COMMANDS = (
     *("init", "validate", "preflight", "smoke", "plan", "run", "merge", "export", "revalidate"),
-    *("show", "pull", "debug", "compare", "report", "sync", "import", "prune", "schema"),
+    *("show", "pull", "debug", "compare", "report", "sync", "import", "prune", "migrate"),
+    *("mend", "schema"),
 )
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MODULES = {"import": "import_results"}

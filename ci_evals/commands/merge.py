@@ -15,7 +15,7 @@ from ci_evals.analysis.pairs import LOOKS
 from ci_evals.analysis.scores import score_of
 from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
-from ci_evals.errors import CiEvalsError, PublishError, UsageError
+from ci_evals.errors import CiEvalsError, PublishError, UnreadableRecord, UsageError
 from ci_evals.github.client import Client
 from ci_evals.github.comment import LARGEST_COMMENT, post_comment
 from ci_evals.github.outputs import LARGEST_SUMMARY, warn, write_summary
@@ -28,8 +28,8 @@ from ci_evals.report.headline import fell_since_last_set
 from ci_evals.report.markdown import summary_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
-from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by, export_text
-from ci_evals.results.publish import publish_results, source_branch
+from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by
+from ci_evals.results.publish import Board, publish_results, source_branch
 from ci_evals.results.summary import summary_of
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
@@ -73,11 +73,7 @@ def merge(
         note(f"New trials and grades in the bundles: {taken.added}.")
     if adopted:
         add_bundle(store, adopted, taken)
-    columns, cells = _read_store(whole, store, planned=plan is not None)
-    if problem := emptied_by(columns, board_at(whole.root / EXPORT_FILE)):
-        note(f"The export is left as it is. {problem}")
-    else:
-        replace_file(whole.root / EXPORT_FILE, export_text(columns))
+    board, cells = _export(whole, store, note, planned=plan is not None)
     if whole is not project and plan is None:
         cells = _read_store(project, store, planned=False)[1]
     assessment = assess(plan, store.histories) if plan else _assessment_with_no_plan(cells, taken)
@@ -100,7 +96,7 @@ def merge(
             note(_comment(whole, summary, scrub))
     if publish:
         with _noting(merged.failures):
-            _publish_and_revalidate(whole, note)
+            _publish_and_revalidate(whole, board, note)
     return merged
 
 
@@ -138,8 +134,10 @@ def _comment(project: Project, summary: Summary, scrub: Callable[[str], str]) ->
     return post_comment(event, markdown, project.tree.source("."), create=create)
 
 
-def _publish_and_revalidate(project: Project, note: Callable[[str], None]) -> None:
-    commit = publish_results(project)
+def _publish_and_revalidate(
+    project: Project, board: Board | None, note: Callable[[str], None]
+) -> None:
+    commit = publish_results(project, board, note)
     note(
         f"Published the results as {commit[:12]}."
         if commit
@@ -180,6 +178,26 @@ def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> B
     for bundle in bundles:
         add_bundle(store, bundle, report, planned if plan else None)
     return report
+
+
+def _export(
+    project: Project, store: Store, note: Callable[[str], None], *, planned: bool
+) -> tuple[Board | None, list[CellAssessment]]:
+    """Writes the export if it can, and returns it with the cells of `_read_store`."""
+    try:
+        columns, cells = _read_store(project, store, planned=planned)
+    except UnreadableRecord as unread:
+        if not planned:
+            raise
+        # The verdict needs only the plan's cells.
+        note(f"The export is left as it is. {unread}")
+        return None, []
+    board = Board(columns, store.trees)
+    if problem := emptied_by(columns, board_at(project.root / EXPORT_FILE)):
+        note(f"The export is left as it is. {problem}")
+    else:
+        replace_file(project.root / EXPORT_FILE, board.text)
+    return board, cells
 
 
 def _read_store(

@@ -13,7 +13,7 @@ from ci_evals.github.base import find_base
 from ci_evals.model.plan import Hold, Plan, Selection
 from ci_evals.model.trial import Attempt
 from ci_evals.planning.planner import make_plan
-from ci_evals.results.branch import open_store, results_branch
+from ci_evals.results.branch import last_published, open_store
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
@@ -79,7 +79,7 @@ def _adopt(
     report = adopt(
         event,
         Remote(project.repository, project.environment),
-        results_branch(project),
+        last_published(project),
         store,
         wanted=wanted,
         satisfied=lambda: (

@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from ci_evals.analysis.redraws import is_replayable
 from ci_evals.config.host import cache_folder
 from ci_evals.errors import SandboxError, UsageError
+from ci_evals.git.mirror import MIRRORS_FOLDER
+from ci_evals.model.plan import Selection
 from ci_evals.model.trial import now
+from ci_evals.planning.recordings import versions_to_replay
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import results_by_variant
+from ci_evals.results.publish import as_at
+from ci_evals.results.upkeep import Repacked, repack, results_destination
 from ci_evals.sandbox.cache import (
     abandoned_runs,
     forget_run,
@@ -22,7 +29,12 @@ from ci_evals.sandbox.cache import (
 from ci_evals.sandbox.protocol import Backend, Context
 from ci_evals.sandbox.registry import open_backend
 from ci_evals.store.layout import RESULTS_FOLDER, cell_folder_of
+from ci_evals.store.published import Published
+from ci_evals.store.repacking import Repacking, pruned
+from ci_evals.store.store import Store
+from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
+from ci_evals.suite.selection import select_cells
 
 
 def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator[str]:
@@ -60,7 +72,7 @@ def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator
     if not dry_run:
         for run in abandoned:
             forget_run(run)
-        for name in ("locks", "published", "repositories"):
+        for name in ("locks", "published", MIRRORS_FOLDER, "repositories"):
             remove_tree(cache / name)
 
 
@@ -90,14 +102,50 @@ def prune_results(
     Returns how many, by the folder of their cell.
     """
     store = open_store(project, note)
-    kept = {
+    others = set(store.own.fingerprints()) - _needed(project, store)
+    attempts = {e.attempt.id: e.attempt for name in others for e in store.own.histories(name)}
+    outdated = [each for each in attempts.values() if each.started_at < now() - age]
+    if not dry_run:
+        for attempt in outdated:
+            store.own.remove(attempt)
+    return Counter(f"{RESULTS_FOLDER}/{cell_folder_of(each)}" for each in outdated)
+
+
+def prune_published(project: Project, age: timedelta, *, dry_run: bool) -> Repacked:
+    """Drops the files of old published trials that no cell, export or replay needs."""
+    to = results_destination(project, "`prune --published`")
+
+    def change(published: Published) -> Repacking:
+        # With no results/, since what it holds is of no use to a job.
+        with TemporaryDirectory() as empty:
+            store = Store(Path(empty), [published])
+            # The checkout may be behind the branch, or have edits of its own.
+            with as_at(project, to.origin.fetch_branch(to.source)) as pushed:
+                needed = _needed(pushed, store) | _to_replay(pushed, store)
+            if pushed is not project:
+                needed |= _needed(project, store)
+        oldest = now() - age
+        return pruned(published, lambda e: e.fingerprint not in needed and e.started_at < oldest)
+
+    return repack(to, change, "Prune outdated eval results", dry_run=dry_run)
+
+
+def _needed(project: Project, store: Store) -> set[str]:
+    """The fingerprints of the cells as they are, and of what the export shows in their place."""
+    return {
         side.target.attempt_fingerprint
-        for _, results in results_by_variant(project, store)
+        for _, results in results_by_variant(project, store.forgiving())
         for cell in results
         for side in (cell.current, cell.shown)
     }
-    outdated = [each for each in store.own_attempts(kept) if each.started_at < now() - age]
-    if not dry_run:
-        for attempt in outdated:
-            store.remove(attempt)
-    return Counter(f"{RESULTS_FOLDER}/{cell_folder_of(each)}" for each in outdated)
+
+
+def _to_replay(project: Project, store: Store) -> set[str]:
+    """The fingerprints of the earlier versions whose recordings may still be replayed."""
+    found, fingerprinter = set(), Fingerprinter(project.settings)
+    for cell in select_cells(project.variants.values(), project.evals.values(), Selection()):
+        target = fingerprinter.target(cell)
+        for name in versions_to_replay(store, cell, target, None):
+            if any(is_replayable(e.attempt, target) for e in store.forgiving().histories(name)):
+                found.add(name)
+    return found

@@ -23,4 +23,4 @@ def report(
         overrides = plan.selection.model_dump(exclude=narrowing, exclude_defaults=True)
         project = project.reselected(project.selection.model_copy(update=overrides))
         summary = summary_of(project, store, assess(plan, store.histories))
-    return write_site(project, store, folder or project.root / "report", summary)
+    return write_site(project, store.forgiving(), folder or project.root / "report", summary)

@@ -6,7 +6,7 @@ from ci_evals.analysis.metrics import CellResult
 from ci_evals.analysis.slots import as_last_graded
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
-from ci_evals.report.detail import trial_detail
+from ci_evals.report.detail import DETAIL_FILES, trial_detail
 from ci_evals.report.results_json import Json
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import all_histories, results_by_variant
@@ -29,6 +29,7 @@ def find_trial(project: Project, trial_id: str, note: Callable[[str], None]) -> 
             Cell(project.variants[cell.variant], project.evals[cell.eval]), target, store
         )
         for history in (each for each in versions if each.attempt.id == trial_id):
+            store.fetch([history.attempt], DETAIL_FILES)
             return trial_detail(store, as_last_graded(history, target), target.pricing)
     raise UsageError(
         f"There is no trial `{trial_id}`. `ci-evals show --trials` lists the current ones, and "

@@ -1,7 +1,7 @@
 """Fetching from and pushing to `origin`."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ci_evals.git.repository import CommandError, Repository
@@ -39,8 +39,8 @@ class Remote:
         flags = [f"--depth={depth}"] if self.shallow else []
         self._fetch(*flags, "origin", sha)
 
-    def push(self, commit: str, branch: str) -> None:
-        self._run("push", "--no-verify", "origin", f"{commit}:refs/heads/{branch}")
+    def push(self, commit: str, ref: str) -> None:
+        self._run("push", "--no-verify", "origin", f"{commit}:{ref}")
 
     def _fetch(self, *arguments: str) -> None:
         self._run("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *arguments)
@@ -49,16 +49,18 @@ class Remote:
         self.repository.run(*arguments, env=git_environment(self.environment))
 
 
-def git_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Lends git the job's token for its own server, without putting it on disk or in argv."""
-    env = {"GIT_TERMINAL_PROMPT": "0"}
+def git_environment(
+    environment: Mapping[str, str], config: Iterable[tuple[str, str]] = ()
+) -> dict[str, str]:
+    """Gives git some config, and the job's token, without putting either on disk or in argv."""
+    env, config = {"GIT_TERMINAL_PROMPT": "0"}, list(config)
     token, server = environment.get("GITHUB_TOKEN"), environment.get("GITHUB_SERVER_URL")
     if token and server:
         login = b64encode(f"x-access-token:{token}".encode()).decode()
-        first = int(environment.get("GIT_CONFIG_COUNT", 0))
         # The empty value drops a header that the checkout left, since two would be refused.
-        for number, value in enumerate(("", f"Authorization: Basic {login}"), first):
-            env[f"GIT_CONFIG_KEY_{number}"] = f"http.{server.rstrip('/')}/.extraheader"
-            env[f"GIT_CONFIG_VALUE_{number}"] = value
-        env["GIT_CONFIG_COUNT"] = str(first + 2)
-    return env
+        key = f"http.{server.rstrip('/')}/.extraheader"
+        config += [(key, ""), (key, f"Authorization: Basic {login}")]
+    first = int(environment.get("GIT_CONFIG_COUNT", 0))
+    for number, (key, value) in enumerate(config, first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env | {"GIT_CONFIG_COUNT": str(first + len(config))}

@@ -1,10 +1,13 @@
 """Finding the repository, and running git's plumbing in it."""
 
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import PIPE
 from tempfile import TemporaryFile
+from typing import Any
 
 from ci_evals.errors import UsageError
 
@@ -16,6 +19,8 @@ _OF_ANOTHER_COMMAND = (
     *("GIT_PREFIX", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_NAMESPACE"),
     *("GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
 )
+# Maintenance in the background races with the next shallow fetch.
+_NO_UPKEEP = ("-c", "maintenance.auto=false", "-c", "gc.auto=0")
 
 
 class CommandError(Exception):
@@ -27,24 +32,23 @@ class Repository:
     """A git repository on disk."""
 
     root: Path
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Added to the environment of each command."""
 
-    def run(self, *arguments: str, env: dict[str, str] | None = None, stdin: bytes = b"") -> bytes:
+    def run(
+        self,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | Iterable[bytes] = b"",
+    ) -> bytes:
         """The output of a git command. Paths in `arguments` are names, never patterns."""
-        try:
-            from git import Git  # It looks for git as it loads, and a project may have none.
-        except ImportError:
-            raise CommandError("git is not installed. Install it.") from None
-        own = {"GIT_LITERAL_PATHSPECS": "1", **(env or {})}
-        # GitPython can add to the environment, but can't take from it.
-        inherited = [name for name in _OF_ANOTHER_COMMAND if name in os.environ and name not in own]
-        unset = ["env", *(f"-u{name}" for name in inherited)] if inherited else []
         with TemporaryFile() as feed:
-            feed.write(stdin)
+            feed.writelines([stdin] if isinstance(stdin, bytes) else stdin)
             feed.seek(0)
-            status, output, complaint = Git(self.root).execute(
-                [*unset, "git", *arguments],
+            status, output, complaint = self._execute(
+                arguments,
+                env or {},
                 istream=feed,
-                env=own,
                 with_extended_output=True,
                 with_exceptions=False,
                 stdout_as_string=False,
@@ -54,14 +58,35 @@ class Repository:
             raise CommandError(complaint.strip())
         return bytes(output)
 
-    def text(self, *arguments: str, env: dict[str, str] | None = None) -> str:
+    def start(self, *arguments: str) -> Any:
+        """A running git command, with `stdin` and `stdout`. It ends when it is dropped."""
+        # In a session of its own, so that it outlasts a Ctrl-C while trials are being saved.
+        return self._execute(arguments, {}, istream=PIPE, as_process=True, start_new_session=True)
+
+    def text(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
         return os.fsdecode(self.run(*arguments, env=env)).strip()
 
-    def commit(self, ref: str) -> str | None:
+    def resolve(self, name: str) -> str | None:
+        """The id of an object, or None if there is no such object."""
         try:
-            return self.text("rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}")
+            return self.text("rev-parse", "--verify", "-q", "--end-of-options", name)
         except CommandError:
             return None
+
+    def commit(self, ref: str) -> str | None:
+        return self.resolve(f"{ref}^{{commit}}")
+
+    def _execute(self, arguments: Iterable[str], env: Mapping[str, str], **options: Any) -> Any:
+        try:
+            from git import Git  # It looks for git as it loads, and a project may have none.
+        except ImportError:
+            raise CommandError("git is not installed. Install it.") from None
+        own = {"GIT_LITERAL_PATHSPECS": "1", **self.variables, **env}
+        # GitPython can add to the environment, but can't take from it.
+        inherited = [name for name in _OF_ANOTHER_COMMAND if name in os.environ and name not in own]
+        unset = ["env", *(f"-u{name}" for name in inherited)] if inherited else []
+        command = [*unset, "git", *_NO_UPKEEP, *arguments]
+        return Git(self.root).execute(command, env=own, **options)
 
 
 def find_repository(folder: Path) -> Repository | None:

@@ -18,7 +18,6 @@ from ci_evals.git.repository import CommandError
 from ci_evals.github.artifacts import bundles_of, download
 from ci_evals.github.client import Client
 from ci_evals.model.trial import Attempt
-from ci_evals.results.publish import last_published
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 
@@ -33,15 +32,15 @@ Json = Mapping[str, Any]
 def adopt(
     event: ActionsEvent,
     remote: Remote,
-    branch: str | None,
+    published: str | None,
     store: Store,
     wanted: Callable[[Attempt], bool],
     satisfied: Callable[[], bool],
     note: Callable[[str], None],
 ) -> BundleReport:
-    """Adds `wanted` trials to `store` until it is `satisfied`. `branch` holds published results."""
+    """Adds `wanted` trials to `store` until it is `satisfied`. It looks back to `published`."""
     client, report, seen = Client(event), BundleReport(), set()
-    for runs in _batches(client, event, remote, branch, note):
+    for runs in _batches(client, event, remote, published, note):
         for run in runs:
             if run["id"] not in seen:
                 seen.add(run["id"])
@@ -83,7 +82,7 @@ def _batches(
     client: Client,
     event: ActionsEvent,
     remote: Remote,
-    branch: str | None,
+    published: str | None,
     note: Callable[[str], None],
 ) -> Iterator[list[Json]]:
     """Runs that may hold trials of ours, the likeliest first."""
@@ -91,7 +90,7 @@ def _batches(
         yield _runs_of_pull(client, event, event.pull)
         return
     numbers: set[int] = set()
-    for commit in _commits(event, remote, branch):
+    for commit in _commits(event, remote, published):
         runs = _runs(client, event, head_sha=commit)
         batch = [run for run in runs if run["event"] in _OWN_EVENTS]
         for pull in _pulls(client, event, commit):
@@ -101,7 +100,7 @@ def _batches(
         yield batch
 
 
-def _commits(event: ActionsEvent, remote: Remote, branch: str | None) -> Iterator[str]:
+def _commits(event: ActionsEvent, remote: Remote, published: str | None) -> Iterator[str]:
     """The commits from HEAD back to the last one whose results were published."""
     repository = remote.repository
     head = repository.text("rev-parse", "HEAD")
@@ -113,7 +112,6 @@ def _commits(event: ActionsEvent, remote: Remote, branch: str | None) -> Iterato
             remote.fetch_commit(head, _MOST_COMMITS)
     except CommandError as error:
         raise GitHubError(f"Could not fetch recent commits: {error}") from None
-    published = last_published(repository, branch)
     for commit in repository.text("rev-list", "--first-parent", f"-{_MOST_COMMITS}", head).split():
         if commit == published:
             return

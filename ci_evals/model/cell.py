@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from ci_evals.model.eval import Eval
-from ci_evals.model.listing import Listing, apart_from, overlay, without
+from ci_evals.model.listing import Listing, apart_from, uncovered, without
 from ci_evals.model.variant import Caller, Limits, McpServer, Variant
 from ci_evals.model.world import World
 
@@ -60,5 +60,13 @@ class Cell:
 
     def workspace(self) -> Listing:
         """Every file that the agent starts with."""
+        return {path: file for part in self.workspace_parts() for path, file in part.items()}
+
+    def workspace_parts(self) -> tuple[Listing, Listing, Listing]:
+        """The workspace as the eval's own files, its `files`, and the experiment's.
+
+        No path is in two of them.
+        """
         extra = apart_from(without(self.variant.files, self.eval.exclude), self.eval.hidden)
-        return overlay(overlay(self.eval.workspace, self.eval.files), extra)
+        own = uncovered(uncovered(self.eval.workspace, self.eval.files), extra)
+        return own, uncovered(self.eval.files, extra), extra

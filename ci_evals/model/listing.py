@@ -1,8 +1,9 @@
 """The file listing that serves both fingerprints and copies."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Literal, Protocol
 
 from pathspec import GitIgnoreSpec
@@ -27,6 +28,23 @@ class File:
 
 
 Listing = Mapping[str, File]
+
+
+class Shared(dict[str, File]):
+    """A listing that many evals may name, such as the docs. It is never changed once it is made.
+
+    It is hashed by identity, so that what is worked out from it can be remembered.
+    """
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        return frozenset(_folders(self))
+
+    @cached_property
+    def sources(self) -> frozenset[str]:
+        return frozenset(file.source for file in self.values())
 
 
 class Tree(Hashable, Protocol):
@@ -55,25 +73,46 @@ def without(listing: Listing, patterns: tuple[str, ...]) -> Listing:
     """`listing` less the files whose workspace or repository path matches a gitignore pattern."""
     if not patterns or not listing:
         return listing
+    return _without(listing if isinstance(listing, Shared) else Shared(listing), patterns)
+
+
+@lru_cache(maxsize=64)
+def _without(listing: Shared, patterns: tuple[str, ...]) -> Shared:
     spec = GitIgnoreSpec.from_lines(patterns)
-    return {
-        path: file
+    return Shared(
+        (path, file)
         for path, file in listing.items()
         if not (spec.match_file(path) or spec.match_file(file.source))
-    }
+    )
 
 
 def overlay(lower: Listing, upper: Listing) -> Listing:
     """`upper` laid over `lower`. It also wins where one has a file and the other a folder."""
-    if not upper:
+    return {**uncovered(lower, upper), **upper} if upper else lower
+
+
+def uncovered(lower: Listing, upper: Listing) -> Listing:
+    """What shows of `lower` under `upper`. That is `lower` itself if nothing of it is covered."""
+    if not (lower and upper):
         return lower
-    folders = {parent for path in upper for parent in parents(path)}
-    merged: dict[str, File] = {
+    mine, theirs = (e.folders if isinstance(e, Shared) else _folders(e) for e in (lower, upper))
+    if _apart(lower, upper) and _apart(lower, theirs) and _apart(upper, mine):
+        return lower
+    return {
         path: file
         for path, file in lower.items()
-        if path not in folders and not any(parent in upper for parent in parents(path))
+        if path not in upper and path not in theirs and upper.keys().isdisjoint(parents(path))
     }
-    return merged | dict(upper)
+
+
+def _apart(one: Collection[str], other: Collection[str]) -> bool:
+    small, large = sorted((one, other), key=len)
+    return not any(each in large for each in small)
+
+
+def _folders(listing: Listing) -> set[str]:
+    nearest = {path.rpartition("/")[0] for path in listing} - {""}
+    return nearest.union(*map(parents, nearest))
 
 
 def parents(path: str) -> list[str]:
@@ -91,4 +130,6 @@ def below(listing: Listing, folder: str) -> dict[str, File]:
 def apart_from(listing: Listing, others: Listing) -> Listing:
     """`listing` less the files that `others` takes from the same place in the repository."""
     sources = {file.source for file in others.values()}
+    if isinstance(listing, Shared) and listing.sources.isdisjoint(sources):
+        return listing
     return {path: file for path, file in listing.items() if file.source not in sources}

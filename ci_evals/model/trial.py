@@ -169,6 +169,8 @@ class Attempt(Versioned):
     """A digest of the responses that it was given, which a replay that never forks shares."""
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     """The commit that it was run on, or for a pull request that of its branch."""
+    pruned: bool = False
+    """Whether `prune --published` dropped its files and long texts, and kept its score."""
 
     @property
     def own_status(self) -> Status | None:

@@ -1,37 +1,44 @@
 """The changed files that explain why a cell is in a plan."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.git.changes import changed_files
 from ci_evals.model.cell import Cell
-from ci_evals.model.listing import Listing
+from ci_evals.model.listing import Shared
 from ci_evals.planning.scope import CellChange
 from ci_evals.suite.project import Project
+
+_NOTHING = Shared()
 
 
 def explained(scope: list[CellChange], project: Project, base: str) -> list[CellChange]:
     """The same cells, each with the changed files that explain why it is in the plan."""
     assert project.repository
-    sources = [_sources(each, project) for each in scope]
+    sources = [(_sources(each, project), *_brought_in(each)) for each in scope]
     folders = {each.cell.eval.folder for each in scope}
-    changed = changed_files(project.repository, base, folders.union(*sources))
+    distinct = {part for parts in sources for part in parts}
+    changed = changed_files(project.repository, base, folders.union(*distinct))
     known = set(changed)
+    among = {part: known & part for part in distinct}
 
     def under(folder: str) -> list[str]:
         # "0" follows "/".
         return changed[bisect_left(changed, f"{folder}/") : bisect_left(changed, f"{folder}0")]
 
-    return [
-        replace(each, changed_files=tuple(sorted({*own & known, *under(each.cell.eval.folder)})))
-        for each, own in zip(scope, sources, strict=True)
-    ]
+    def own(scoped: CellChange, parts: Iterable[frozenset[str]]) -> CellChange:
+        files = set(under(scoped.cell.eval.folder)).union(*(among[part] for part in parts))
+        return replace(scoped, changed_files=tuple(sorted(files)))
+
+    return list(map(own, scope, sources))
 
 
-def _sources(scoped: CellChange, project: Project) -> set[str]:
-    """The files outside the eval's folder that may have changed the cell."""
+def _sources(scoped: CellChange, project: Project) -> frozenset[str]:
+    """The files outside the eval's folder, apart from `files`, that may have changed the cell."""
     cell, before = scoped.cell, scoped.before
     sources = {*cell.variant.sources, *(before.variant.sources if before else ())}
     sources.update(cell.eval.sources, before.eval.sources if before else ())
@@ -39,16 +46,22 @@ def _sources(scoped: CellChange, project: Project) -> set[str]:
         sources.add(project.tree.source(SETTINGS_FILE))
     if cell.eval.name.partition("/")[0] in project.settings.sync:
         sources.add(project.tree.source(LOCK_FILE))
-    old, new = _brought_in(before) if before else {}, _brought_in(cell)
-    return sources | {
-        side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
-    }
+    return frozenset(sources)
 
 
 def _from_settings(cell: Cell) -> tuple[object, ...]:
     return cell.limits.trial_usd, cell.judge and cell.judge.listed_model
 
 
-def _brought_in(cell: Cell) -> Listing:
-    own = cell.eval.workspace
-    return {path: file for path, file in cell.workspace().items() if own.get(path) is not file}
+def _brought_in(scoped: CellChange) -> list[frozenset[str]]:
+    """The files that differ in the eval's `files`, and those that do in the experiment's."""
+    old = scoped.before.workspace_parts()[1:] if scoped.before else (_NOTHING, _NOTHING)
+    sides = zip(old, scoped.cell.workspace_parts()[1:], strict=True)
+    return [_differing(*(e if isinstance(e, Shared) else Shared(e) for e in two)) for two in sides]
+
+
+@lru_cache(maxsize=64)
+def _differing(old: Shared, new: Shared) -> frozenset[str]:
+    return frozenset(
+        side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
+    )

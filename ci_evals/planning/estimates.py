@@ -45,7 +45,7 @@ class Estimator:
     """
 
     def __init__(self, project: Project, store: Store) -> None:
-        self._project, self._store = project, store
+        self._project, self._store = project, store.forgiving()
         self._peers: dict[str, list[History]] = {}
         self._siblings: dict[Variant, list[History]] = {}
 

@@ -35,7 +35,7 @@ def recorded_elsewhere(
     variant, target = cell.variant, trials.target
     ours = variant.agent, variant.provider and variant.provider.name, variant.model
     for fingerprint in versions:
-        theirs = cell_trials(store.histories(fingerprint), target)
+        theirs = cell_trials(store.forgiving().histories(fingerprint), target)
         recorded = [
             each
             for each in theirs.attempts

@@ -50,6 +50,8 @@ def _services_log(store: Store, trial: Trial) -> str | None:
 
 
 def _steps(store: Store, trial: Trial) -> list[Json]:
+    if trial.attempt.pruned:
+        return [_notice("This trial's steps and patch were pruned.")]
     stored = store.read(trial.attempt, TRAJECTORY_FILE)
     try:
         steps = json.loads(decompress(stored))["steps"] if stored is not None else []

@@ -17,6 +17,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
 from ci_evals.report import history
 from ci_evals.report.comparison import baseline_words
+from ci_evals.report.detail import DETAIL_FILES
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.site_cells import cell_data, listed_sets
 from ci_evals.report.site_pull import pull_data
@@ -86,6 +87,7 @@ def _variant(
 ) -> Json:
     """One variant's data for the overview. Each cell's details go to a file in `folder`."""
     cells: Json = {}
+    listed = []
     past = list(history.imported(store.imported(variant.name)))
     for cell in (each for each in results if each.shown.trials):
         target, planned = cell.current.target, assessed.get((cell.variant, cell.eval))
@@ -95,8 +97,12 @@ def _variant(
         base = planned.base.target.attempt_fingerprint if planned and planned.base else None
         if base and all(each.attempt.fingerprint != base for each in histories):
             histories += store.histories(base)
+        listed.append((cell, listed_sets(cell, histories, planned)))
+    in_full = (each for _, sets in listed for each in sets if each.in_full)
+    store.fetch((trial.attempt for each in in_full for trial in each.trials), DETAIL_FILES)
+    for cell, sets in listed:
         name, count = digest([variant.name, cell.eval])[:16], cell.shown.count
-        details = cell_data(store, cell, listed_sets(cell, histories, planned))
+        details = cell_data(store, cell, sets)
         _script(folder / f"{name}.js", f'window.CELLS["{name}"] = ', details)
         errors, stale = len(cell.shown.errors), bool(cell.outdated)
         cells[cell.eval] = [count.passed, count.scored, errors, stale, name]

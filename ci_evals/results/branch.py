@@ -1,22 +1,24 @@
-"""Reading the results that a branch holds, when they aren't in the checkout."""
+"""Finding the results that a branch holds, when they aren't in the checkout."""
 
-import time
 from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import suppress
+from functools import cache
 
 from ci_evals.config.event import current_event
 from ci_evals.config.host import cache_folder
 from ci_evals.errors import PublishError
+from ci_evals.git.mirror import Mirror
+from ci_evals.git.objects import Objects
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError, Repository
-from ci_evals.sandbox.cache import remove_tree
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.layout import RESULTS_FOLDER
+from ci_evals.store.published import Published
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
-_KEPT_SECONDS = 24 * 3600
+TRAILER = "Evaluated-Commit"
+"""Names, in the message of a commit of results, the commit whose run published them."""
 
 
 def results_branch(project: Project) -> str | None:
@@ -32,65 +34,83 @@ def open_store(project: Project, note: Callable[[str], None]) -> Store:
     """The project's store: results/, and what is published on its results branch."""
     # Under a misspelt name, no stored trial would count.
     check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
-    store = Store(project.root / RESULTS_FOLDER)
-    branch, repository = results_branch(project), project.repository
-    if not branch or not repository:
-        return store
-    remote = Remote(repository, project.environment)
+    branch = results_branch(project)
+    published = _published(project, branch, note) if branch and project.repository else []
+    # One damaged record may be met many times.
+    return Store(project.root / RESULTS_FOLDER, published, cache(note))
+
+
+def mirror_of(project: Project, remote: str) -> Mirror:
+    assert project.repository
+    cache = cache_folder(project.environment)
+    return Mirror(project.repository, remote, project.environment, cache)
+
+
+def published_at(
+    project: Project, objects: Objects, ref: str | None, branch: str, bulk: Objects | None = None
+) -> Published | None:
+    """The store in a commit of `branch`, or None if it has none."""
+    path = project.tree.source(RESULTS_FOLDER)
+    tree = objects.repository.resolve(f"{ref}:{path}") if ref else None
+    return Published(objects, bulk or objects, tree, path, branch) if tree else None
+
+
+def is_checked_out(project: Project, published: Published) -> bool:
+    """Whether results/ is that same store, which then needn't be read twice."""
+    assert project.repository
+    same = published.tree == project.repository.resolve(f"HEAD:{published.folder}")
+    return same and (project.root / RESULTS_FOLDER).is_dir()
+
+
+def last_published(project: Project) -> str | None:
+    """The commit whose run last published, as far as what has been fetched shows."""
+    assert project.repository
+    repository, branch = project.repository, results_branch(project)
+    refs = [f"refs/remotes/origin/{branch}", "HEAD"]
+    if project.settings.publish.branch and Remote(repository, project.environment).exists:
+        repository = mirror_of(project, "origin").repository
+        refs = [f"refs/heads/{branch}"]
+    return evaluated_commit(repository, [each for each in refs if repository.commit(each)])
+
+
+def evaluated_commit(repository: Repository, refs: list[str]) -> str | None:
+    """The commit that the latest commit of results at or before `refs` names."""
+    flags = f"--grep=^{TRAILER}: ", f"--format=%(trailers:key={TRAILER},valueonly)"
+    return (refs and repository.text("log", "-1", *flags, *refs)) or None
+
+
+def _published(project: Project, branch: str, note: Callable[[str], None]) -> list[Published]:
+    assert project.repository
+    repository, environment = project.repository, project.environment
+    local, remotes = Objects(repository), repository.text("remote").split()
+    objects, tip, found = local, None, []
     try:
-        if remote.exists:
-            remote.fetch_branch(branch)
+        if "origin" in remotes and project.settings.publish.branch:
+            objects = mirror = mirror_of(project, "origin")
+            tip = mirror.fetch_branch(branch)
+        elif "origin" in remotes:
+            tip = Remote(repository, environment).fetch_branch(branch)
     except CommandError as error:
         problem = f"Could not fetch the results on `{branch}`: {error}"
-        if current_event(project.environment):
+        if current_event(environment):
             raise PublishError(
                 f"{problem}\nGive this step GITHUB_TOKEN, or run it again."
             ) from None
         note(f"{problem}\nGoing by what was last fetched.")
-    fetched = repository.text("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{branch}")
+        found.append(published_at(project, objects, f"refs/heads/{branch}", branch))
+    found.append(published_at(project, objects, tip, branch))
     # In a clone of a fork, the results are another remote's.
-    ours = f"refs/remotes/origin/{branch}"
-    for ref in (*([ours] if ours in fetched.split() else fetched.split()), f"refs/heads/{branch}"):
-        if folder := results_at(project, ref):
-            store = store.reading_also(folder)
-    return store
+    for remote in () if tip else remotes:
+        if repository.commit(ref := f"refs/remotes/{remote}/{branch}"):
+            bulk = mirror_of(project, remote)
+            found.append(published_at(project, local, ref, branch, bulk))
+    if _is_ahead(repository, branch):
+        found.append(published_at(project, local, f"refs/heads/{branch}", branch, objects))
+    return [each for each in found if each and not is_checked_out(project, each)]
 
 
-def results_at(project: Project, ref: str) -> Path | None:
-    """A copy of the store in that commit. None if it has none, or the checkout has the same."""
-    assert project.repository
-    path = project.tree.source(RESULTS_FOLDER)
-    tree = _tree(project.repository, f"{ref}:{path}")
-    checked_out = tree == _tree(project.repository, f"HEAD:{path}")
-    if tree is None or (checked_out and (project.root / RESULTS_FOLDER).is_dir()):
-        return None
-    kept = cache_folder(project.environment) / "published"
-    try:
-        if not (kept / tree).is_dir():
-            _extract(project.repository, tree, kept)
-        (kept / tree).touch()
-    except (OSError, CommandError) as error:
-        raise PublishError(f"Could not copy the published results to {kept}: {error}") from None
-    return kept / tree
-
-
-def _tree(repository: Repository, name: str) -> str | None:
-    try:
-        return repository.text("rev-parse", "--verify", "-q", name)
-    except CommandError:
-        return None
-
-
-def _extract(repository: Repository, tree: str, kept: Path) -> None:
-    kept.mkdir(parents=True, exist_ok=True)
-    for old in kept.iterdir():
-        if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
-            remove_tree(old)
-    with TemporaryDirectory(dir=kept) as folder:
-        env = {"GIT_INDEX_FILE": f"{folder}/index"}
-        repository.run("read-tree", tree, env=env)
-        plain = ("-c", "core.symlinks=false", "-c", "core.autocrlf=false")
-        repository.run(*plain, "checkout-index", "--all", f"--prefix={folder}/results/", env=env)
-        # Another process may have got there first.
-        if not (kept / tree).is_dir():
-            Path(folder, "results").rename(kept / tree)
+def _is_ahead(repository: Repository, branch: str) -> bool:
+    """Whether there is a local branch of that name, with commits that were never pushed."""
+    with suppress(CommandError):
+        return bool(repository.text("rev-list", "-1", f"refs/heads/{branch}", "--not", "--remotes"))
+    return False

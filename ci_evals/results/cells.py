@@ -46,9 +46,10 @@ def _result(
 
 
 def all_histories(cell: Cell, target: Target, store: Store) -> list[History]:
-    """The attempts of every version of a cell's inputs."""
+    """The attempts of every version of a cell's inputs, less the versions that can't be read."""
+    past = store.forgiving()
     fingerprints = {*store.versions(cell), target.attempt_fingerprint}
-    return [each for fingerprint in sorted(fingerprints) for each in store.histories(fingerprint)]
+    return [each for fingerprint in sorted(fingerprints) for each in past.histories(fingerprint)]
 
 
 def harness_of(variant: Variant) -> str:

@@ -25,6 +25,6 @@ def summary_of(project: Project, store: Store, assessment: Assessment) -> Summar
     return Summary(
         assessment,
         below_minimum=below_minimum(gate, assessment.plan, rates),
-        baselines=baseline_comparisons(whole, store, planned),
+        baselines=baseline_comparisons(whole, store.forgiving(), planned),
         moved=moved_versions(store, assessment.cells),
     )

@@ -23,6 +23,7 @@ _LISTINGS = {
 def moved_versions(store: Store, cells: Iterable[CellAssessment]) -> list[str]:
     """Each move as "name old → new": the agent's first, and then what manifests name directly."""
     sides = [each for cell in cells if cell.supersedes and (each := _first_attempts(store, cell))]
+    store.fetch((each for pair in sides for each in pair), [DEPENDENCIES_FILE])
     moves: dict[str, int] = {}
     for old, new in sides:
         (before, _), (after, direct) = _versions(store, old), _versions(store, new)

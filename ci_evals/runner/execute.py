@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ci_evals.analysis.assessment import awaiting_confirmation
@@ -18,12 +18,14 @@ from ci_evals.model.trial import Attempt, Trial, TrialSet
 from ci_evals.planning.estimates import Estimator
 from ci_evals.planning.plan_file import ResolvedCell
 from ci_evals.runner.progress import Progress
+from ci_evals.runner.replay import sources_of
 from ci_evals.runner.requirements import require_key
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session
 from ci_evals.runner.slot import Slot
 from ci_evals.runner.trial import grade_and_save, run_trial
 from ci_evals.sandbox.cache import building
+from ci_evals.store.layout import RECORDING_FILE
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
@@ -49,6 +51,18 @@ class SetToFill:
 
     def stored(self, store: Store) -> CellTrials:
         return cell_trials(store.histories(self.target.attempt_fingerprint), self.target, self.set)
+
+    def slot(self, number: int) -> Slot:
+        return Slot(
+            cell=self.cell,
+            target=self.target,
+            set=self.set,
+            number=number,
+            confirmation=self.confirmation,
+            base=self.base,
+            replay_from=self.replay_from,
+            repeats=self.repeats[(number - 1) % len(self.repeats)] if self.repeats else None,
+        )
 
 
 def sets_to_fill(cells: Sequence[ResolvedCell], store: Store, plan: Plan) -> list[SetToFill]:
@@ -199,6 +213,7 @@ def _fill(
             base = wanted.after and (wanted.after.target.attempt_fingerprint, number)
             own = done[wanted.target.attempt_fingerprint, number]
             jobs.append(partial(fill, wanted, number, own, done.get(base) if base else None))
+        _fetch_recordings(session, slots)
         jobs += _untried_grades(session, sets, tried, progress)
         if not jobs:
             return ran
@@ -226,18 +241,26 @@ def _untried_slots(
     return sorted(found, key=lambda each: (each[0].after is not None, -each[0].seconds, each[1]))
 
 
+def _fetch_recordings(session: Session, slots: Sequence[tuple[SetToFill, int]]) -> None:
+    """Fetches, in one go, the published recordings that some slots may replay."""
+    sources = [sources_of(session, wanted.slot(number)) for wanted, number in slots]
+    attempts = (attempt for each in sources for attempt in (*each.own, *each.others))
+    session.store.fetch(attempts, [RECORDING_FILE])
+
+
 def _untried_grades(
     session: Session, sets: Sequence[SetToFill], tried: set[Hashable], progress: Progress
 ) -> list[Callable[[], None]]:
-    jobs: list[Callable[[], None]] = []
+    due = []
     for wanted in sets:
         if session.replay_only and wanted.cell.judge:
             continue
         for attempt in wanted.stored(session.store).ungraded:
             if (key := (attempt.id, wanted.target.grade_fingerprint)) not in tried:
                 tried.add(key)
-                jobs.append(partial(_regrade, session, wanted, attempt, progress))
-    return jobs
+                due.append((wanted, attempt))
+    session.store.fetch(attempt for _, attempt in due)
+    return [partial(_regrade, session, wanted, attempt, progress) for wanted, attempt in due]
 
 
 def _fill_slot(
@@ -250,18 +273,7 @@ def _fill_slot(
     if session.gateway.budget.limit is not None:
         likely = estimator.per_trial(wanted.cell, fingerprint)
         estimate = likely.cost(1) if likely.measured else None
-    slot = Slot(
-        cell=wanted.cell,
-        target=wanted.target,
-        set=wanted.set,
-        number=number,
-        confirmation=wanted.confirmation,
-        base=wanted.base,
-        replay_from=wanted.replay_from,
-        estimate=estimate,
-        repeats=wanted.repeats[(number - 1) % len(wanted.repeats)] if wanted.repeats else None,
-        commit=wanted.commit or session.commit,
-    )
+    slot = replace(wanted.slot(number), estimate=estimate, commit=wanted.commit or session.commit)
     trial = None
 
     def retrying(failed: Trial) -> None:

@@ -33,6 +33,8 @@ def grade_stored(session: Session, cell: Cell, attempt: Attempt, fingerprint: st
     """Grades an attempt from what the store holds of it, in a clean room."""
 
     def find(grading: Grading) -> Findings:
+        if attempt.pruned:
+            raise GraderError("Its files were pruned, so it can't be graded again. Use --force.")
         session.layers.provide_tools(tools_of(cell))
         return check_patch(grading, *stored_work(session, cell, attempt))
 

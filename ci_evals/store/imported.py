@@ -1,6 +1,6 @@
 """Results that another tool made. They are only ever exported, and never count as trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import AwareDatetime, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -8,7 +8,6 @@ from pydantic import AwareDatetime, NonNegativeFloat, NonNegativeInt, PositiveIn
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Record, Versioned
 from ci_evals.store.layout import imports_folder
-from ci_evals.store.records import read_record
 from ci_evals.store.writing import replace_file
 
 
@@ -39,9 +38,7 @@ def write_imported(root: Path, record: Imported) -> None:
     replace_file(root / imports_folder(record.variant) / f"imported-{digest(text)[:16]}.json", text)
 
 
-def read_imported(roots: Sequence[Path], variant: str) -> dict[str, ImportedRow]:
-    """A variant's newest imported result for each eval."""
-    folders = (root / imports_folder(variant) for root in roots)
-    paths = (path for folder in folders for path in sorted(folder.glob("imported-*.json")))
-    rows = (row for path in paths for row in read_record(Imported, path).rows.items())
+def newest_rows(records: Iterable[Imported]) -> dict[str, ImportedRow]:
+    """The newest imported result for each eval."""
+    rows = (row for record in records for row in record.rows.items())
     return dict(sorted(rows, key=lambda each: each[1].time))

@@ -26,6 +26,12 @@ ATTACHMENTS = (
     DEPENDENCIES_FILE,
 )
 
+PACKS_FOLDER = ".packs"
+"""On a results branch, the folder of the packs and their indexes."""
+MARKS_FOLDER = "_format-2"
+"""On a results branch, the folder that tells a reader of format 1 what it can't read."""
+
+IMPORTED_FILE = re.compile(r"imported-.*\.json")
 GRADE_FILE = re.compile(r"grade-(\d{8}T\d{6}-[0-9a-f]{8})\.json")
 FINGERPRINT = re.compile(r"[0-9a-f]{32}")
 
@@ -55,8 +61,12 @@ def trial_folder(attempt: Attempt) -> str:
     return f"{cell_folder_of(attempt)}/{attempt.fingerprint}/{attempt.id}"
 
 
+def is_record(name: str) -> bool:
+    return name == ATTEMPT_FILE or bool(GRADE_FILE.fullmatch(name))
+
+
 def is_of_a_trial(name: str) -> bool:
-    return name in (ATTEMPT_FILE, *ATTACHMENTS) or bool(GRADE_FILE.fullmatch(name))
+    return name in ATTACHMENTS or is_record(name)
 
 
 def imports_folder(variant: str) -> str:

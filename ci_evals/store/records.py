@@ -1,7 +1,6 @@
 """Encoding and reading records."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -9,9 +8,9 @@ from typing import TypeVar
 import webencodings
 from pydantic import ValidationError
 
-from ci_evals.errors import UsageError
+from ci_evals.errors import UnreadableRecord
 from ci_evals.model.trial import FORMAT, Attempt, Grade, History, Versioned
-from ci_evals.store.layout import ATTEMPT_FILE, GRADE_FILE, is_of_a_trial
+from ci_evals.store.layout import ATTEMPT_FILE
 
 Stored = TypeVar("Stored", bound=Versioned)
 
@@ -20,30 +19,15 @@ def encode(record: Attempt | Grade) -> bytes:
     return record.model_dump_json(indent=1).encode() + b"\n"
 
 
-def read_histories(folders: Iterable[str]) -> list[History]:
-    """Reads trials' folders, earliest first.
-
-    Copies of one attempt count once, with the grades of them all.
-    """
+def united(histories: Iterable[History]) -> list[History]:
+    """Attempts, earliest first. Copies of one count once, with the grades of them all."""
     found: dict[str, History] = {}
-    for folder in folders:
-        names = os.listdir(folder)
-        # Git leaves a trial's folder behind if a file of the desktop's is in it.
-        if ATTEMPT_FILE not in names and not any(map(is_of_a_trial, names)):
-            continue
-        history = _read_history(folder, names)
+    for history in histories:
         if seen := found.get(history.attempt.id):
             grades = {grade.id: grade for grade in (*seen.grades, *history.grades)}
             history = History(seen.attempt, tuple(grades.values()))
         found[history.attempt.id] = history
     return sorted(found.values(), key=lambda each: (each.attempt.started_at, each.attempt.id))
-
-
-def _read_history(folder: str, names: list[str]) -> History:
-    # Paths are strings here, since `Path` would double the time that a large store takes.
-    paths = (f"{folder}/{name}" for name in sorted(filter(GRADE_FILE.fullmatch, names)))
-    grades = tuple(read_record(Grade, path) for path in paths)
-    return History(read_record(Attempt, f"{folder}/{ATTEMPT_FILE}"), grades)
 
 
 def read_record(kind: type[Stored], path: Path | str) -> Stored:
@@ -59,21 +43,38 @@ def read_file(path: Path | str) -> bytes:
         with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
-        raise _damaged(path, error.strerror or str(error)) from None
+        raise damaged(path, error.strerror or str(error)) from None
 
 
-def parse_record(kind: type[Stored], content: bytes, path: Path | str) -> Stored:
+def parse_record(
+    kind: type[Stored], content: bytes, path: Path | str, branch: str | None = None
+) -> Stored:
+    """One record. `path`, and `branch` if it is published, say where it is in messages."""
     try:
         record = kind.model_validate_json(webencodings.decode(content, "utf-8", errors="strict")[0])
     except UnicodeDecodeError:
-        raise _damaged(path, "it is not text") from None
+        raise damaged(path, "it is not text", branch) from None
     except ValidationError as error:
-        _refuse_newer(path, _stated_format(content))
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise _damaged(path, f"{where}: {first['msg']}" if where else first["msg"]) from None
-    _refuse_newer(path, record.format)
+        _refuse_newer(kind, _stated_format(content), path, branch)
+        raise damaged(path, first_mistake(error), branch) from None
+    _refuse_newer(kind, record.format, path, branch)
     return record
+
+
+def first_mistake(error: ValidationError) -> str:
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    return f"{where}: {first['msg']}" if where else first["msg"]
+
+
+def damaged(path: Path | str, cause: str, branch: str | None = None) -> UnreadableRecord:
+    if branch:
+        fix = "Run `ci-evals mend`, which restores it from the branch's history, or else drops it."
+    elif Path(path).name == ATTEMPT_FILE:
+        fix = "Restore it from git, or delete its folder to run that trial again."
+    else:
+        fix = "Restore it from git, or delete it to grade that trial again."
+    return UnreadableRecord(f"{_place(path, branch)} is damaged ({cause}). {fix}", str(path))
 
 
 def _stated_format(content: bytes) -> int:
@@ -83,17 +84,15 @@ def _stated_format(content: bytes) -> int:
         return FORMAT
 
 
-def _refuse_newer(path: Path | str, stated: int) -> None:
-    if stated > FORMAT:
-        raise UsageError(
-            f"{path} has format {stated}, and this ci-evals reads up to {FORMAT}. Upgrade ci-evals."
+def _refuse_newer(kind: type[Versioned], stated: int, path: Path | str, branch: str | None) -> None:
+    if stated > (known := kind.model_fields["format"].default):
+        raise UnreadableRecord(
+            f"{_place(path, branch)} has format {stated}, and this ci-evals reads such a file up "
+            f"to format {known}. Upgrade ci-evals.",
+            str(path),
+            newer=True,
         )
 
 
-def _damaged(path: Path | str, cause: str) -> UsageError:
-    lost = (
-        "its folder to run that trial"
-        if Path(path).name == ATTEMPT_FILE
-        else "it to grade that trial"
-    )
-    return UsageError(f"{path} is damaged ({cause}). Restore it from git, or delete {lost} again.")
+def _place(path: Path | str, branch: str | None) -> str:
+    return f"{path} on the branch `{branch}`" if branch else str(path)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
-from ci_evals.model.digest import digest
+from ci_evals.model.digest import digest, digest_with_listing
 from ci_evals.model.eval import Eval, HarborTask, Question
 from ci_evals.model.listing import File
 from ci_evals.model.plan import Target
@@ -63,9 +63,8 @@ class Fingerprinter:
         variant, eval = cell.variant, cell.eval
         task = eval, variant.image, id(variant.files) if variant.files else None
         if task not in self._tasks:
-            self._tasks[task] = _digest(
-                _own_inputs(eval) | {"workspace": cell.workspace(), "image": cell.image}
-            )
+            inputs = _set(_own_inputs(eval) | {"workspace": None, "image": cell.image})
+            self._tasks[task] = digest_with_listing(inputs, "workspace", cell.workspace_parts())
         if variant not in self._agents:
             self._agents[variant] = agent_digest(variant)
         graders = eval, variant.scripts, cell.judge
@@ -184,7 +183,11 @@ def _stated(value: Any) -> Any:
 
 
 def _digest(inputs: Mapping[str, Any]) -> str:
-    return digest({name: value for name, value in inputs.items() if not _unset(value)})
+    return digest(_set(inputs))
+
+
+def _set(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if not _unset(value)}
 
 
 def _unset(value: object) -> bool:

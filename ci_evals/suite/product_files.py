@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from ci_evals.errors import UsageError
-from ci_evals.model.listing import File, Listing, Tree, overlay, parents
+from ci_evals.model.listing import File, Listing, Shared, Tree, overlay, parents
 from ci_evals.suite.withheld import withheld
 
 _LONGEST_CHAIN = 8
@@ -26,27 +26,35 @@ def resolve_files(
     `owner` is the file that holds the table, and `key` its name there, for messages. With
     `from_evals`, an entry may name a place below evals/, which is otherwise withheld.
     """
+    try:
+        return _resolved(tuple(table.items()), tree, from_evals)
+    except _Mistake as mistake:
+        problem, target = mistake.args
+        name = key if key == "template" else f'{key}."{target}"'
+        raise UsageError(f"{owner}: `{name}` {problem}") from None
+
+
+# Most evals of a suite name the same docs.
+@lru_cache(maxsize=64)
+def _resolved(table: tuple[tuple[str, str], ...], tree: Tree, from_evals: bool) -> Shared:
     listing: Listing = {}
     evals = f"{tree.source('evals')}/"
     # Shorter paths first, so that the more specific entry wins whatever the order in the file.
-    for target in sorted(table, key=lambda each: len(posixpath.normpath(each))):
-        path = table[target]
+    for target, path in sorted(table, key=lambda each: len(posixpath.normpath(each[0]))):
         trusted = from_evals and tree.source(path).startswith(evals)
         try:
             listing = overlay(listing, _entry(target, path, tree, trusted))
         except _Mistake as problem:
-            name = key if key == "template" else f'{key}."{target}"'
-            raise UsageError(f"{owner}: `{name}` {problem}") from None
+            raise _Mistake(str(problem), target) from None
     listing = _with_links_followed(listing, tree)
     refuse_submodules(listing)
-    return listing
+    return Shared(listing)
 
 
 class _Mistake(Exception):
     pass
 
 
-# Most evals of a suite name the same docs.
 @lru_cache(maxsize=64)
 def _entry(target: str, path: str, tree: Tree, trusted: bool = False) -> Listing:
     """The files that one line of a `[files]` table brings in, less those that are withheld."""

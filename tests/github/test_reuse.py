@@ -133,7 +133,8 @@ def test_a_plan_over_the_budget_waits_for_approval(project, github, run, pull, m
     assert model.calls == []
     run(pull(labels=["evals:approved"])).all()
 
-    project.eval("unapproved")
+    # The new eval is priced like the variant's other one.
+    project.eval("unapproved").settings(budget={"run_usd": 0.001, "trial_usd": 2.0})
     pull()
     assert "start the workflow by hand" in run(github.squash(1)).plan().merge(code=3).stdout
     rows = json.loads(github.git("show", "main:agent-results.json"))["results"]["a"]

@@ -497,3 +497,19 @@ def test_the_workflow_that_it_wrote_still_comments_and_publishes(past, clone, tm
         assert len(site.requests) == 1
         rewritten = github.git("diff", "--name-only", "--diff-filter=a", "board^", "board")
         assert rewritten == "agent-results.json"
+
+
+def test_it_stops_rather_than_pay_for_what_was_published_since(release, past, clone, tmp_path):
+    remote = tmp_path / "remote.git"
+    clone.git("clone", "-q", "--mirror", past.remote, remote)
+    clone.git("remote", "set-url", "origin", remote)
+    clone.write({"docs/guide.md": "Say hello again.\n"}).commit()
+    clone.git("push", "-q", "origin", "main")
+    clone.cli("run")
+    clone.cli("merge", "--publish")
+    past.model.calls.clear()
+    teammate = user(tmp_path / "teammate", release.environment | past.model.environment)
+    teammate.git("clone", "-q", remote, ".")
+    assert "Upgrade ci-evals" in teammate.cli("run", code=2).stderr
+    assert past.model.calls == []
+    teammate.cli("plan", "--check", "--eval", "starter")

@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck
+from ci_evals.model.digest import digest, digest_with_listing
 from ci_evals.model.eval import Checkout, Eval, Evidence, Question
-from ci_evals.model.listing import file_of
+from ci_evals.model.listing import Shared, file_of
 from ci_evals.model.variant import Limits, McpServer, Pricing, Provider, Variant
 from ci_evals.model.world import World
 from ci_evals.suite.fingerprints import Fingerprinter
+from tests.support import records
 
 FILE = file_of("a", b"a")
 EVAL = Eval(
@@ -126,3 +129,26 @@ def test_two_trees_share_a_fingerprint_only_if_they_are_equal(many):
 
     for one in many:
         assert [of(one, 1) == of(other, -1) for other in many] == [one == other for other in many]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_shared_listing_has_the_digest_of_a_plain_one(seed):
+    generator = random.Random(seed)
+    names = ["a", "a/b", "a/b/c", "a.b", "b/é", 'q"', "z/z", "z/\U0001f600", "z/\uffff", "0"]
+
+    def listing(kind):
+        picked = generator.sample(names, generator.randrange(7))
+        return kind((name, file_of(name, generator.randbytes(2))) for name in picked)
+
+    own, files, extra = listing(dict), listing(Shared), listing(Shared)
+    made = replace(records.cell().eval, workspace=own, files=files)
+    cell = Cell(replace(records.cell().variant, files=extra), made)
+    whole = {}
+    for layer in (own, files, extra):
+        clashes = lambda a, b: f"{a}/".startswith(f"{b}/") or b.startswith(f"{a}/")  # noqa: E731
+        whole = {k: v for k, v in whole.items() if not any(clashes(k, e) for e in layer)} | layer
+    assert cell.workspace() == whole
+    plain = {"prompt": "x"} | ({"workspace": whole} if whole else {})
+    assert digest_with_listing({"prompt": "x"}, "workspace", cell.workspace_parts()) == digest(
+        plain
+    )

@@ -30,7 +30,11 @@ class GitHub(Server):
         self.folder, self.env = folder, env
         self.remote = folder / "o/r"
         subprocess.run(["git", "init", "-q", "--bare", "-b", "main", self.remote], check=True)
-        for setting in ("http.receivepack", "uploadpack.allowAnySHA1InWant"):
+        for setting in (
+            "http.receivepack",
+            "uploadpack.allowAnySHA1InWant",
+            "uploadpack.allowFilter",
+        ):
             self.git("config", setting, "true")
         self.pulls, self.runs, self.comments = {}, [], []
         self.landed = {}
@@ -38,6 +42,8 @@ class GitHub(Server):
         self.interfere = lambda method, path: None
         """May return a reply to give in place of the API's."""
         self.requests, self.violations, self.zips = [], [], {}
+        self.fetches = 0
+        """How many packs git has been sent."""
         self.blobs = Recorder()
 
     def __exit__(self, *exception):
@@ -164,6 +170,7 @@ class GitHub(Server):
             ["git", "http-backend"], input=exchange.body, env=self.env | env, capture_output=True
         )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
+        self.fetches += b"packfile\n" in body
         headers = dict(line.lower().split(": ", 1) for line in head.decode().splitlines())
         return exchange.reply(int(headers.pop("status", "200")[:3]), body, headers)
 

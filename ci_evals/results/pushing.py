@@ -1,0 +1,160 @@
+"""Changing a results branch in one commit, so that a reader sees all of a change or none of it."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import timedelta
+from functools import cached_property
+
+from ci_evals.config.event import current_event
+from ci_evals.errors import PublishError
+from ci_evals.git.mirror import Mirror
+from ci_evals.git.objects import Objects
+from ci_evals.git.remote import Remote
+from ci_evals.git.repository import CommandError
+from ci_evals.model.digest import digest
+from ci_evals.model.trial import now
+from ci_evals.results.branch import TRAILER, mirror_of, published_at
+from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER
+from ci_evals.store.packs import PACK_SUFFIX, make_packs
+from ci_evals.store.published import Published
+from ci_evals.store.repacking import Repacking
+from ci_evals.suite.project import Project
+
+_TRIES = 6
+_BOT = {
+    "NAME": "github-actions[bot]",
+    "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com",
+}
+# What git may say of a refused push, and the fix. The first that matches is given.
+_FIXES = (
+    (
+        "push protection|push cannot contain secrets",
+        "A file of a trial holds what looks like a key. If it is not one, allow it by the link "
+        "above.",
+    ),
+    (
+        "GH013|rule violations",
+        "A ruleset refuses it. The commit is unsigned, so exempt the branch from that ruleset.",
+    ),
+    ("", "Check that you may push there; in Actions, the job needs `contents: write`."),
+)
+
+Files = Iterable[tuple[str, bytes | None]]
+"""Files to commit, by their paths in the repository. One whose content is None is removed."""
+
+
+class Destination:
+    """The branch of `origin` that results go to.
+
+    A branch of their own is `packed`, and is changed through a mirror. Otherwise it is `source`,
+    the branch of the evals.
+    """
+
+    def __init__(self, project: Project, source: str) -> None:
+        assert project.repository
+        self.project, self.name = project, project.settings.publish.branch or source
+        self.source, self.packed = source, self.name != source
+        self.origin = Remote(project.repository, project.environment)
+        self.objects = self.mirror if self.packed else Objects(project.repository)
+        self._folder = project.tree.source(RESULTS_FOLDER)
+        # Projects may share a branch, and a repository may have several results branches.
+        self._refs = f"refs/ci-evals/{digest([self.name, self._folder])[:8]}/"
+
+    @cached_property
+    def mirror(self) -> Mirror:
+        return mirror_of(self.project, "origin")
+
+    def published(self, tip: str | None) -> Published | None:
+        return published_at(self.project, self.objects, tip, self.name)
+
+    def update(self, change: Callable[[str | None], str | None]) -> str | None:
+        """Pushes the commit that `change` makes of the tip, trying again after a lost race.
+
+        It returns that commit, or None if there was nothing to change.
+        """
+        remote = self.mirror if self.packed else self.origin
+        ref, parent, problem = f"refs/heads/{self.name}", None, ""
+        for tried in range(_TRIES):
+            try:
+                tip = remote.fetch_branch(self.name)
+                # Only a lost race is worth more than one more try.
+                if tried > 1 and tip == parent:
+                    break
+                parent = tip
+                commit = change(tip)
+                if commit and tip and not self.objects.repository.commit(f"{commit}^"):
+                    self.mirror.push(commit, ref, replacing=tip)
+                elif commit:
+                    remote.push(commit, ref)
+                return commit
+            except CommandError as error:
+                problem = str(error)
+                time.sleep(random.uniform(0, tried / 2))
+        fix = next(fix for sign, fix in _FIXES if re.search(sign, problem, re.IGNORECASE))
+        if not self.packed:
+            fix += ' If it is protected, set branch = "eval-results" under [publish].'
+        raise PublishError(
+            f"Could not push the results to `{self.name}`: {problem}\n{fix} No trial is lost: run "
+            "the command again once that is mended."
+        )
+
+    def push_packs(self, change: Repacking) -> dict[str, bytes | None]:
+        """Packs a change's trials, pushes their blobs, and returns the files for the branch.
+
+        The blobs go first, so that the branch never names one that isn't there.
+        """
+        files = dict(change.files)
+        for pack in make_packs(change.trials):
+            files |= pack.files
+            if pack.blobs:
+                message = "Keep the files of eval trials"
+                commit = self.mirror.write_commit(None, pack.blobs.items(), message, self._author())
+                self.mirror.push(commit, self._refs + pack.name)
+        return {f"{self._folder}/{path}": content for path, content in files.items()}
+
+    def commit(
+        self, parent: str | None, files: Files, subject: str, evaluated: str | None
+    ) -> str | None:
+        """A commit of `files` on top of `parent`, or None if it would change nothing."""
+        message = f"{subject}\n\n{TRAILER}: {evaluated}\n" if evaluated else f"{subject}\n"
+        commit = self.objects.write_commit(parent, files, message, self._author())
+        old, new = (self.objects.repository.resolve(f"{e}^{{tree}}") for e in (parent, commit))
+        return None if parent and old == new else commit
+
+    def without_history(self, commit: str) -> str:
+        """A commit with the same files and message as `commit`, and no parent."""
+        repository = self.mirror.repository
+        self.mirror.fetch(self.mirror.entries(commit).values())
+        message = repository.text("log", "-1", "--format=%B", commit)
+        return repository.text(
+            "commit-tree", f"{commit}^{{tree}}", "-m", message, env=self._author()
+        )
+
+    def drop_unused_refs(self, before: Published | None) -> None:
+        """Deletes the refs of the packs that `before` had and the branch no longer has.
+
+        Those that a killed job left go too, once they are too old to be a running job's.
+        """
+        refs = {each.removeprefix(self._refs): each for each in self.mirror.refs(self._refs)}
+        after = self.published(self.mirror.fetch_branch(self.name))
+        old = f"{now() - timedelta(days=1):%Y%m%dT%H%M%S}"
+
+        def has(published: Published | None, name: str) -> bool:
+            return bool(published and f"{PACKS_FOLDER}/{name}{PACK_SUFFIX}" in published.files)
+
+        unused = (name for name in refs if after and not has(after, name))
+        self.mirror.delete([refs[name] for name in unused if has(before, name) or name < old])
+
+    def _author(self) -> dict[str, str]:
+        """The variables that name the user as a commit's author, or else Actions' bot."""
+        identity = _BOT
+        with suppress(CommandError):
+            if not current_event(self.project.environment):
+                stated = self.origin.repository.text("var", "GIT_AUTHOR_IDENT")
+                name, _, email = stated.rpartition(">")[0].partition(" <")
+                identity = {"NAME": name, "EMAIL": email}
+        roles = "AUTHOR", "COMMITTER"
+        return {f"GIT_{role}_{key}": value for role in roles for key, value in identity.items()}
