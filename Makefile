@@ -24,7 +24,7 @@ bench: .venv/installed
 	$(BIN)/python -m compileall -q ci_evals
 	$(BIN)/python -m bench $(ARGS)
 
-.venv/installed: requirements.txt pyproject.toml
+.venv/installed: ci_evals/requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "ci-evals needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -e .

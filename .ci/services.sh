@@ -50,8 +50,12 @@ install_tools() {
 
 start_engine() {
   docker info >/dev/null 2>&1 && return
+  # With no bridge, the engine adds nothing to the machine's network, but it would delete docker0.
+  if ip link show docker0 >/dev/null 2>&1; then
+    echo "This machine has a Docker engine that doesn't answer. Start it, or set DOCKER_HOST." >&2
+    return 1
+  fi
   ENGINE=$(mktemp -d)
-  # No bridge and no firewall rules: the engine leaves the machine's network as it is.
   dockerd --data-root "$ENGINE/data" --exec-root "$ENGINE/exec" --pidfile "$ENGINE/pid" \
     -H "unix://$ENGINE/docker.sock" --bridge=none --iptables=false --ip-forward=false \
     --ip-masq=false >"$ENGINE/log" 2>&1 &

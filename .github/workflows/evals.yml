@@ -1,9 +1,10 @@
 # Written by `ci-evals init`. In branch protection, require the job named `evals`.
+# Digests of the settings and of this file as written: 44136fa3 400a1013
 name: Evals
 
 on:
   pull_request:
-    # A label can approve a plan that is over the budget.
+    # A label can start a plan that is on hold.
     types: [opened, synchronize, reopened, labeled]
   merge_group:
   push:
@@ -29,36 +30,48 @@ on:
 permissions: {}
 
 concurrency:
-  group: evals-${{ github.event.pull_request.number || github.ref }}
+  # A group holds one waiting run, so a push would cancel a manual or scheduled run in the same one.
+  group: evals-${{ github.event.pull_request.number || (github.event_name == 'push' && github.ref) || github.run_id }}
   cancel-in-progress: ${{ github.event.action == 'synchronize' }}
 
-env:
-  CI_EVALS_SOURCE: "."
-
 jobs:
+  # A job's runner gets every secret that the job names, so this one checks nothing out.
+  keys:
+    # A label may be added after a pull request is closed.
+    if: github.event.pull_request.state != 'closed'
+    runs-on: "ubuntu-24.04"
+    outputs:
+      CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY != '' }}
+      ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY != '' }}
+      OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY != '' }}
+      GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY != '' }}
+      GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY != '' }}
+      AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY != '' }}
+      LOCAL_KEY: ${{ secrets.LOCAL_KEY != '' }}
+      JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY != '' }}
+    steps:
+      - run: echo "This job tells the plan which keys are set."
+
   plan:
-    runs-on: ubuntu-24.04
+    needs: keys
+    runs-on: "ubuntu-24.04"
     permissions:
       contents: read
       actions: read # to reuse the trials of earlier runs
       pull-requests: read # to find the runs of a merged pull request
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
+      installs: ${{ steps.plan.outputs.installs }}
       has_work: ${{ steps.plan.outputs.has_work == 'true' && steps.validate.outcome == 'success' }}
       artifact: ci-evals-plan-${{ github.run_attempt }}
-      publish: ${{ github.event_name != 'merge_group' && github.ref == 'refs/heads/main' }}
+      publish: ${{ github.event_name != 'merge_group' && github.event_name != 'pull_request' && github.ref == 'refs/heads/main' }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 2
           persist-credentials: false
       - name: Install ci-evals
-        run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
-          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
-          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
-          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+        uses: "./" # zizmor: ignore[self-repository] act can't read the other form
       - name: Plan
         id: plan
         run: |
@@ -75,16 +88,15 @@ jobs:
           ONLY_EVAL: ${{ inputs.eval }}
           ONLY_SUITE: ${{ inputs.suite }}
           ONLY_MODEL: ${{ inputs.model }}
-          FORCE: ${{ inputs.force }}
-          # This job is told which keys are set, and is given none.
-          CI_EVALS_HAS_CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY != '' }}
-          CI_EVALS_HAS_ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY != '' }}
-          CI_EVALS_HAS_OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY != '' }}
-          CI_EVALS_HAS_GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY != '' }}
-          CI_EVALS_HAS_GOOGLE_API_KEY: ${{ secrets.GOOGLE_API_KEY != '' }}
-          CI_EVALS_HAS_AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY != '' }}
-          CI_EVALS_HAS_LOCAL_KEY: ${{ secrets.LOCAL_KEY != '' }}
-          CI_EVALS_HAS_JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY != '' }}
+          FORCE: ${{ inputs.force || github.event_name == 'schedule' }}
+          CI_EVALS_HAS_CURSOR_API_KEY: ${{ needs.keys.outputs.CURSOR_API_KEY }}
+          CI_EVALS_HAS_ANTHROPIC_API_KEY: ${{ needs.keys.outputs.ANTHROPIC_API_KEY }}
+          CI_EVALS_HAS_OPENAI_API_KEY: ${{ needs.keys.outputs.OPENAI_API_KEY }}
+          CI_EVALS_HAS_GEMINI_API_KEY: ${{ needs.keys.outputs.GEMINI_API_KEY }}
+          CI_EVALS_HAS_GOOGLE_API_KEY: ${{ needs.keys.outputs.GOOGLE_API_KEY }}
+          CI_EVALS_HAS_AI_GATEWAY_API_KEY: ${{ needs.keys.outputs.AI_GATEWAY_API_KEY }}
+          CI_EVALS_HAS_LOCAL_KEY: ${{ needs.keys.outputs.LOCAL_KEY }}
+          CI_EVALS_HAS_JUDGE_API_KEY: ${{ needs.keys.outputs.JUDGE_API_KEY }}
       - name: Validate the evals that are about to run
         id: validate
         if: steps.plan.outputs.has_work == 'true'
@@ -106,45 +118,36 @@ jobs:
           name: ci-evals-plan-${{ github.run_attempt }}
           path: ${{ runner.temp }}/plan
           if-no-files-found: error
+          retention-days: 7
 
   trials:
     name: trials (${{ matrix.shard }})
     needs: plan
     if: needs.plan.outputs.has_work == 'true'
-    runs-on: ubuntu-24.04
+    runs-on: "ubuntu-24.04"
     permissions:
       contents: read
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
-      - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: |
-            ~/.cache/pip
-            ~/.cache/ci-evals-downloads
-          # An entry can't be changed, so each commit that the work is based on gets its own.
-          key: ci-evals-${{ matrix.shard }}-${{ github.event.pull_request.base.sha || github.sha }}
-          restore-keys: |
-            ci-evals-${{ matrix.shard }}-
-            ci-evals-
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 2
           persist-credentials: false
       - name: Install ci-evals
-        run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
-          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
-          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
-          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+        uses: "./" # zizmor: ignore[self-repository] act can't read the other form
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ needs.plan.outputs.artifact }}
           path: ${{ runner.temp }}/plan
-      # "Re-run all jobs" hides the earlier attempt's artifacts, but not its caches.
       - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/downloads
+          # Shards that install the same share an entry, whatever their commit.
+          key: ci-evals-${{ fromJSON(needs.plan.outputs.installs)[matrix.shard] }}
+      # "Re-run all jobs" hides the earlier attempt's artifacts, but not its caches.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/bundles
           key: bundle-${{ github.run_id }}-${{ matrix.shard }}@${{ github.run_attempt }}
@@ -165,7 +168,7 @@ jobs:
           --output "$RUNNER_TEMP/bundles"
         env:
           SHARD: ${{ matrix.shard }}
-          CI_EVALS_DOWNLOADS: ~/.cache/ci-evals-downloads
+          CI_EVALS_DOWNLOADS: ${{ runner.temp }}/downloads
           GITHUB_TOKEN: ${{ github.token }}
           CURSOR_API_KEY: ${{ secrets.CURSOR_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
@@ -175,6 +178,12 @@ jobs:
           AI_GATEWAY_API_KEY: ${{ secrets.AI_GATEWAY_API_KEY }}
           LOCAL_KEY: ${{ secrets.LOCAL_KEY }}
           JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY }}
+      # actions/cache by itself saves only after a success, which is when nobody runs a job again.
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: always()
+        with:
+          path: ${{ runner.temp }}/bundles
+          key: bundle-${{ github.run_id }}-${{ matrix.shard }}@${{ github.run_attempt }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
@@ -184,7 +193,7 @@ jobs:
   report:
     needs: [plan, trials]
     if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.publish != 'true' }}
-    runs-on: ubuntu-24.04
+    runs-on: "ubuntu-24.04"
     permissions:
       contents: read
       pull-requests: write # to comment
@@ -194,12 +203,7 @@ jobs:
           fetch-depth: 2
           persist-credentials: false
       - name: Install ci-evals
-        run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
-          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
-          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
-          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+        uses: "./" # zizmor: ignore[self-repository] act can't read the other form
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ needs.plan.outputs.artifact }}
@@ -210,24 +214,27 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/bundles
       - name: Merge
+        id: merge
         run: exec ci-evals merge "$RUNNER_TEMP/bundles" --plan "$RUNNER_TEMP/plan/plan.json" --comment
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - name: Build the report
-        if: ${{ !cancelled() }}
+        id: report
+        if: ${{ !cancelled() && needs.plan.outputs.has_work == 'true' }}
         run: ci-evals report --plan "$RUNNER_TEMP/plan/plan.json" --output "$RUNNER_TEMP/report"
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.report.outcome == 'success' && needs.plan.outputs.has_work == 'true' }}
         with:
           name: ci-evals-report-${{ github.run_attempt }}
           path: ${{ runner.temp }}/report
+          retention-days: 7
 
   publish:
     needs: [plan, trials]
     if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.publish == 'true' }}
-    runs-on: ubuntu-24.04
+    runs-on: "ubuntu-24.04"
     permissions:
       contents: write # to push the results
       id-token: write # to call the site's revalidate endpoint
@@ -237,12 +244,7 @@ jobs:
           fetch-depth: 2
           persist-credentials: false
       - name: Install ci-evals
-        run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CI_EVALS_SOURCE"
-          mkdir -p "$RUNNER_TEMP/bin" "$RUNNER_TEMP/bundles"
-          ln -sf "$RUNNER_TEMP/venv/bin/ci-evals" "$RUNNER_TEMP/bin/"
-          echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+        uses: "./" # zizmor: ignore[self-repository] act can't read the other form
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ needs.plan.outputs.artifact }}
@@ -253,25 +255,28 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/bundles
       - name: Merge
+        id: merge
         run: exec ci-evals merge "$RUNNER_TEMP/bundles" --plan "$RUNNER_TEMP/plan/plan.json" --publish
         env:
           GITHUB_TOKEN: ${{ github.token }}
           REVALIDATE_TOKEN: ${{ secrets.REVALIDATE_TOKEN }}
       - name: Build the report
-        if: ${{ !cancelled() }}
+        id: report
+        if: ${{ !cancelled() && needs.plan.outputs.has_work == 'true' }}
         run: ci-evals report --plan "$RUNNER_TEMP/plan/plan.json" --output "$RUNNER_TEMP/report"
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.report.outcome == 'success' && needs.plan.outputs.has_work == 'true' }}
         with:
           name: ci-evals-report-${{ github.run_attempt }}
           path: ${{ runner.temp }}/report
+          retention-days: 7
 
   evals:
     needs: [plan, report, publish]
-    if: always()
-    runs-on: ubuntu-24.04
+    if: always() && github.event.pull_request.state != 'closed'
+    runs-on: "ubuntu-24.04"
     steps:
       # A skipped job counts as passed, so this one always runs, and asks for a success.
       - run: '[ "$REPORT" = success ] || [ "$PUBLISH" = success ]'

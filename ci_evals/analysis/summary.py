@@ -19,8 +19,10 @@ class Summary:
     problems: Sequence[str] = ()
     """What was wrong with the bundles."""
     approval: str = ""
-    """How to approve a plan that is over the budget."""
+    """How to start a plan that is on hold."""
     report_url: str | None = None
+    pages_url: str | None = None
+    """Where the report of the default branch is published."""
     pull_number: int | None = None
     baselines: Sequence[Comparison] = ()
     """Each planned variant that has a `baseline`, against it."""
@@ -46,4 +48,6 @@ class Summary:
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.unfinished or self.problems or self.assessment.plan.hold == "budget")
+        return bool(
+            self.unfinished or self.problems or self.assessment.plan.hold in ("budget", "label")
+        )

@@ -3,16 +3,6 @@ from pathlib import Path
 
 import click
 
-_NEXT_STEPS = """
-Next:
-  1. ci-evals validate          proves the evals sound, with no key
-  2. Put ANTHROPIC_API_KEY=… in .env.local, and .env.local and /results/ in .gitignore
-  3. ci-evals smoke claude      one live trial
-  4. gh secret set ANTHROPIC_API_KEY
-     Likewise OPENAI_API_KEY, GEMINI_API_KEY or AI_GATEWAY_API_KEY, if an experiment needs it
-  5. Commit, and open a pull request
-  6. In branch protection, require the check named `evals`"""
-
 
 @click.command("init")
 @click.option(
@@ -21,7 +11,11 @@ Next:
     help="A pinned git URL or a path for the workflow to install. Default: as this copy was.",
 )
 @click.option("--branch", help="The default branch, if it isn't found.")
-@click.option("--update-workflow", is_flag=True, help="Overwrite the workflow, and nothing else.")
+@click.option(
+    "--update-workflow",
+    is_flag=True,
+    help="Write the workflow again. An edited one is kept beside it.",
+)
 @click.option("--force", is_flag=True, help="Overwrite every file that init writes.")
 def command(
     install_from: str | None, branch: str | None, update_workflow: bool, force: bool
@@ -51,8 +45,14 @@ def command(
             "reach. Before you push, run:\n  ci-evals init --update-workflow --install-from "
             "git+https://github.com/OWNER/ci-evals@COMMIT"
         )
-    if done.secrets:
-        console.say(f"\nThe evals need these Actions secrets: {', '.join(done.secrets)}.")
+    if done.set_aside:
+        console.say(
+            f"\nThe old workflow may have been edited by hand, so it is kept as "
+            f"{os.path.relpath(done.set_aside)}, which Actions ignores. Carry over what you need, "
+            f"and delete it.\n\n{done.difference}"
+        )
     if done.problems:
         console.note(f"Mend this, and then run `init --update-workflow`: {done.problems[0]}")
-    console.say(_NEXT_STEPS)
+    console.say("\nNext:")
+    for number, step in enumerate(done.next_steps, 1):
+        console.say(f"  {number}. {step}")

@@ -1,37 +1,43 @@
 """`init`: turning a repository into a user of ci-evals."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import unified_diff
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from itertools import count
 from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER
-from ci_evals.config.providers import load_providers
 from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.errors import UsageError
-from ci_evals.git.repository import default_branch, find_repository
+from ci_evals.git.repository import Repository, default_branch, find_repository
 from ci_evals.git.working_tree import WorkingTree
-from ci_evals.github.install_source import install_source
-from ci_evals.github.workflow import WORKFLOW_FILE, workflow_text
+from ci_evals.github.install_source import action_of, install_source
+from ci_evals.github.next_steps import next_steps
+from ci_evals.github.workflow import WORKFLOW_FILE, is_unedited, workflow_text
 from ci_evals.model.plan import Selection
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.discovery import EVALS_FOLDER
-from ci_evals.suite.project import load_what_loads
+from ci_evals.suite.project import Project, load_what_loads
 
 
-@dataclass(frozen=True)
+@dataclass
 class Initialised:
     """The files that `init` wrote and those that it left alone."""
 
-    written: list[Path]
-    kept: list[Path]
     source: str
-    secrets: list[str]
-    """The secrets that the workflow passes on, beside the providers' keys."""
-    problems: list[str]
+    written: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)
+    set_aside: Path | None = None
+    """The copy of a workflow that was replaced, and may have been edited by hand."""
+    difference: str = ""
+    """How the new workflow differs from that copy."""
+    problems: list[str] = field(default_factory=list)
     """The mistakes in files that could not be read for their secrets."""
+    next_steps: list[str] = field(default_factory=list)
 
 
 def initialise(
@@ -49,18 +55,22 @@ def initialise(
         raise UsageError(f"{folder} is not in a git repository. Run `git init` first.")
     _refuse_nesting(folder, repository.root.resolve())
     source = install_source(install_from, folder, repository.root.resolve())
-    tree = WorkingTree(folder, repository)
-    settings = load_settings(tree)
-    providers = load_providers(settings, {}).values()
-    # An OIDC token lasts hours, so it is no use as a stored secret.
-    keys = [key for each in providers for key in each.key_variables if "OIDC" not in key]
-    keys.append(settings.judge.api_key_env or JUDGE_KEY)
+    # A mistake in the settings would make a wrong workflow, so it stops all writing.
+    load_settings(WorkingTree(folder, repository))
+    done, path = Initialised(source), repository.root / WORKFLOW_FILE
+    if force or not (update_workflow and (folder / SETTINGS_FILE).exists()):
+        _write_starter(folder, done, force=force)
     project, problems = load_what_loads(folder, Selection())
-    secrets = sorted({*project.secret_names, *settings.harbor.allow_env} - {*keys, "GITHUB_TOKEN"})
-    workflow = workflow_text(
-        source, branch or default_branch(repository), keys, secrets, tree.source(".")
-    )
-    done = Initialised([], [], source, secrets, list(map(str, problems)))
+    done.problems = list(map(str, problems))
+    if os.path.lexists(path) and not (force or update_workflow):
+        done.kept.append(path)
+    else:
+        _write_workflow(path, _workflow(project, repository, source, branch), done)
+    done.next_steps = next_steps(project)
+    return done
+
+
+def _write_starter(folder: Path, done: Initialised, *, force: bool) -> None:
     wanted = {
         folder / name: text for name, text in _starter(files("ci_evals.commands") / "starter")
     }
@@ -69,15 +79,43 @@ def initialise(
         if not force and any((folder / part).glob("[!.]*")):
             done.kept.append(folder / part)
             wanted = {p: text for p, text in wanted.items() if not p.is_relative_to(folder / part)}
-    wanted[repository.root / WORKFLOW_FILE] = workflow
     for path, text in wanted.items():
-        asked = force or (text is workflow and update_workflow)
-        if (path.exists() or path.is_symlink()) and not asked:
+        if os.path.lexists(path) and not force:
             done.kept.append(path)
         else:
             replace_file(path, text)
             done.written.append(path)
-    return done
+
+
+def _workflow(project: Project, repository: Repository, source: str, branch: str | None) -> str:
+    settings = project.settings
+    # An OIDC token lasts hours, so it is no use as a stored secret.
+    keys = [k for each in project.providers.values() for k in each.key_variables if "OIDC" not in k]
+    keys.append(settings.judge.api_key_env or JUDGE_KEY)
+    return workflow_text(
+        settings.workflow,
+        source=source,
+        action=action_of(source, repository.root),
+        branch=branch or default_branch(repository),
+        keys=keys,
+        secrets=[each for each in project.workflow_secrets if each not in keys],
+        folder=project.tree.source("."),
+    )
+
+
+def _write_workflow(path: Path, text: str, done: Initialised) -> None:
+    """Writes the workflow, after keeping a copy of the old one unless it is as `init` wrote it."""
+    content = path.read_bytes() if path.is_file() else b""
+    old = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    if old and old != text and not is_unedited(old):
+        # Actions reads only the files whose names end in .yml or .yaml.
+        copies = (path.with_name(f"{path.name}.edited{number or ''}") for number in count())
+        done.set_aside = next(e for e in copies if not e.exists() or e.read_bytes() == content)
+        replace_file(done.set_aside, content)
+        sides = old.splitlines(), text.splitlines(), done.set_aside.name, path.name
+        done.difference = "\n".join(unified_diff(*sides, lineterm=""))
+    replace_file(path, text)
+    done.written.append(path)
 
 
 def _refuse_nesting(folder: Path, top: Path) -> None:

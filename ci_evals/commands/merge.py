@@ -18,7 +18,7 @@ from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
 from ci_evals.errors import CiEvalsError, PublishError, UnreadableRecord, UsageError
 from ci_evals.github.client import Client
 from ci_evals.github.comment import LARGEST_COMMENT, post_comment
-from ci_evals.github.outputs import LARGEST_SUMMARY, warn, write_summary
+from ci_evals.github.outputs import LARGEST_SUMMARY, warn, write_outputs, write_summary
 from ci_evals.github.revalidate import check_credentials, revalidate
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan, Selection
@@ -26,6 +26,7 @@ from ci_evals.model.trial import Attempt
 from ci_evals.planning.missing import reused
 from ci_evals.report.headline import fell_since_last_set
 from ci_evals.report.markdown import summary_markdown
+from ci_evals.report.safety import name_for_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
 from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by
@@ -80,8 +81,10 @@ def merge(
     summary = replace(
         summary_of(whole, store, assessment),
         problems=list(dict.fromkeys(taken.refused)),
-        approval=_approval_advice(event),
-        report_url=event.run_url if event else None,
+        approval=_approval_advice(whole, plan, event),
+        # A run with no work uploads no report.
+        report_url=event.run_url if event and (plan is None or plan.shards) else None,
+        pages_url=event.pages_url if event and whole.settings.workflow.pages else None,
         pull_number=event.pull_number if event else None,
         planned=plan is not None,
     )
@@ -108,9 +111,14 @@ def _noting(failures: list[CiEvalsError]) -> Iterator[None]:
         failures.append(failure)
 
 
-def _approval_advice(event: ActionsEvent | None) -> str:
+def _approval_advice(project: Project, plan: Plan | None, event: ActionsEvent | None) -> str:
+    if plan and plan.hold == "label":
+        label = name_for_markdown(project.settings.workflow.label or "")
+        return f"To run the evals, add the label {label}. Until then this check fails."
     if event and event.pull:
         return f"To run it anyway, add the label `{APPROVAL_LABEL}` to this pull request."
+    if event and event.is_for_a_change:
+        return f"To run it anyway, label the pull request `{APPROVAL_LABEL}`, and queue it again."
     return "To run it anyway, start the workflow by hand from the Actions tab."
 
 
@@ -138,6 +146,7 @@ def _publish_and_revalidate(
     project: Project, board: Board | None, note: Callable[[str], None]
 ) -> None:
     commit = publish_results(project, board, note)
+    write_outputs(project.environment, {"published": bool(commit)})
     note(
         f"Published the results as {commit[:12]}."
         if commit

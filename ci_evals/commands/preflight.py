@@ -11,6 +11,7 @@ from ci_evals.errors import CiEvalsError, UsageError
 from ci_evals.gateway.direct import call_model
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.gateway.wires import FORMATS
+from ci_evals.github.workflow import WORKFLOW_FILE, mismatches
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
@@ -46,6 +47,7 @@ def preflight(
     """Tries the config, keys, sandbox and tools. With `live`, it also calls each model."""
     cells, notices = runnable_cells(project)
     yield Probe("config", True, " ".join([f"Cells that can run: {len(cells)}.", *notices]))
+    yield from _workflow(project)
     yield from _keys(project, cells)
     try:
         with scratch_session(project, sandbox, progress, cells=cells, verbose=verbose) as session:
@@ -56,6 +58,17 @@ def preflight(
                 yield from _models(session, cells)
     except UsageError as problem:
         yield Probe("sandbox and secrets", False, str(problem))
+
+
+def _workflow(project: Project) -> Iterator[Probe]:
+    path = project.repository.root / WORKFLOW_FILE if project.repository else None
+    if path and path.is_file():
+        keys = [each.provider.key_variables for each in project.callers]
+        needed = [*keys, *([name] for name in project.workflow_secrets)]
+        text = path.read_text(encoding="utf-8", errors="replace")
+        found = " and ".join(mismatches(text, project.settings.workflow, needed))
+        advice = f"It no longer matches: {found}. Run `ci-evals init --update-workflow`."
+        yield Probe(f"workflow {WORKFLOW_FILE}", not found, advice if found else "")
 
 
 def _callers(cells: Sequence[Cell]) -> dict[Caller, tuple[Wire, ...]]:

@@ -8,7 +8,7 @@ from ci_evals.analysis.assessment import assess, without_verdicts
 from ci_evals.analysis.slots import cell_trials
 from ci_evals.analysis.summary import Summary
 from ci_evals.commands.plan import resolve_base
-from ci_evals.config.host import cache_folder, core_count
+from ci_evals.config.host import cache_folder, core_count, memory_mb
 from ci_evals.errors import UsageError, suggest
 from ci_evals.git.remote import Remote
 from ci_evals.github.base import require_commit
@@ -97,9 +97,11 @@ def run(
     return summary
 
 
-def _default_jobs(*, uses_model: bool) -> int:
+def _default_jobs(project: Project, uses_model: bool) -> int:
     """How many trials to run at once. One with a model mostly waits, so more of those fit."""
-    return min(_MOST_JOBS, core_count() * (2 if uses_model else 1))
+    # A trial that the machine kills for want of memory would count as the agent's failure.
+    fitting = memory_mb() // (project.settings.docker.memory_mb // 2)
+    return max(1, min(_MOST_JOBS, fitting, core_count() * (2 if uses_model else 1)))
 
 
 def _shard_of(plan: Plan, shard: str | None) -> tuple[list[PlannedCell], float | None]:
@@ -147,11 +149,12 @@ def _run_cells(
         cells=everyone,
         verbose=options.verbose,
         replay_only=options.replay_only,
+        refresh=plan.refresh,
     ) as session:
         # What only the base lacks makes its trials errors, which the gate excuses.
         require_world(session, [each.cell for each in cells], progress.note)
         return execute(
-            session, plan, cells, options.jobs or _default_jobs(uses_model=uses_model), progress
+            session, plan, cells, options.jobs or _default_jobs(project, uses_model), progress
         )
 
 

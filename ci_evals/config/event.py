@@ -1,6 +1,7 @@
 """The Actions run that this process is part of, if any."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,13 +70,31 @@ class ActionsEvent:
         return not is_fork(self.pull) and self.environment.get("GITHUB_ACTOR") != DEPENDABOT
 
     @property
-    def approves_spending(self) -> bool:
-        labels = [each.get("name") for each in self.pull.get("labels", ())]
-        return self.name == "workflow_dispatch" or APPROVAL_LABEL in labels
+    def is_for_a_change(self) -> bool:
+        """Whether it is the run of a pull request, or of one in a merge queue."""
+        return bool(self.pull) or self.name == "merge_group"
+
+    @property
+    def queued_number(self) -> int | None:
+        """The pull request that a merge queue's run is for."""
+        ref = (self.payload.get("merge_group") or {}).get("head_ref", "")
+        return int(found[1]) if (found := re.search(r"/pr-(\d+)-", ref)) else None
+
+    @property
+    def pages_url(self) -> str:
+        """The address of the repository's GitHub Pages, from which a custom domain redirects."""
+        owner, _, name = self.repository.partition("/")
+        host = f"{owner.lower()}.github.io"
+        return f"https://{host}/" if name.lower() == host else f"https://{host}/{name}/"
 
     def _number(self, name: str) -> int:
         value = self.environment.get(name, "")
         return int(value) if value.isdigit() else 0
+
+
+def has_label(pull: Mapping[str, Any], label: str) -> bool:
+    """Whether a pull request has a label. GitHub ignores the case of its name."""
+    return any(str(each.get("name")).lower() == label.lower() for each in pull.get("labels", ()))
 
 
 def is_fork(pull: Mapping[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Facts about this machine: where the cache is, and how many cores there are."""
+"""Facts about this machine: where the cache is, its cores and its memory."""
 
 import os
 from collections.abc import Mapping
@@ -14,3 +14,7 @@ def cache_folder(environment: Mapping[str, str]) -> Path:
 def core_count() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(2, count or 2)
+
+
+def memory_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20

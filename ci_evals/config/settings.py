@@ -1,5 +1,6 @@
 """ci-evals.toml."""
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -11,6 +12,13 @@ from ci_evals.model.listing import Tree
 from ci_evals.model.variant import Pricing
 
 SETTINGS_FILE = "ci-evals.toml"
+_CRON_FIELDS = (
+    ("minute", 0, 59, ""),
+    ("hour", 0, 23, ""),
+    ("day of the month", 1, 31, ""),
+    ("month", 1, 12, "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"),
+    ("day of the week", 0, 6, "SUN MON TUE WED THU FRI SAT"),
+)
 
 
 def _http_url(url: str) -> str:
@@ -106,6 +114,37 @@ class ReplaySettings(Strict):
     max_age_days: Annotated[int, Field(gt=0, le=36_500)] = 30
 
 
+def _cron(text: str) -> str:
+    fields = text.split()
+    if len(fields) != len(_CRON_FIELDS):
+        raise ValueError(f'must be five cron fields, as in "0 3 * * 1", but is {text!r}')
+    for field, (name, low, high, words) in zip(fields, _CRON_FIELDS, strict=True):
+        value = "|".join([*(f"0?{each}" for each in range(low, high + 1)), *words.split()])
+        part = rf"(\*|({value})(-({value}))?)(/[1-9]\d*)?"
+        if not re.fullmatch(f"{part}(,{part})*", field, re.IGNORECASE):
+            raise ValueError(f"has `{field}` for the {name}, which goes from {low} to {high}")
+    return " ".join(fields)
+
+
+def _plain(text: str) -> str:
+    if "${{" in text or not text.isprintable():
+        raise ValueError("must be one line of plain text, with no expression of Actions")
+    return text.strip()
+
+
+Name = Annotated[Text, AfterValidator(_plain)]
+
+
+class Workflow(Strict):
+    """When and where the evals run in Actions. `init` writes the workflow from it."""
+
+    runs_on: Name | Annotated[list[Name], Field(min_length=1)] = "ubuntu-24.04"
+    label: Name | None = None
+    suites: list[Name] = []
+    schedule: Annotated[str, AfterValidator(_cron)] | None = None
+    pages: bool = False
+
+
 class Settings(Strict):
     """The keys of ci-evals.toml."""
 
@@ -116,6 +155,7 @@ class Settings(Strict):
     gate: Gate = Gate()
     replay: ReplaySettings = ReplaySettings()
     publish: Publish = Publish()
+    workflow: Workflow = Workflow()
     sync: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Sync] = {}
     harbor: Harbor = Harbor()
     docker: Docker = Docker()

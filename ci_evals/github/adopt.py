@@ -1,52 +1,51 @@
 """Taking over the trials that earlier runs paid for.
 
-Only what GitHub's API says about a run counts as its provenance. An API failure is an error:
-treating it as "nothing found" would turn an outage into a second bill.
+An API failure is an error: treating it as "nothing found" would turn an outage into a second bill.
 """
 
-import re
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from ci_evals.config.event import DEPENDABOT, ActionsEvent, is_fork
-from ci_evals.errors import GitHubError, UsageError
-from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError
+from ci_evals.config.event import ActionsEvent, is_fork
+from ci_evals.errors import UsageError
 from ci_evals.github.artifacts import bundles_of, download
 from ci_evals.github.client import Client
+from ci_evals.github.commits import Commit
+from ci_evals.github.runs import Json, Runs
 from ci_evals.model.trial import Attempt
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 
-_MOST_COMMITS = 100
-_LONGEST_WAIT = 5 * 3600
-_LONGEST_PAUSE = 60
 _OWN_EVENTS = ("push", "merge_group", "workflow_dispatch", "schedule")
+_RUNS_AT_EACH_END = 5
 
-Json = Mapping[str, Any]
+
+@dataclass(frozen=True)
+class Search:
+    """Which trials to look for, and where."""
+
+    commits: Sequence[Commit]
+    """The branch's unpublished commits, the newest first. A pull request has none."""
+    matters: Callable[[Mapping[str, str]], bool]
+    """Whether a commit's changes touch an input of a cell that is due."""
+    wanted: Callable[[Attempt], bool]
+    satisfied: Callable[[], bool]
 
 
 def adopt(
-    event: ActionsEvent,
-    remote: Remote,
-    published: str | None,
-    store: Store,
-    wanted: Callable[[Attempt], bool],
-    satisfied: Callable[[], bool],
-    note: Callable[[str], None],
+    event: ActionsEvent, search: Search, store: Store, note: Callable[[str], None]
 ) -> BundleReport:
-    """Adds `wanted` trials to `store` until it is `satisfied`. It looks back to `published`."""
+    """Adds the trials that the search wants to `store`, until it is satisfied."""
     client, report, seen = Client(event), BundleReport(), set()
-    for runs in _batches(client, event, remote, published, note):
-        for run in runs:
+    for batch in _batches(Runs(client, event, note), event, search, note):
+        for run in batch:
             if run["id"] not in seen:
                 seen.add(run["id"])
                 for artifact in bundles_of(client, run):
-                    _take(client, artifact, store, report, wanted)
-        if satisfied():
+                    _take(client, artifact, store, report, search.wanted)
+        if batch and search.satisfied():
             break
     return report
 
@@ -55,8 +54,8 @@ def take_pull(
     client: Client, event: ActionsEvent, pull: Json, store: Store
 ) -> tuple[BundleReport, int]:
     """Adds all of a pull request's trials to `store`, and says how many bundles there were."""
-    report = BundleReport()
-    bundles = [one for run in _runs_of_pull(client, event, pull) for one in bundles_of(client, run)]
+    report, runs = BundleReport(), Runs(client, event, lambda _: None)
+    bundles = [one for run in runs.of_pull(pull, runs.latest()) for one in bundles_of(client, run)]
     for artifact in bundles:
         _take(client, artifact, store, report, lambda _: True)
     return report, len(bundles)
@@ -79,90 +78,45 @@ def _take(
 
 
 def _batches(
-    client: Client,
-    event: ActionsEvent,
-    remote: Remote,
-    published: str | None,
-    note: Callable[[str], None],
+    runs: Runs, event: ActionsEvent, search: Search, note: Callable[[str], None]
 ) -> Iterator[list[Json]]:
     """Runs that may hold trials of ours, the likeliest first."""
     if event.pull:
-        yield _runs_of_pull(client, event, event.pull)
+        yield runs.of_pull(event.pull, runs.latest())
         return
+    recent = runs.since(min(each.time for each in search.commits))
+    own = [run for run in recent if run["event"] in _OWN_EVENTS]
     numbers: set[int] = set()
-    for commit in _commits(event, remote, published):
-        runs = _runs(client, event, head_sha=commit)
-        batch = [run for run in runs if run["event"] in _OWN_EVENTS]
-        for pull in _pulls(client, event, commit):
+    for commit in (each for each in search.commits if search.matters(each.changes)):
+        batch = [run for run in own if run["head_sha"] == commit.id]
+        for pull in runs.pulls_of(commit, is_head=commit is search.commits[0]):
             if pull["number"] not in numbers:
                 numbers.add(pull["number"])
-                batch += _once_finished(client, event, pull, note)
+                theirs = runs.of_pull(pull, recent)
+                if not theirs and not is_fork(pull):
+                    note(f"GitHub lists no run of #{pull['number']} whose trials could be taken.")
+                runs.wait_for(theirs, f"#{pull['number']}")
+                batch += theirs
         yield batch
+    # A manual or scheduled run doesn't queue behind those of pushes, so one may be under way.
+    earlier = (
+        run for run in own if run["head_branch"] == event.branch and run["id"] < event.run_id
+    )
+    runs.wait_for((run for run in earlier if run["status"] == "in_progress"), f"`{event.branch}`")
+    yield _unpublished(own, event, search)
 
 
-def _commits(event: ActionsEvent, remote: Remote, published: str | None) -> Iterator[str]:
-    """The commits from HEAD back to the last one whose results were published."""
-    repository = remote.repository
-    head = repository.text("rev-parse", "HEAD")
-    yield head
-    if event.name == "merge_group":
-        return
-    try:
-        if remote.shallow:
-            remote.fetch_commit(head, _MOST_COMMITS)
-    except CommandError as error:
-        raise GitHubError(f"Could not fetch recent commits: {error}") from None
-    for commit in repository.text("rev-list", "--first-parent", f"-{_MOST_COMMITS}", head).split():
-        if commit == published:
-            return
-        if commit != head:
-            yield commit
+def _unpublished(own: list[Json], event: ActionsEvent, search: Search) -> list[Json]:
+    """Runs that may have paid for trials which no commit made due, and didn't publish them.
 
-
-def _pulls(client: Client, event: ActionsEvent, commit: str) -> list[Json]:
-    if event.name == "merge_group":
-        queued = re.search(r"/pr-(\d+)-", event.payload["merge_group"].get("head_ref", ""))
-        return [client.get(f"/pulls/{queued[1]}")] if queued else []
-    pulls = client.pages(f"/commits/{commit}/pulls")
-    return [each for each in pulls if each["merged_at"] and each["base"]["ref"] == event.branch]
-
-
-def _once_finished(
-    client: Client, event: ActionsEvent, pull: Json, note: Callable[[str], None]
-) -> list[Json]:
-    """A pull request's runs, after waiting for any that is still going."""
-    deadline, pause = time.monotonic() + _LONGEST_WAIT, 1
-    while True:
-        runs = _runs_of_pull(client, event, pull)
-        # A run that waits for someone's approval may never start.
-        if not any(run["status"] in ("queued", "pending", "in_progress") for run in runs):
-            return runs
-        if time.monotonic() > deadline:
-            raise GitHubError(
-                f"A run of #{pull['number']} is still going. Run this job again later."
-            )
-        if pause == 1:
-            note(f"Waiting for the run of #{pull['number']}, whose trials would be paid for twice.")
-        time.sleep(pause)
-        pause = min(_LONGEST_PAUSE, pause * 2)
-
-
-def _runs_of_pull(client: Client, event: ActionsEvent, pull: Json) -> list[Json]:
-    """A pull request's runs, found by its branch, so with those that a force push dropped."""
-    branch = pull.get("head", {}).get("ref")
-    if is_fork(pull) or not branch:
-        return []
-    runs = _runs(client, event, branch=branch)
-    runs = [run for run in runs if run["event"] in ("pull_request", "workflow_dispatch")]
-    # An older pull request may have had a branch of the same name.
-    return [run for run in runs if run["created_at"] >= pull.get("created_at", "")]
-
-
-def _runs(client: Client, event: ActionsEvent, **query: str) -> list[Json]:
-    return [
+    Of a long row of them, the first paid for most, and the last for what was left.
+    """
+    ids, since = {each.id for each in search.commits}, min(each.time for each in search.commits)
+    found = [
         run
-        for run in client.pages("/actions/runs", "workflow_runs", **query)
-        if (run.get("head_repository") or {}).get("id") == run["repository"]["id"]
-        and (run.get("actor") or {}).get("login") != DEPENDABOT
-        and run["path"].partition("@")[0] == (event.workflow_path or run["path"].partition("@")[0])
+        for run in own
+        if (run["head_sha"] in ids and run.get("conclusion") != "success")
+        or run["status"] == "in_progress"
+        or (run["event"] == "workflow_dispatch" and run["created_at"] >= since)
     ]
+    return found[:_RUNS_AT_EACH_END] + found[-_RUNS_AT_EACH_END:]

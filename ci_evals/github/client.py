@@ -12,6 +12,8 @@ from urllib3 import Retry
 from ci_evals.config.event import ActionsEvent
 from ci_evals.errors import GitHubError, UsageError
 
+PAGE = 100
+"""The most items that GitHub gives at once."""
 _TRIES = 4
 _TIMEOUT = 60
 _LONGEST_WAIT = 900
@@ -57,7 +59,7 @@ class Client:
 
     def pages(self, path: str, key: str | None = None, **query: str) -> Iterator[Any]:
         """Every item of a list, which some endpoints wrap under `key`."""
-        response = self.send("GET", path, params={**query, "per_page": "100"})
+        response = self.send("GET", path, params={**query, "per_page": str(PAGE)})
         while True:
             body = _json(response)
             yield from body[key] if key else body

@@ -9,6 +9,9 @@ from urllib.parse import unquote, urlsplit
 from ci_evals.errors import UsageError
 
 _EXAMPLE = "--install-from git+https://github.com/OWNER/ci-evals@COMMIT"
+_ON_GITHUB = re.compile(
+    r"git\+(?:https://|ssh://git@)github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?@([\w./-]+)"
+)
 
 
 def install_source(stated: str | None, start: Path, repository: Path) -> str:
@@ -35,7 +38,18 @@ def install_source(stated: str | None, start: Path, repository: Path) -> str:
 
 def is_reachable(source: str) -> bool:
     """Whether a hosted runner could find it."""
-    return not source.startswith(("/", "git+file:"))
+    return bool(_ON_GITHUB.fullmatch(source)) or not source.startswith(
+        ("/", "git+file:", "git+ssh:")
+    )
+
+
+def action_of(source: str, repository: Path) -> str | None:
+    """The source as an action for `uses:`, or None if only pip can install it."""
+    if found := _ON_GITHUB.fullmatch(source):
+        return f"{found[1]}@{found[2]}"
+    folder = repository / source
+    is_copy = (folder / "action.yml").is_file() and (folder / "ci_evals").is_dir()
+    return {".": "./"}.get(source, source) if source.startswith(".") and is_copy else None
 
 
 def _path(path: Path, repository: Path) -> str:

@@ -14,15 +14,20 @@ def announce_plan(environment: Mapping[str, str], plan: Plan) -> None:
     # Only shard ids: Actions drops an output that happens to contain a secret, and caps its size.
     outputs = {
         "matrix": {"include": [{"shard": shard.id} for shard in plan.shards]},
+        "installs": {shard.id: shard.installs for shard in plan.shards},
         "has_work": bool(plan.shards),
         "replay_only": plan.hold == "untrusted" and plan.replayable > 0,
     }
-    lines = (f"{name}={json.dumps(value)}\n" for name, value in outputs.items())
-    _append(environment, "GITHUB_OUTPUT", "".join(lines))
+    write_outputs(environment, outputs)
     if "GITHUB_STEP_SUMMARY" in environment:
         from ci_evals.report.markdown import plan_markdown
 
         write_summary(environment, plan_markdown(plan, LARGEST_SUMMARY))
+
+
+def write_outputs(environment: Mapping[str, str], outputs: Mapping[str, object]) -> None:
+    lines = (f"{name}={json.dumps(value)}\n" for name, value in outputs.items())
+    _append(environment, "GITHUB_OUTPUT", "".join(lines))
 
 
 def write_summary(environment: Mapping[str, str], markdown: str) -> None:

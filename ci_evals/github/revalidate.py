@@ -65,6 +65,8 @@ def _problem(response: requests.Response) -> str | None:
         return f"it redirects to {response.headers['location']}, which `revalidate_url` should name"
     if not 200 <= response.status_code < 300:
         return f"it answered {response.status_code}"
+    if "html" in response.headers.get("content-type", "") and response.content.lstrip()[:1] == b"<":
+        return "it answered with a web page, such as a login or the site's own, and not with JSON"
     with suppress(ValueError, AttributeError):
         if response.json().get("revalidated", True) is not True:
             return 'its answer has "revalidated": false'

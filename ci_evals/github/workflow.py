@@ -1,19 +1,49 @@
-"""The workflow that `init` writes."""
+"""The workflow that `init` writes, and what its first lines say about how it was written."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ci_evals.config.settings import Workflow
+from ci_evals.model.digest import digest
+
 WORKFLOW_FILE = ".github/workflows/evals.yml"
+_STAMP = re.compile(r"^# Digests of the settings and of this file as written: (\w+) (\w+)\n", re.M)
+
+
+def is_unedited(text: str) -> bool:
+    """Whether a workflow is just as `init` wrote it. One with no digests may not be."""
+    stamp = _STAMP.search(text)
+    return bool(stamp and stamp[2] == _short(text.replace(stamp[0], "", 1)))
+
+
+def mismatches(text: str, settings: Workflow, secrets: Iterable[Sequence[str]]) -> list[str]:
+    """How a workflow falls short. It must pass on one of the names of each of `secrets`."""
+    stamp, found = _STAMP.search(text), []
+    if (stamp[1] if stamp else _of_settings(Workflow())) != _of_settings(settings):
+        found.append("[workflow] has changed since it was written")
+    passed = set(re.findall(r"\bsecrets\.(\w+)", text))
+    if lacking := sorted({names[0] for names in secrets if names and passed.isdisjoint(names)}):
+        found.append(f"it doesn't pass on {', '.join(lacking)}")
+    return found
 
 
 def workflow_text(
-    source: str, branch: str, keys: Iterable[str], secrets: Sequence[str], folder: str = ""
+    settings: Workflow,
+    *,
+    source: str,
+    action: str | None,
+    branch: str,
+    keys: Iterable[str],
+    secrets: Sequence[str],
+    folder: str,
 ) -> str:
     """The workflow file's text.
 
-    `source` is what pip installs. `folder` is the project's, from the repository's root.
+    `source` is what pip installs, unless there is an `action`. `folder` is the project's, from the
+    repository's root.
     """
     # Jinja's own delimiters are taken by Actions' expressions.
     templates = Environment(
@@ -28,7 +58,10 @@ def workflow_text(
         keep_trailing_newline=True,
         undefined=StrictUndefined,
     )
-    return templates.get_template("evals.yml.j2").render(
+    text = templates.get_template("evals.yml.j2").render(
+        settings=settings,
+        runs_on=json.dumps(settings.runs_on, ensure_ascii=False),
+        action=action and json.dumps(action),
         source=json.dumps(source),
         branch=json.dumps(branch),
         ref="'refs/heads/" + branch.replace("'", "''") + "'",
@@ -37,3 +70,13 @@ def workflow_text(
         folder=json.dumps(folder) if folder else "",
         selectors=("experiment", "eval", "suite", "model"),
     )
+    stamp = f"# Digests of the settings and of this file as written: {_of_settings(settings)}"
+    return text.replace("\n", f"\n{stamp} {_short(text)}\n", 1)
+
+
+def _of_settings(settings: Workflow) -> str:
+    return _short(settings.model_dump(exclude_defaults=True))
+
+
+def _short(value: object) -> str:
+    return digest(value)[:8]

@@ -13,8 +13,8 @@ SCHEMA = 1
 Change = Literal["new", "edited", "compared", "regraded", "runs", "settings"]
 """How a cell differs from the base. Only `compared` ones are gated."""
 
-Hold = Literal["budget", "untrusted"]
-"""Why a plan has work but no shards: it awaits approval, or its run has no secrets."""
+Hold = Literal["budget", "label", "untrusted"]
+"""Why a plan has work but no shards: it awaits approval or a label, or its run has no secrets."""
 
 
 class Selection(Record):
@@ -97,6 +97,8 @@ class Shard(Record):
     estimated_cost_usd: float | None = None
     estimated_seconds: float = 0.0
     budget_usd: float | None = None
+    installs: str = ""
+    """A digest of what it downloads, by which shards share an entry in the Actions cache."""
 
 
 class RemovedCell(Record):
@@ -134,6 +136,8 @@ class Plan(Record):
     left_out: int = 0
     """How many changed cells the selectors kept out of the plan."""
     max_cost_increase: float | None = None
+    refresh: str = ""
+    """If set, layers are built afresh under this name, so that floating versions move on."""
 
     @property
     def replayable(self) -> int:

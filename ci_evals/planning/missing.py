@@ -50,8 +50,8 @@ class MissingTrials:
     Cells with the same fingerprint share their trials, so each slot is planned only once.
     """
 
-    def __init__(self, store: Store, estimator: Estimator) -> None:
-        self._store, self._estimator = store, estimator
+    def __init__(self, store: Store, estimator: Estimator, set_id: str | None = None) -> None:
+        self._store, self._estimator, self._set_id = store, estimator, set_id
         self._claims: dict[tuple[object, ...], Claim] = {}
         self._forced: dict[str, TrialSet] = {}
 
@@ -74,6 +74,8 @@ class MissingTrials:
         """
         state = cell_trials(histories, target)
         forced = force and bool(state.scored or state.ungraded or state.stuck)
+        # When a run is repeated, the set that it forced may have begun to count.
+        forced = forced and state.set.id != self._set_id
         if forced:
             state = cell_trials(histories, target, self._next_set(histories, state))
         key = target.attempt_fingerprint, state.set.id, target.limits
@@ -120,7 +122,9 @@ class MissingTrials:
 
     def _next_set(self, histories: Sequence[History], state: CellTrials) -> TrialSet:
         generation = 1 + max(each.attempt.set.generation for each in histories)
-        fresh = TrialSet(id=new_id(), generation=generation, supersedes=state.set.id)
+        fresh = TrialSet(
+            id=self._set_id or new_id(), generation=generation, supersedes=state.set.id
+        )
         return self._forced.setdefault(state.target.attempt_fingerprint, fresh)
 
     def _reason(

@@ -31,19 +31,20 @@ def make_plan(
     force: bool = False,
     approved: bool = False,
     holds: Sequence[Hold] = (),
+    set_id: str | None = None,
 ) -> Plan:
     """Works out what has to run, what it may cost, and how to divide it into shards.
 
     It takes the selected cells or, given the commit `base`, those that differ from it. For each it
     plans the trials and grades that the store lacks, and for the gate, those of the base too.
     `holds` are the grounds on which the plan may be kept from starting, and `approved` lifts the
-    budget to fit the estimate.
+    budget to fit the estimate. `set_id` names the sets that `force` starts.
     """
     cells, notices = runnable_cells(project)
     scope, removed, left_out = _scope(project, store, cells, base, notices)
     gate = base is not None and project.settings.gate.enabled
     builder = PlanBuilder(store, Estimator(project, store))
-    _add_trials(builder, scope, gate=gate, force=force)
+    _add_trials(builder, scope, gate=gate, force=force, set_id=set_id)
     if gate:
         _add_confirmations(builder, scope, project.settings.gate.max_cost_increase)
     groups = list(dict.fromkeys(builder.groups.values()))
@@ -51,7 +52,7 @@ def make_plan(
     budget = project.settings.budget.run_usd
     at_most = sum(cost or 0 for group in groups for cost in group.costs)
     at_least = sum(cost or 0 for cost in builder.least_costs)
-    hold: Hold | None = "untrusted" if groups and "untrusted" in holds else None
+    hold: Hold | None = next((each for each in holds if groups and each != "budget"), None)
     if budget and approved:
         budget = max(budget, at_most * _APPROVED_MARGIN)
     elif budget and at_most > budget and not hold:
@@ -109,9 +110,10 @@ def _add_trials(
     *,
     gate: bool,
     force: bool,
+    set_id: str | None,
 ) -> None:
     """Plans what each cell lacks, and then what the gate lacks of each cell's base."""
-    needs = MissingTrials(builder.store, builder.estimator)
+    needs = MissingTrials(builder.store, builder.estimator, set_id)
     for each in scope:
         cell = each.cell
         histories = builder.histories(each.target.attempt_fingerprint)

@@ -14,7 +14,7 @@ from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.suite.model_names import pasted_model_notice
 from ci_evals.suite.project import Project
-from ci_evals.suite.selection import check_selection, select_cells
+from ci_evals.suite.selection import check_selection, check_suites, select_cells
 
 MOST_CELLS = 200_000
 
@@ -24,6 +24,7 @@ def check_project(project: Project) -> None:
     for variant in project.variants.values():
         if not variant.archived:
             check_variant(variant)
+    check_suites(project.evals.values(), project.settings.workflow.suites)
     check_selection(project.variants.values(), project.evals.values(), project.selection)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
+from ci_evals.model.digest import digest
 from ci_evals.model.plan import Shard
 from ci_evals.model.trial import total
 
@@ -93,6 +94,11 @@ def _install_key(cell: Cell) -> str:
     return json.dumps([cell.image, wanted], sort_keys=True)
 
 
+def _installs(cells: Sequence[Cell]) -> str:
+    agents = {(each.variant.agent, each.variant.agent_version or "") for each in cells}
+    return digest([sorted(agents), sorted(set(map(_install_key, cells)))])[:16]
+
+
 def describe_shards(
     shards: Sequence[tuple[str, list[CellGroup]]], budget: float | None
 ) -> list[Shard]:
@@ -104,6 +110,7 @@ def describe_shards(
             estimated_cost_usd=total([cost for group in groups for cost in group.costs]),
             estimated_seconds=round(sum(group.seconds for group in groups) / TRIALS_AT_ONCE),
             budget_usd=share,
+            installs=_installs([cell for group in groups for cell in group.cells]),
         )
         for (name, groups), share in zip(shards, budgets, strict=True)
     ]

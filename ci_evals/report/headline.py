@@ -21,6 +21,8 @@ def headline(summary: Summary) -> tuple[str, str]:
     estimate = f"estimated {cost_range(plan.least_cost_usd, plan.estimated_cost_usd)}"
     if plan.hold == "untrusted":
         return f"{_PAUSED} The evals run after merge", estimate
+    if plan.hold == "label":
+        return f"{_PAUSED} Not started: waiting for a label", estimate
     if plan.hold == "budget":
         limit = f"`run_usd` is {dollars(plan.budget_usd)}"
         return f"{_PAUSED} Not started: over the budget", f"{estimate}, {limit}"

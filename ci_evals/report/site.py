@@ -16,6 +16,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
 from ci_evals.report import history
+from ci_evals.report.badge import BADGE_FILE, badge
 from ci_evals.report.comparison import baseline_words
 from ci_evals.report.detail import DETAIL_FILES
 from ci_evals.report.results_json import Json, metrics_json
@@ -38,7 +39,7 @@ def write_site(project: Project, store: Store, folder: Path, summary: Summary | 
     _clear(folder)
     assessed = {each.planned.key: each for each in summary.assessment.cells} if summary else {}
     labels = _labels(project.variants.values())
-    variants = [
+    variants: list[Json] = [
         _variant(project, store, variant, results, assessed, folder / _CELLS)
         | {"label": labels[variant.name]}
         for variant, results in results_by_variant(project, store)
@@ -54,6 +55,8 @@ def write_site(project: Project, store: Store, folder: Path, summary: Summary | 
         "pull": pull_data(summary) if summary and any(e.base for e in assessed.values()) else None,
     }
     _script(folder / REPORT_MARK, "window.RESULTS = ", data)
+    live = (each for each in variants if not project.variants[each["name"]].archived)
+    (folder / BADGE_FILE).write_text(badge(each["metrics"]["rate"] for each in live))
     for asset in (files("ci_evals.report") / "static").iterdir():
         (folder / asset.name).write_bytes(asset.read_bytes())
     return (folder / "index.html").resolve()

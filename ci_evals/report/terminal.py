@@ -36,6 +36,8 @@ def plan_in_brief(plan: Plan) -> str:
     text = f"{', '.join(work)}. Estimated cost: {cost}."
     if plan.hold == "untrusted":
         return f"{text} This run has no keys, so the evals run after merge."
+    if plan.hold == "label":
+        return f"{text} It waits for the label that ci-evals.toml names under [workflow]."
     if plan.hold == "budget":
         return f"{text} That is above `run_usd` ({dollars(plan.budget_usd)}), so it needs approval."
     time = duration(max(10, plan.estimated_seconds))
@@ -69,7 +71,7 @@ def print_summary(console: Console, summary: Summary) -> None:
     plan = summary.assessment.plan
     console.say(" · ".join(headline(summary)))
     if plan.hold:
-        console.say(summary.approval if plan.hold == "budget" else plan_in_brief(plan))
+        console.say(plan_in_brief(plan) if plan.hold == "untrusted" else summary.approval)
         return
     has_base = plan.base or summary.assessment.verdicts
     if variants := lines.variant_lines(summary):

@@ -43,7 +43,7 @@ class Board:
 def source_branch(project: Project, command: str = "--publish") -> str:
     """The branch whose evals are being published."""
     event = current_event(project.environment)
-    if event and (event.pull or event.name == "merge_group"):
+    if event and event.is_for_a_change:
         raise UsageError(f"{command} is for after the merge. Drop it on pull requests.")
     if not project.repository or not Remote(project.repository, project.environment).exists:
         raise UsageError(f"{command} needs a git repository with a remote named `origin`. Add one.")

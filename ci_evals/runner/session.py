@@ -89,6 +89,7 @@ def open_session(
     cells: Sequence[Cell],
     verbose: bool = False,
     replay_only: bool = False,
+    refresh: str = "",
 ) -> Iterator[Session]:
     """Opens a sandbox backend and a gateway, and clears up after both.
 
@@ -108,7 +109,7 @@ def open_session(
 
     with run_folder(cache) as folder:
         stop = threading.Event()
-        context = Context(project.settings, environment, project.root, cache, folder, stop)
+        context = Context(project.settings, environment, project.root, cache, folder, stop, refresh)
         host_will_do = not uses_model and environment.get("GITHUB_ACTIONS") != "true"
         try:
             backend = open_backend(kind, context, host_will_do=host_will_do)

@@ -33,6 +33,8 @@ class Context:
     folder: Path
     """This run's own. Its name labels all that the run starts."""
     stop: threading.Event
+    refresh: str = ""
+    """If set, images are pulled again, and layers are built afresh under this name."""
 
 
 @dataclass(frozen=True)

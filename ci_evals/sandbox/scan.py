@@ -90,13 +90,14 @@ def scan(
     excluded = " ".join(f"--exclude={quote(name)}" for name in LEFT_OUT if name not in keeping)
     tagged = "" if keeping else "--exclude-tag-all=CACHEDIR.TAG --exclude-tag-all=pyvenv.cfg"
     pruned = " -o ".join(f"-name {quote(name)}" for name in LEFT_OUT if name not in keeping)
+    # Without COPYFILE_DISABLE, the tar of macOS adds a file for each one's extended attributes.
     # tar's time grows with the cube of the depth, so that is looked at first.
     script = f"""tagged='{tagged}' exact='{exact}'
 find . -maxdepth {_DEEPEST + 1} \\( {pruned} \\) -prune -o -print 2>/dev/null |
   tr -cd '/\\n' | grep -q {"/" * (_DEEPEST + 1)} && exit {_TOO_DEEP}
 case $(tar --version 2>&1) in *GNU*) ;; *) tagged= exact= ;; esac
 [ ! -e CACHEDIR.TAG ] && [ ! -e pyvenv.cfg ] || tagged=
-exec tar -cf - $exact $tagged {excluded} ."""
+COPYFILE_DISABLE=1 exec tar -cf - $exact $tagged {excluded} ."""
     with NamedTemporaryFile(dir=folder, suffix=".tar", delete=False) as file:
         archive = Path(file.name)
     try:

@@ -184,6 +184,12 @@ class SupervisedSandbox:
         with theirs:
             try:
                 socket.send_fds(self._control, [kind], [theirs.fileno(), *descriptors])
+                # On macOS, a socket that is closed while it is on its way may arrive dead.
+                waiting = select.poll()
+                for each in (ours, self._control):
+                    waiting.register(each, select.POLLIN)
+                if ours.fileno() not in dict(waiting.poll()) or not ours.recv(1):
+                    raise ConnectionError
             except OSError:
                 ours.close()
                 raise self._died() from None

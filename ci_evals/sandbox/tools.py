@@ -15,7 +15,8 @@ npm install --ignore-scripts=false --loglevel=error %(packages)s
 # Node comes along, since the eval's image may have none.
 node=$(node -p process.execPath)
 mkdir -p bin lib
-cp "$node" bin/node
+# macOS has no ldd to find its libraries with, and there the tool stays on this machine.
+if command -v ldd >/dev/null; then cp "$node" bin/node; else ln -s "$node" bin/node; fi
 ldd "$node" 2>/dev/null | while read -r name arrow path _; do
   case "$arrow $path" in "=> /lib"* | "=> /usr/lib"*) ;; "=> /"*) cp "$path" "lib/$name" ;; esac
 done

@@ -125,5 +125,7 @@ class _Forgiving(Store):
         try:
             return super().histories(fingerprint)
         except UnreadableRecord as problem:
-            self._note(f"Left out: {problem}")
+            folder, _, name = problem.path.rpartition("/")
+            said = str(problem).replace(problem.path, name)
+            self._note(f"Some trials in {folder} are left out: {said}")
             return []

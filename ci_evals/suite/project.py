@@ -66,6 +66,18 @@ class Project:
         return names
 
     @property
+    def workflow_secrets(self) -> list[str]:
+        """The Actions secrets that evals and experiments need, apart from the keys of models."""
+        return sorted({*self.secret_names, *self.settings.harbor.allow_env} - {"GITHUB_TOKEN"})
+
+    @property
+    def callers(self) -> list[Caller]:
+        """The agents that must be able to call a model, and the judge if an eval needs it."""
+        due = (each for each in self.variants.values() if not (each.archived or each.optional))
+        judged = any(each.judged for each in self.evals.values())
+        return [*filter(None, (each.caller for each in due)), *[self.judge] * judged]
+
+    @property
     def scrubber(self) -> Scrubber:
         """A scrubber for all of the project's keys and secrets."""
         return secret_scrubber(self.key_names | self.secret_names, self.environment)

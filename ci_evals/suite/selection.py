@@ -105,6 +105,11 @@ def check_selection(
         )
 
 
+def check_suites(evals: Iterable[Eval], patterns: Iterable[str]) -> None:
+    suites = {suite for each in evals for suite in each.suites}
+    _require(patterns, suites, "ci-evals.toml: `workflow.suites` entry", "suite")
+
+
 def check_experiments(variants: Iterable[Variant], selection: Selection, where: str) -> None:
     names = {name for each in variants for name in _names(each)}
     _require(selection.experiments, names, where, "experiment")

@@ -39,7 +39,8 @@ class Layers:
 
         `inputs` is all that `fill` depends on. A build that fails leaves nothing behind.
         """
-        name = digest([parent.layer or self.backend.identity(parent), parent.root, inputs])
+        below = parent.layer or self.backend.identity(parent) + self.context.refresh
+        name = digest([below, parent.root, inputs])
 
         def build() -> Spec:
             with building(self.context, name):

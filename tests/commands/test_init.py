@@ -79,3 +79,62 @@ def test_it_installs_outside_the_checkout_and_works_there(repo, wheels, tmp_path
     assert "1 of 1 trial passed" in call("ci-evals", "merge")
     assert call("ci-evals", "report") == f"{repo.root}/report/index.html\n"
     assert (packages / "ci_evals/py.typed").exists()
+
+
+def test_updating_the_workflow_keeps_a_hand_edit_beside_it(repo):
+    repo.cli("init")
+    folder = (repo.root / WORKFLOW_FILE).parent
+    repo.write({WORKFLOW_FILE: repo.read(WORKFLOW_FILE).replace("\n", "\r\n")})
+    repo.settings(workflow={"runs_on": "big"}).cli("init", "--update-workflow")
+    assert [each.name for each in folder.iterdir()] == ["evals.yml"]
+    for number, suffix in enumerate(("edited", "edited1")):
+        edited = repo.read(WORKFLOW_FILE).replace("name: Evals", f"name: Ours {number}")
+        said = repo.write({WORKFLOW_FILE: edited}).cli("init", "--update-workflow").stdout
+        assert f"-name: Ours {number}\n+name: Evals" in said
+        assert repo.read(f"{WORKFLOW_FILE}.{suffix}") == edited
+
+
+def test_preflight_says_when_the_workflow_no_longer_matches(repo):
+    repo.eval().experiment().cli("init")
+    repo.write({WORKFLOW_FILE: repo.read(WORKFLOW_FILE) + "# Ours.\n"}).cli("preflight")
+    repo.settings(workflow={"schedule": "0 3 * * MON"}).experiment(secrets=["CMS_TOKEN"])
+    said = repo.cli("preflight", code=1, env={"CMS_TOKEN": "a-long-token"}).stdout
+    assert all(
+        each in said for each in ("[workflow] has changed", "CMS_TOKEN", "--update-workflow")
+    )
+    repo.cli("init", "--update-workflow")
+    repo.cli("preflight", env={"CMS_TOKEN": "a-long-token"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"schedule": "@daily"}, "five cron fields"),
+        ({"schedule": "0 24 * * *"}, "for the hour"),
+        ({"runs_on": "${{ secrets.KEY }}"}, "no expression"),
+        ({"runs_on": []}, "runs_on"),
+        ({"label": "a\nb"}, "one line"),
+    ],
+)
+def test_a_mistake_in_the_workflows_settings_writes_nothing(repo, keys, said):
+    assert said in repo.settings(workflow=keys).cli("init", code=2).stderr
+    assert not (repo.root / ".github").exists()
+
+
+def test_the_next_steps_are_those_of_this_repository(repo):
+    repo.eval().experiment("our codex", agent="codex", models=["openai/gpt-5.5"])
+    said = repo.write({".gitignore": ".env*\n"}).cli("init").stdout.partition("Next:")[2]
+    assert all(each in said for each in ("smoke 'our codex'", "gh secret set OPENAI_API_KEY"))
+    assert not any(each in said for each in ("ANTHROPIC", ".gitignore"))
+
+
+@pytest.mark.parametrize(
+    ("source", "step", "warned"),
+    [
+        ("git+ssh://git@github.com/acme/ci-evals.git@v1", 'uses: "acme/ci-evals@v1"', False),
+        ("git+ssh://git@example.com/acme/ci-evals@v1", "CI_EVALS_SOURCE", True),
+    ],
+)
+def test_a_copy_on_github_is_used_as_an_action(repo, source, step, warned):
+    said = repo.cli("init", "--install-from", source).stdout
+    assert (step in repo.read(WORKFLOW_FILE), "can't reach" in said) == (True, warned)

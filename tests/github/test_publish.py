@@ -106,3 +106,9 @@ def test_published_results_are_found_under_another_remotes_name(project, github,
         "clone", "-q", "-o", "upstream", "-b", "main", str(github.remote), tmp_path / "fork"
     )
     assert Repo(tmp_path / "fork", project.env).actions() == {"a/hello": ("reuse", 0)}
+
+
+def test_a_web_page_is_no_answer_to_revalidating(project, site):
+    site.replies = [(200, b"<!doctype html>Sign in", {"content-type": "text/html"})] * 3
+    said = project.cli("revalidate", code=3, env={"REVALIDATE_TOKEN": "shared-secret"}).stderr
+    assert "a web page" in said

@@ -86,7 +86,8 @@ def test_a_job_fetches_only_the_files_that_its_work_needs(evals, github, model, 
     job.cli("plan")
     github.fetches = 0
     job.cli("run")
-    assert (github.fetches, len(model.calls)) == (1, paid)
+    # One for the branch, and one for the files of both trials.
+    assert (github.fetches, len(model.calls)) == (2, paid)
     assert [cell["passed"] for cell in job.cells().values()] == [1, 1]
     job.cli("merge", "--publish")
     assert set(evals.job().eval("hello", STRICTER).actions().values()) == {("reuse", 0)}

@@ -7,6 +7,8 @@ import pytest
 
 from ci_evals.config.event import DEPENDABOT
 from tests.support.github_server import FORK
+from tests.support.model_server import running
+from tests.support.project import CHECK, SOLVE
 
 EDIT = {"evals/hello/PROMPT.md": "Edited."}
 
@@ -56,7 +58,7 @@ def test_main_waits_for_a_run_that_is_still_going(project, github, run, pull, mo
     github.runs[0]["status"] = "in_progress"
 
     def finish_later(method, path):
-        if path == "/actions/runs" and github.requests.count(("GET", path)) == 4:
+        if path == "/actions/runs/1":
             github.runs[0]["status"] = "completed"
             going.trials()
 
@@ -167,3 +169,87 @@ def test_a_merge_queue_reuses_its_pull_requests_trials(project, github, run, pul
         github.on_main("merge_group", {"merge_group": {"base_sha": base, "head_ref": ref}}, ref)
     ).all()
     assert (queued.planned["base"], queued.shards) == (base, [])
+
+
+@pytest.mark.parametrize("method", ["squash", "rebase"])
+def test_indexes_that_lag_a_merge_cost_nothing(project, github, run, pull, model, method):
+    project.write({"other.txt": "x"}).commit()
+    project.write(EDIT)
+    run(pull()).all()
+    event, github.lagging = github.land(1, method), True
+    if method == "rebase":
+        # Its subject names no pull request, so only waiting helps.
+        github.env = github.env | {"GIT_COMMITTER_EMAIL": "noreply@github.com"}
+        commit = github.git("commit-tree", "main^{tree}", "-p", "main^", "-m", "Edit the prompt")
+        github.git("update-ref", "refs/heads/main", commit)
+        event, github.landed[commit] = github.on_main(), 1
+
+        def catch_up(method, path):
+            github.lagging = sum(each.endswith("/pulls") for _, each in github.requests) < 2
+
+        github.interfere = catch_up
+    assert run(event).plan().shards == []
+
+
+def test_unrelated_pull_requests_cost_few_requests(project, github, run):
+    for number in range(1, 101):
+        project.write({"notes.md": str(number)}).commit(f"Edit the notes (#{number})")
+        project.git("push", "-q", "origin", "main")
+        github.on_main()
+        github.runs += [
+            github.runs[-1] | {"id": len(github.runs) + n, "event": "pull_request"}
+            for n in range(1, 7)
+        ]
+    project.write(EDIT).commit()
+    project.git("push", "-q", "origin", "main")
+    assert run(github.on_main()).plan().shards == ["a-1"]
+    assert len(github.requests) <= 30
+
+
+def test_a_deleted_file_of_the_product_counts_as_touching_it(project, github, run, pull):
+    project.eval("hello", CHECK + '[files]\n"docs" = "docs"\n')
+    project.write({"docs/a.md": "a", "docs/old/b.md": "b"}).commit()
+    project.git("push", "-q", "origin", "main")
+    project.git("rm", "-rq", "docs/old")
+    run(pull()).all()
+    assert run(github.squash(1)).plan().shards == []
+
+
+def test_a_label_on_a_merged_pull_request_runs_nothing(project, github, run, pull):
+    project.write(EDIT)
+    pull()
+    github.squash(1)
+    assert run(github.label_merged(1)).plan().planned["cells"] == []
+
+
+def test_a_merge_queue_goes_by_the_labels_of_its_pull_request(project, github, run, pull):
+    project.write(EDIT).settings(budget={"run_usd": 1.0, "trial_usd": 2.0})
+    ref, base = "refs/heads/gh-readonly-queue/main/pr-1-abc", github.git("rev-parse", "main")
+    for labels, shards in (([], []), (["evals:approved"], ["a-1"])):
+        github.git("update-ref", ref, pull(fork=True, labels=labels)["GITHUB_SHA"])
+        group = {"merge_group": {"head_ref": ref, "base_sha": base}}
+        assert run(github.on_main("merge_group", group, ref)).plan().shards == shards
+
+
+def test_a_scheduled_run_installs_afresh_and_is_not_paid_for_twice(project, github, run, model):
+    project.eval("hello", f'setup = ["od -An -N8 -tx8 /dev/urandom >version"]\n{CHECK}').commit()
+    project.git("push", "-q", "origin", "main")
+    model.script = running(f"cat version; {SOLVE}")
+    run(github.on_main()).all()
+    event = github.on_main("schedule")
+    run(event).plan("--force").trials().merge()
+    assert len({call.text for call in model.calls if call.turn}) == 2
+    assert run(github.run_all_jobs_again(event)).plan("--force").shards == []
+
+
+def test_a_push_waits_for_a_scheduled_run_that_is_paying_for_the_same(project, github, run, model):
+    going = run(github.on_main("schedule")).plan("--force")
+    github.runs[0]["status"] = "in_progress"
+
+    def finish_later(method, path):
+        if path == "/actions/runs/1":
+            github.runs[0]["status"] = "completed"
+            going.trials()
+
+    github.interfere = finish_later
+    assert (run(github.on_main()).plan().shards, len(model.calls)) == ([], 2)

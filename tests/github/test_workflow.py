@@ -1,6 +1,7 @@
 """The shipped workflow, and the one that `init` writes, under act."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,14 +11,23 @@ import pytest
 import yaml
 
 from ci_evals.github.workflow import WORKFLOW_FILE
-from tests.support.act import EVAL, act, loopback_only
+from tests.support.act import EVAL, OUR_ACTION, act, copy_our_action, loopback_only
+from tests.support.branches import publish_in_format_1
 from tests.support.github_server import GitHub
 from tests.support.http import Recorder
-from tests.support.model_server import ModelServer, running
-from tests.support.project import ROOT
+from tests.support.model_server import Failure, ModelServer, running
+from tests.support.project import CHECK, ROOT, SOLVE
 from tests.support.tools import need
 
-GREEN = [("evals", True), ("plan", True)]
+GREEN = [("evals", True), ("keys", True), ("plan", True)]
+FROM_GITHUB = f"git+https://github.com/{OUR_ACTION}"
+EVERY_KEY = {
+    "runs_on": ["self-hosted", "linux"],
+    "label": "run evals",
+    "suites": ["smoke"],
+    "schedule": "0 3 * * 1",
+    "pages": True,
+}
 
 
 @pytest.fixture
@@ -41,12 +51,13 @@ def world(repo, wheels, tmp_path):
 
 
 def share_one_install(repo, venv):
-    """Gives every job the ci-evals in `venv`. If there is none, the first job installs it."""
+    """Lets only the first job really install packages, into `venv`, which the others then get."""
     script = f"""#!/bin/sh
 [ "$1 $2" = "-m venv" ] || exec {sys.executable} "$@"
 if [ ! -d {venv} ]; then {sys.executable} -m venv {venv} && exec ln -s {venv} "$3"; exit 1; fi
 mkdir -p "$3/bin" && ln -s /bin/true "$3/bin/pip"
 ln -s {venv}/bin/ci-evals "$3/bin"
+printf '#!/bin/sh\\nexec {venv}/bin/python "$@"\\n' >"$3/bin/python" && chmod +x "$3/bin/python"
 """
     shim = Path(repo.env["HOME"], "bin/python3")
     shim.parent.mkdir()
@@ -60,15 +71,16 @@ def push(repo, branch):
     repo.git("push", "-q", "--force", "origin", f"HEAD:refs/heads/{branch}")
 
 
-def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo, world):
+def test_the_shipped_workflow_takes_a_nextjs_eval_from_pull_request_to_site(repo, world, wheels):
     model, site, github, play = world
     for name in (".github", "evals/nextjs"):
         shutil.copytree(ROOT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__"))
     repo.settings(sandbox="docker", publish={"revalidate_url": f"{site.url}/revalidate"})
     models = ["anthropic/claude-sonnet-4-6", "anthropic/claude-haiku-4-5"]
     repo.experiment("claude", agent="claude-code", models=models, evals=[EVAL, "nextjs/async-*"])
+    # The next tests install for real.
+    repo.cli("init", "--update-workflow", "--install-from", next(wheels.glob("ci_evals-*.whl")))
     push(repo, "main")
-    # The next test installs for real.
     share_one_install(repo, Path(sys.executable).parents[1])
     route = "app/api/parts/[id]/route.ts"
     right = repo.read(f"evals/{EVAL}/solution/{route}")
@@ -121,6 +133,10 @@ def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels
     repo.cli("init", "--install-from", next(wheels.glob("ci_evals-*.whl")))
     settings = repo.read("ci-evals.toml").replace("# revalidate_url", "revalidate_url")
     repo.write({"ci-evals.toml": settings.replace("https://example.com", site.url)})
+    # The results branch begins with a trial of format 1.
+    frozen = ROOT / "tests/data/format-1/project/results"
+    shutil.copytree(frozen, repo.root / "results")
+    publish_in_format_1(repo, str(github.remote))
     model.script = running("sed -i 's/$1/${1:-world}/' greet.sh")
     share_one_install(repo, tmp_path / "venv")
 
@@ -137,14 +153,16 @@ def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels
     play(event, "publish")
 
     assert (len(model.calls), len(github.comments), len(site.requests)) == (paid, 1, 1)
-    assert github.git("rev-list", "--count", "eval-results") == "1"
+    assert github.git("rev-list", "--count", "eval-results") == "2"
     assert github.git("rev-parse", "main") == event["GITHUB_SHA"]
     assert github.git("ls-tree", "--name-only", "eval-results").split() == [
         "agent-results.json",
         "results",
     ]
     assert repo.cells()["claude/starter"]["passed"] == 4
-    assert (Path(event["ARTIFACTS"]) / "ci-evals-report-1/index.html").exists()
+    # Only the run that had work uploaded a report.
+    (report,) = github.folder.glob("run-*/artifacts/ci-evals-report-1/index.html")
+    assert report.is_relative_to(github.folder / "run-1")
 
     # A file that the agent never reads changes the fingerprint, and the model hears nothing of it.
     repo.git("fetch", "-q", "origin")
@@ -160,8 +178,47 @@ def test_one_pull_requests_life_in_a_repository_made_by_init(repo, world, wheels
     assert (len(model.calls), len(site.requests)) == (paid, 2)
 
 
+def test_a_teams_repository_with_every_workflow_key(repo, world, wheels, tmp_path):
+    model, _, github, play = world
+    copy_our_action(tmp_path / "action")
+    share_one_install(repo, tmp_path / "venv")
+    repo.settings(publish={"branch": "eval-results"}, workflow=EVERY_KEY)
+    repo.experiment(agent="shell", models=["openai/gpt-5.5"])
+    push(repo, "main")
+    for name in ("one", "two"):
+        repo.eval(name, f'suites = ["smoke"]\n{CHECK}')
+    repo.eval("slow").cli("init", "--install-from", FROM_GITHUB)
+    push(repo, "adopt")
+
+    assert ("evals", False) in act(repo, github.open_pull("adopt"), wheels)[0]
+    waiting = github.comments[0]["body"]
+    assert all(each in waiting for each in ("waiting for a label · estimated", "`run evals`"))
+    assert model.calls == []
+
+    model.script = lambda call: Failure(404) if "Task two" in call.text else running(SOLVE)(call)
+    event = github.open_pull("adopt", labels=["Run Evals"])
+    assert ("trials", False) in act(repo, event, wheels)[0]
+    model.script = running(SOLVE)
+    play(github.run_all_jobs_again(event), "trials", "report")
+    assert sum("Task one" in call.text for call in model.calls) == 2
+    assert "1 cell left out by selectors" in github.comments[0]["body"]
+    assert "(https://o.github.io/r/)" in github.comments[0]["body"]
+
+    model.calls.clear()
+    github.lagging = True
+    play(github.squash(1), "trials", "publish", "pages")
+    assert ["Task slow" in call.text for call in model.calls] == [True, True]
+    assert "100% pass" in (github.folder / "pages/badge.svg").read_text()
+    assert act(repo, github.label_merged(1), wheels)[0] == []
+
+    model.script = running("true")
+    play(github.on_main("schedule"), "trials", "publish", "pages")
+    assert ">0% pass" in (github.folder / "pages/badge.svg").read_text()
+
+
 def test_this_repositorys_workflow_is_the_templates_output(repo):
     repo.write({"ci-evals.toml": (ROOT / "ci-evals.toml").read_text()})
+    copy_our_action(repo.root)
     repo.cli("init", "--install-from", ".")
     assert repo.read(WORKFLOW_FILE) == (ROOT / WORKFLOW_FILE).read_text()
 
@@ -172,7 +229,7 @@ def test_every_job_that_runs_ci_evals_installs_it_in_the_same_way():
     installs = {
         name: [step for step in job["steps"] if step.get("name") == "Install ci-evals"]
         for name, job in jobs.items()
-        if name != "evals"
+        if name not in ("keys", "evals")
     }
     assert len(installs["plan"]) == 1
     assert installs == dict.fromkeys(installs, installs["plan"])
@@ -180,11 +237,12 @@ def test_every_job_that_runs_ci_evals_installs_it_in_the_same_way():
 
 def test_only_trial_jobs_get_keys_and_only_publishing_may_write():
     jobs = yaml.safe_load((ROOT / WORKFLOW_FILE).read_text())["jobs"]
-    given = [name for name, job in jobs.items() if "_API_KEY }}" in json.dumps(job)]
+    given = [name for name, job in jobs.items() if re.search(r"secrets.\w+_KEY", json.dumps(job))]
+    assert [step.keys() for step in jobs["keys"]["steps"]] == [{"run"}]
     writers = [
         name for name, job in jobs.items() if job.get("permissions", {}).get("contents") == "write"
     ]
-    assert (given, writers) == (["trials"], ["publish"])
+    assert (given, writers) == (["keys", "trials"], ["publish"])
     # Where GitHub differs from act: an empty matrix is an error, and only `exec` gets the signal.
     assert jobs["trials"]["if"] == "needs.plan.outputs.has_work == 'true'"
     assert [step["run"][:5] for step in jobs["trials"]["steps"] if step.get("name") == "Run"] == [
@@ -203,6 +261,11 @@ def test_the_linters_accept_every_workflow(repo, linter):
         "init", "--install-from", "git+https://example.com/o/ci-evals@v1", "--branch", "trunk"
     )
     assert 'working-directory: "packages/my sdk"' in repo.read(WORKFLOW_FILE)
-    files = [repo.root / WORKFLOW_FILE, *(ROOT / ".github/workflows").iterdir()]
+    plain = shutil.copy(repo.root / WORKFLOW_FILE, repo.root / ".github/workflows/plain.yml")
+    repo.settings(workflow=EVERY_KEY).cli(
+        "init", "--update-workflow", "--install-from", FROM_GITHUB
+    )
+    files = [plain, repo.root / WORKFLOW_FILE, *(ROOT / ".github/workflows").iterdir()]
+    files += [ROOT / "action.yml"] if "--offline" in linter else []
     done = subprocess.run([*linter, *files], env=repo.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

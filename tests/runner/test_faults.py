@@ -155,7 +155,10 @@ def test_the_engine_dying_is_an_error_and_no_failure(repo, model, marker, tmp_pa
     )
     own = repo.env | {"DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["bash", "-c", script], cwd=ROOT, env=own, **pipes) as engine:
+    # In a network of its own, this engine can't touch the bridge of the machine's. With /run
+    # hidden, it starts its own containerd too.
+    apart = ["unshare", "--net", "--mount", "bash", "-c", f"mount -t tmpfs none /run; {script}"]
+    with subprocess.Popen(apart, cwd=ROOT, env=own, **pipes) as engine:
         host, pid = engine.stdout.readline().split()
         copy_as_default_image(image_with_git, host, repo.env)
         repo.env |= {"DOCKER_HOST": host, "CI_EVALS_CACHE": str(tmp_path / "cache")}

@@ -3,15 +3,18 @@
 import ctypes
 import os
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.github_server import TOKEN, WORKFLOW
 from tests.support.model_server import KEY
+from tests.support.project import ROOT
 
 # The shipped eval that the shipped workflow validates and runs.
 EVAL = "nextjs/route-handler"
+OUR_ACTION = f"acme/ci-evals@{'0123456789' * 4}"
 _NETWORK_NAMESPACE = 0x40000000
 _STAND_INS = Path(__file__).with_name("actions")
 
@@ -29,9 +32,18 @@ def loopback_only():
             assert libc.setns(before.fileno(), _NETWORK_NAMESPACE) == 0
 
 
+def copy_our_action(folder):
+    """Copies what action.yml needs of this repository."""
+    unwanted = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "ci_evals", folder / "ci_evals", ignore=unwanted)
+    shutil.copy(ROOT / "action.yml", folder)
+
+
 def act(repo, event, wheels):
     """Returns the jobs that ran, with whether each succeeded, and the log."""
-    pins = set(re.findall(r"uses: (actions/([\w-]+)@\w+)", repo.read(WORKFLOW)))
+    used = re.findall(r"uses: actions/([\w-]+)[\w/]*@(\w+)", repo.read(WORKFLOW))
+    actions = {f"actions/{name}@{pin}": _STAND_INS / name for name, pin in used}
+    actions[OUR_ACTION] = repo.root.parent / "action"
     env = {name: value for name, value in repo.env.items() if not name.endswith("_API_KEY")}
     # The jobs install from `wheels`; sandboxes reach the registries through the engine.
     own = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "PIP_COMPILE": "0"}
@@ -45,7 +57,8 @@ def act(repo, event, wheels):
         *("--action-offline-mode", "--no-skip-checkout", "--artifact-server-addr", "127.0.0.1"),
         *("-s", f"GITHUB_TOKEN={TOKEN}", "-s", f"ANTHROPIC_API_KEY={KEY}"),
         *(f"--env={name}={value}" for name, value in given.items()),
-        *(f"--local-repository={pin}={_STAND_INS / name}" for pin, name in pins),
+        *(f"--local-repository={pin}={folder}" for pin, folder in actions.items()),
+        *("-P", "self-hosted=-self-hosted", "-s", f"OPENAI_API_KEY={KEY}"),
     ]
     env |= {"ACT_DISABLE_VERSION_CHECK": "1"}
     done = subprocess.run(

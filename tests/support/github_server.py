@@ -4,17 +4,21 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import subprocess
+import time
 import traceback
 import zipfile
 from base64 import b64encode
 from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import urlencode
 
 from tests.support import openapi
 from tests.support.http import Recorder, Server
 
 TOKEN = "ghs_dummy_job_token"
+QUOTA = 1000
 BOT = "github-actions[bot]"
 REPOSITORY, FORK = {"id": 1, "full_name": "o/r"}, {"id": 2, "full_name": "stranger/r"}
 WORKFLOW = ".github/workflows/evals.yml"
@@ -42,6 +46,8 @@ class GitHub(Server):
         self.interfere = lambda method, path: None
         """May return a reply to give in place of the API's."""
         self.requests, self.violations, self.zips = [], [], {}
+        self.lagging = False
+        """Whether the indexes behind a commit's pull requests and filtered runs are still empty."""
         self.fetches = 0
         """How many packs git has been sent."""
         self.blobs = Recorder()
@@ -69,7 +75,7 @@ class GitHub(Server):
         self.git("update-ref", f"refs/pull/{number}/merge", merge)
         action = "synchronize" if number in self.pulls else "opened"
         pull = self.pulls.setdefault(
-            number, {"number": number, "created_at": _now(), "merged_at": None}
+            number, {"number": number, "state": "open", "created_at": _now(), "merged_at": None}
         )
         pull["head"] = {"ref": branch, "sha": head, "repo": FORK if fork else REPOSITORY}
         pull["base"] = {"ref": "main", "sha": base, "repo": REPOSITORY}
@@ -90,8 +96,21 @@ class GitHub(Server):
             parents, self.landed[first] = ["-p", first], number
         commit = self.git("commit-tree", tree, *parents, "-m", f"Landed (#{number})")
         self.git("update-ref", "refs/heads/main", commit)
-        self.pulls[number]["merged_at"], self.landed[commit] = _now(), number
+        self.pulls[number] |= {"merged_at": _now(), "state": "closed"}
+        self.landed[commit] = number
         return self.on_main()
+
+    def label_merged(self, number):
+        """Returns the event of a label on a merged pull request, whose ref is the base branch."""
+        pull = self.pulls[number]
+        payload = {"action": "labeled", "number": number, "pull_request": pull}
+        return self._event("pull_request", "refs/heads/main", payload, pull["head"])
+
+    def run_all_jobs_again(self, event):
+        """Returns the event of the next attempt, which sees none of the last one's artifacts."""
+        for artifact in Path(event["ARTIFACTS"]).iterdir():
+            shutil.rmtree(artifact)
+        return event | {"GITHUB_RUN_ATTEMPT": str(int(event["GITHUB_RUN_ATTEMPT"]) + 1)}
 
     def on_main(self, name="push", payload=None, ref="refs/heads/main"):
         head = {
@@ -135,6 +154,8 @@ class GitHub(Server):
             "ACTIONS_ID_TOKEN_REQUEST_URL": f"{self.url}/oidc?api-version=2",
             "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "request-token",
             "ARTIFACTS": str(folder / "artifacts"),
+            "CACHES": str(self.folder / "caches"),
+            "PAGES": str(self.folder / "pages"),
         }
 
     def answer(self, exchange):
@@ -180,6 +201,12 @@ class GitHub(Server):
         assert exchange.headers["authorization"] == f"Bearer {TOKEN}"
         path = path.removeprefix("/repos/o/r")
         self.requests.append((method, path))
+        if len(self.requests) > QUOTA:
+            limit = {
+                "x-ratelimit-remaining": "0",
+                "x-ratelimit-reset": str(int(time.time()) + 3600),
+            }
+            return exchange.reply(403, {"message": "API rate limit exceeded"}, limit)
         if instead := self.interfere(method, path):
             return exchange.reply(*instead)
         if found := re.fullmatch(r"/actions/artifacts/(\d+)/zip", path):
@@ -187,7 +214,10 @@ class GitHub(Server):
             return exchange.reply(302, b"", {"location": f"{self.blobs.url}/blob"})
         if method != "GET" and len(json.loads(exchange.body)["body"]) > 65_536:
             return exchange.reply(422, {"message": "Body is too long"})
-        key, value = self._resource(method, path, exchange)
+        try:
+            key, value = self._resource(method, path, exchange)
+        except LookupError:
+            return exchange.reply(404, {"message": "Not Found"})
         status, headers = 201 if method == "POST" else 200, {}
         if isinstance(value, list):
             size, page = (
@@ -214,11 +244,18 @@ class GitHub(Server):
         if parts[0] == "pulls":
             return None, self.pulls[int(parts[1])]
         if parts[0] == "commits":
-            return None, [self.pulls[self.landed[parts[1]]]] if parts[1] in self.landed else []
+            known = parts[1] in self.landed and not self.lagging
+            return None, [self.pulls[self.landed[parts[1]]]] if known else []
         if parts[-1] == "artifacts":
             return "artifacts", self._artifacts(parts[2])
+        if parts[-1] != "runs":
+            return None, self.runs[int(parts[2]) - 1]
         keys = {"event": "event", "branch": "head_branch", "head_sha": "head_sha"}
         wanted = {key: exchange.query[name] for name, key in keys.items() if name in exchange.query}
+        if wanted and self.lagging:
+            return "workflow_runs", []
+        if parts[1] == "workflows":
+            wanted["path"] = f".github/workflows/{parts[2]}"
         return "workflow_runs", [
             run for run in reversed(self.runs) if wanted.items() <= run.items()
         ]

@@ -10,7 +10,7 @@ from typing import Any
 import docker.errors
 
 from ci_evals.config.host import core_count
-from ci_evals.errors import Interrupted, SandboxError
+from ci_evals.errors import Interrupted, SandboxError, SetupError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
 from ci_evals.sandbox.cache import building, mark_used
@@ -69,6 +69,10 @@ class DockerBackend:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._api = connect(context.environment)
+        with speaking("give its version"):
+            version = self._api.version()
+        self._architecture = version["Arch"]
+        self._is_podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
         self._labels = {RUN_LABEL: context.folder.name}
         stated = context.environment.get("CI_EVALS_SETUP_NETWORK")
         self._network = stated or context.settings.docker.setup_network or "default"
@@ -83,6 +87,7 @@ class DockerBackend:
 
     def start(self, spec: Spec) -> Sandbox:
         volumes = {self._volume_of(tool): _bind(tool, "ro") for tool in spec.tools}
+        self._check_architecture(spec)
         if spec.machine:
             return self._start_machine(spec.machine, volumes)
         return self._start_stock(self._pinned(spec.layer or self._base_layer(spec)), spec, volumes)
@@ -134,6 +139,17 @@ class DockerBackend:
                 with suppress(docker.errors.APIError):
                     self._api.remove_network(network["Id"])
             self._volumes.remove_unused(run)
+
+    def _check_architecture(self, spec: Spec) -> None:
+        """Refuses an image that only runs emulated, in which the agent's CLI would not start."""
+        name = spec.machine.image.name if spec.machine else spec.image
+        theirs = self._images.pulled(name).get("Architecture") if name and spec.tools else None
+        if theirs and theirs != self._architecture:
+            raise SetupError(
+                f"The image {name} is for {theirs}, and this engine installs agents for "
+                f"{self._architecture}. Use an image for both, or an engine on {theirs}.",
+                lasting=True,
+            )
 
     def _volume_of(self, tool: Tool) -> str:
         if volume := self._volumes.find(tool.name):
@@ -242,6 +258,9 @@ class DockerBackend:
     ) -> Container:
         """Creates and starts a container with our limits. `cleanup` will remove it."""
         limits = self._context.settings.docker
+        # Where a layer already has the folder, its mode wins, so the owner is stated too. Podman
+        # takes no owner, and has the mode set afterwards.
+        owner = ",uid=1000" if user == _AGENT and not self._is_podman else ""
         defaults = {
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
@@ -249,8 +268,7 @@ class DockerBackend:
             "memswap_limit": limits.memory_mb << 20,
             "pids_limit": limits.processes,
             "shm_size": 512 << 20,
-            # Where a layer already has the folder, its mode wins, so the owner is stated too.
-            "tmpfs": {_SCRATCH: "exec,mode=1777,uid=1000" if user == _AGENT else "exec,mode=1777"},
+            "tmpfs": {_SCRATCH: f"exec,mode=1777{owner}"},
             "log_config": {"type": "none"},
         }
 
@@ -269,6 +287,9 @@ class DockerBackend:
             )["Id"]
             cleanup.callback(remove_container, self._api, created)
             self._api.start(created)
+            if self._is_podman:
+                opening = self._api.exec_create(created, ["chmod", "1777", _SCRATCH], user=_ROOT)
+                self._api.exec_start(opening)
             return created
 
         with speaking("start a container"):

@@ -11,6 +11,8 @@ import urllib3.exceptions
 from ci_evals.errors import SandboxError, root_cause
 
 RUN_LABEL = "ci-evals.run"
+# Later versions deprecate fields that are read here: a volume's size, and the error of a pull.
+_NEWEST_API = "1.47"
 _FAULTS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError)
 
 
@@ -18,7 +20,8 @@ def connect(environment: Mapping[str, str]) -> Any:
     """The SDK's low-level client, which makes one request for one call."""
     try:
         probe = docker.from_env(environment=dict(environment), version="auto", timeout=10)
-        version = probe.api.api_version
+        oldest = probe.api.version().get("MinAPIVersion", "1.0")
+        version = max(min(probe.api.api_version, _NEWEST_API, key=_order), oldest, key=_order)
         probe.close()
         # Committing a large layer is one long request.
         api = docker.from_env(environment=dict(environment), version=version, timeout=900).api
@@ -26,11 +29,15 @@ def connect(environment: Mapping[str, str]) -> Any:
         api.trust_env = not api.base_url.startswith("http+docker:")
         return api
     except _FAULTS as error:
-        where = environment.get("DOCKER_HOST", "the default socket")
+        where = environment.get("DOCKER_HOST", "the address of Docker's current context")
         raise SandboxError(
             f"No Docker engine answers at {where} ({root_cause(error)}). Start Docker, or set "
             "DOCKER_HOST."
         ) from None
+
+
+def _order(version: str) -> list[int]:
+    return [int(each) for each in version.split(".")]
 
 
 @contextmanager

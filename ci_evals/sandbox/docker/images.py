@@ -39,7 +39,10 @@ class Images:
     def pulled(self, name: str) -> dict[str, Any]:
         if name not in self._pulled:
             with building(self._context, f"pull-{digest(name)}"):
-                self._pulled[name] = self.inspect(name) or self._pull(name)
+                found = self.inspect(name)
+                # An image that was built here has no registry to ask.
+                stale = self._context.refresh and found and found.get("RepoDigests")
+                self._pulled[name] = found if found and not stale else self._pull(name)
         return self._pulled[name]
 
     def provide(self, image: Image, timeout: float) -> dict[str, Any]:
@@ -47,6 +50,7 @@ class Images:
         if image.name:
             return self.pulled(image.name)
         inputs = [image.context, image.dockerfile, dict(image.build_args)]
+        inputs += filter(None, [self._context.refresh])
         features = buildkit_features(image)
         # The name differs from that of an image which the classic builder made of the same files.
         layer = digest([*inputs, "buildkit"] if features else inputs)
@@ -102,6 +106,7 @@ class Images:
                 tag=tag,
                 network_mode=self._network,
                 timeout=timeout,
+                nocache=bool(self._context.refresh),
                 forcerm=True,
                 rm=True,
                 decode=True,
@@ -115,6 +120,7 @@ class Images:
         command = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
         command += [f"--file={image.dockerfile}"]
         command += [f"--build-arg={name}={value}" for name, value in image.build_args.items()]
+        command += ["--no-cache"] if self._context.refresh else []
         # BuildKit knows no named network.
         if self._network in ("host", "none"):
             command.append(f"--network={self._network}")

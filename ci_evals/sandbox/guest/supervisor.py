@@ -107,9 +107,15 @@ def lend_listener(reply: int) -> None:
         socket.create_server(("127.0.0.1", 0), backlog=128) as listener,
     ):
         socket.send_fds(host, [b"l"], [listener.fileno()])
+        # On macOS, the listener must stay open until it has arrived. The host then hangs up.
+        with contextlib.suppress(OSError):
+            host.recv(1)
 
 
 def handle(kind: bytes, reply: int, streams: list[int]) -> None:
+    # The host holds its own copy of the socket until it reads this.
+    with contextlib.suppress(OSError):
+        os.write(reply, b".")
     if kind == b"x":
         spawn(reply, streams)
     elif kind == b"l":

@@ -1,11 +1,11 @@
 name: cache
-description: Stands in for actions/cache, and always misses.
+description: Stands in for actions/cache, which saves in a post step, and only after a success.
 inputs:
-  path: { description: Folders }
+  path: { description: A folder }
   key: { description: The entry's name }
-  restore-keys: { description: Prefixes to fall back on }
+  restore-keys: { description: A prefix to fall back on }
 runs:
-  using: composite
-  steps:
-    - shell: bash
-      run: "true"
+  using: node20
+  main: restore/index.js
+  post: save/index.js
+  post-if: success()

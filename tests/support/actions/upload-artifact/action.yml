@@ -4,6 +4,7 @@ inputs:
   name: { description: Unique in the run }
   path: { description: A folder }
   if-no-files-found: { description: warn or error, default: warn }
+  retention-days: { description: Days, default: "90" }
 runs:
   using: composite
   steps:

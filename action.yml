@@ -1,0 +1,30 @@
+name: ci-evals
+description: Installs this copy of ci-evals, with pinned dependencies, and puts it on the PATH.
+
+inputs:
+  python:
+    description: The Python to install it with, of version 3.11 or later
+    default: python3
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        SOURCE: ${{ github.action_path }}
+      # The package is pure Python. Copying it spares a job the download of an unpinned build tool.
+      run: | # zizmor: ignore[github-env] The folder holds only the program that is written here.
+        if ! "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+          echo "::error::ci-evals needs Python 3.11 or later. Add actions/setup-python before it."
+          exit 1
+        fi
+        venv=$RUNNER_TEMP/venv
+        "$PYTHON" -m venv "$venv"
+        "$venv/bin/pip" install --quiet --no-deps -r "$SOURCE/ci_evals/requirements.txt"
+        packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+        rm -rf "$packages/ci_evals" && cp -R "$SOURCE/ci_evals" "$packages/"
+        mkdir -p "$RUNNER_TEMP/bin"
+        printf '#!/usr/bin/env bash\nexec %q -P -m ci_evals "$@"\n' "$venv/bin/python" >"$RUNNER_TEMP/bin/ci-evals"
+        chmod +x "$RUNNER_TEMP/bin/ci-evals"
+        echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
