@@ -1,5 +1,6 @@
 """The command line: finding a command, and turning a failure into its exit code."""
 
+import gc
 import io
 import os
 import signal
@@ -89,6 +90,9 @@ def _interrupt(number: int, frame: object) -> None:
 
 def main() -> None:
     """The program's entry point."""
+    # A large store is millions of small records with no cycles. At its usual pace, the collector
+    # takes longer to look through them than they take to read.
+    gc.set_threshold(100_000)
     for each in _STOPPING:
         # Under nohup, a closed terminal is no reason to stop.
         if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
