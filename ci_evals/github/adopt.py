@@ -88,7 +88,8 @@ def _batches(
     own = [run for run in recent if run["event"] in _OWN_EVENTS]
     numbers: set[int] = set()
     for commit in (each for each in search.commits if search.matters(each.changes)):
-        batch = [run for run in own if run["head_sha"] == commit.id]
+        # One that is under way is taken last, once it has been waited for.
+        batch = [e for e in own if e["head_sha"] == commit.id and e["status"] != "in_progress"]
         for pull in runs.pulls_of(commit, is_head=commit is search.commits[0]):
             if pull["number"] not in numbers:
                 numbers.add(pull["number"])

@@ -28,7 +28,7 @@ def wait_for(condition):
 
 def running_with(marker):
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in (each / "cmdline" for each in Path("/proc").glob("[0-9]*")):
         try:
             found += [path] if path.read_bytes() == f"sleep\0{marker}\0".encode() else []
         except OSError:
@@ -266,7 +266,7 @@ def test_setup_runs_once_for_all_trials_and_a_failed_one_is_not_kept(repo, tmp_p
             f'setup = ["echo x >> {log}; test -e {tmp_path}/mended || (echo why; exit 9)"]\n{CHECK}'
         )
     )
-    assert "exited with 9. why" in repo.cli("run", "--jobs", 6, code=3).stdout
+    assert "exited with 9.\n  why" in repo.cli("run", "--jobs", 6, code=3).stdout
     (tmp_path / "mended").touch()
     log.unlink()
     repo.cli("run", "--jobs", 6)
