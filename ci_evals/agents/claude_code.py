@@ -89,7 +89,8 @@ def read(transcript: bytes) -> Reading:
         elif event["type"] == "user" and isinstance(event["message"]["content"], list):
             for block in event["message"]["content"]:
                 if block["type"] == "tool_result":
-                    reading.add_result(block["tool_use_id"], block.get("content"))
+                    failed = bool(block.get("is_error"))
+                    reading.add_result(block["tool_use_id"], block.get("content"), failed=failed)
         elif event["type"] == "system" and event.get("subtype") == "init":
             servers = event.get("mcp_servers", ())
             reading.dead_servers = [each["name"] for each in servers if each["status"] == "failed"]

@@ -92,14 +92,17 @@ def _add_item(reading: Reading, item: Event, completed: bool) -> None:
         reading.current().reasoning += item["text"]
     elif kind in ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call"):
         if not any(call.id == item["id"] for step in reading.steps for call in step.calls):
-            arguments: Event = {k: v for k, v in item.items() if k in ("changes", "arguments")}
+            arguments = {"changes": item["changes"]} if "changes" in item else item.get("arguments")
             if kind == "command_execution":
                 arguments = {"command": _unwrapped(item["command"])}
-            name = item.get("tool", kind)
-            reading.add_call(reading.current(), item["id"], name, arguments, "command_execution")
+            called = item["id"], item.get("tool", kind), arguments or {}
+            call = reading.add_call(reading.current(), *called, "command_execution")
+            call.server = item.get("server")
         if completed:
             result = item.get("aggregated_output", item.get("result") or item.get("status"))
-            reading.add_result(item["id"], result)
+            reading.add_result(
+                item["id"], result, failed=item.get("status") in ("failed", "declined")
+            )
 
 
 def _unwrapped(command: str) -> str:

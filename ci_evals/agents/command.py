@@ -8,7 +8,11 @@ from ci_evals.model.variant import Variant
 from ci_evals.sandbox.commands import Capture
 
 TRAITS = Traits(
-    "Command", model="optional", wires=ALL_WIRES, options=("command", "agent_version", "max_turns")
+    "Command",
+    model="optional",
+    wires=ALL_WIRES,
+    options=("command", "agent_version", "max_turns"),
+    skills=".agents/skills",
 )
 
 
@@ -19,6 +23,8 @@ def tool(variant: Variant) -> None:
 def run(task: Task) -> int | None:
     assert task.variant.command
     env = {"CI_EVALS_TRIAL": str(task.number)}
+    if task.skills:
+        env["CI_EVALS_SKILLS"] = task.skills
     if task.variant.model:
         env |= {
             "CI_EVALS_MODEL": task.variant.model,

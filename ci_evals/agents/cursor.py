@@ -73,9 +73,15 @@ def _take(reading: Reading, event: Event) -> None:
         name, call = next(iter(event["tool_call"].items()))
         if event["subtype"] == "started":
             arguments = call.get("args", {})
-            reading.add_call(reading.current(), event["call_id"], name, arguments, "shellToolCall")
+            added = reading.add_call(
+                reading.current(), event["call_id"], name, arguments, "shellToolCall"
+            )
+            if server := arguments.get("providerIdentifier"):
+                added.server, added.tool = server, arguments.get("toolName", "")
+                added.arguments = arguments.get("args", {})
         else:
-            reading.add_result(event["call_id"], call.get("result"))
+            result = call.get("result") or {}
+            reading.add_result(event["call_id"], result, failed="success" not in result)
     elif event["type"] == "result":
         if event.get("is_error"):
             reading.error = text_of(event.get("result"))

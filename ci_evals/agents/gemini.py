@@ -17,6 +17,7 @@ _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
 TRAITS = Traits(
     "Gemini CLI",
     skills=".gemini/skills",
+    mcp_prefix="mcp_{}_",
     wires=("gemini",),
     options=(*CLI_OPTIONS, "disabled_tools"),
     efforts=tuple(_BUDGETS),
@@ -81,7 +82,8 @@ def _take(reading: Reading, event: Event) -> None:
         call = event["tool_id"], event["tool_name"], event["parameters"]
         reading.add_call(reading.current(), *call, "run_shell_command")
     elif event["type"] == "tool_result":
-        reading.add_result(event["tool_id"], event.get("output") or event.get("error"))
+        result = event.get("output") or event.get("error")
+        reading.add_result(event["tool_id"], result, failed=event.get("status") == "error")
     elif event["type"] == "result":
         reading.error = text_of(event.get("error", {}).get("message"))
         for model, counts in event["stats"]["models"].items():

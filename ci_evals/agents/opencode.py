@@ -17,6 +17,7 @@ VERSION = "1.19.5"
 TRAITS = Traits(
     "OpenCode",
     skills=".config/opencode/skills",
+    mcp_prefix="{}_",
     wires=ALL_WIRES,
     options=(*CLI_OPTIONS, "disabled_tools"),
 )
@@ -117,6 +118,7 @@ def _take(reading: Reading, event: Event) -> None:
             reading.steps[-1], part["callID"], part["tool"], state.get("input", {}), "bash"
         )
         call.result = text_of(state.get("output") or state.get("error"))
+        call.failed = state.get("status") == "error" or bool(state.get("metadata", {}).get("exit"))
     elif event["type"] == "step_finish":
         counts = part["tokens"]
         usage = Usage(

@@ -34,6 +34,8 @@ class Traits:
     """False if its model calls come from the host, so that the sandbox needs no gateway."""
     own_service: tuple[str, ...] = ()
     """For an agent that can't use the gateway: the hosts that it calls, with the real key."""
+    mcp_prefix: str = "mcp__{}__"
+    """What it puts before the name of an MCP tool, with {} for the server's name."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Task:
     """Empty for every agent but `reference`."""
     solution_folder: str | None = None
     """Set for a Harbor task, whose solution is already in this folder."""
+    skills: str | None = None
+    """The folder in which skills were installed for it, if any were."""
 
     def execute(
         self,

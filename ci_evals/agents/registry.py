@@ -73,8 +73,9 @@ def check_cell(cell: Cell) -> None:
     what = None
     if cell.eval.mcp_servers and "mcp_servers" not in traits.options:
         what = "MCP servers"
-    elif isinstance(cell.eval, HarborTask) and cell.eval.skills_dir and not traits.skills:
-        what = "skills"
+    elif not traits.skills and not cell.variant.without_skills:
+        lent = isinstance(cell.eval, HarborTask) and cell.eval.skills_dir
+        what = "skills" if lent or cell.skills else None
     if what and traits.model == "required":
         raise UsageError(
             f"{cell.variant.sources[0]}: the agent `{cell.variant.agent}` can't use the {what} of "

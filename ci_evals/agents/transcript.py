@@ -59,10 +59,10 @@ class Reading:
         step.calls.append(call)
         return call
 
-    def add_result(self, id: object, result: object) -> None:
+    def add_result(self, id: object, result: object, *, failed: bool = False) -> None:
         calls = (call for step in reversed(self.steps) for call in step.calls)
         if call := next((each for each in calls if each.id == str(id)), None):
-            call.result = text_of(result)
+            call.result, call.failed = text_of(result), failed
 
     def add_usage(self, model: str, usage: Usage) -> None:
         self.usage[model] = self.usage.get(model, Usage()) + usage

@@ -15,6 +15,7 @@ from ci_evals.analysis.statistics import (
     pass_all_k,
     pass_at_k,
     suite_interval,
+    tally,
 )
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import History, Trial
@@ -62,6 +63,8 @@ class Metrics:
     spend: Money
     errors: int
     retries: int
+    optional_checks: dict[str, Count]
+    """How often each check with `required = false` passed."""
 
 
 def latest_outdated(histories: Sequence[History], target: Target) -> CellTrials | None:
@@ -144,6 +147,7 @@ def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:
         spend=money([*attempts, *judgements]),
         errors=sum(len(each.errors) for each in cells),
         retries=sum(map(_retries, cells)),
+        optional_checks=tally(e for cell in cells for t in cell.scored for e in t.optional_checks),
     )
 
 

@@ -34,6 +34,8 @@ class Outcome(NamedTuple):
     used: Used
     conversation: str | None
     replay: Replay | None
+    score: float
+    optional_checks: tuple[tuple[str, bool], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,4 +86,6 @@ def _outcome(trial: Trial, target: Target) -> Outcome:
         used=Used(attempt.turns, tokens, attempt.cost(target.pricing)),
         conversation=attempt.conversation,
         replay=attempt.replay,
+        score=trial.score or 0.0,
+        optional_checks=trial.optional_checks,
     )

@@ -133,3 +133,11 @@ def _convolve(left: list[float], right: list[float]) -> list[float]:
             for step, other in enumerate(right):
                 sums[at + step] += one * other
     return sums
+
+
+def tally(results: Iterable[tuple[str, bool]]) -> dict[str, Count]:
+    """How often each of some named things passed."""
+    counts: dict[str, Count] = {}
+    for name, passed in results:
+        counts[name] = counts.get(name, Count()) + Count(int(passed), 1)
+    return counts

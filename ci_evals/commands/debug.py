@@ -24,6 +24,7 @@ from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
 from ci_evals.runner.restore import BrokenInstall, restored, stored_work
 from ci_evals.runner.session import open_session
+from ci_evals.runner.skills import install_skills
 from ci_evals.runner.world import agent_access, sandbox_for, services_log, start_services
 from ci_evals.sandbox.abilities import HasTerminal
 from ci_evals.sandbox.commands import LineSink
@@ -58,6 +59,7 @@ def debug_sandbox(
         cell, attempt = _find_trial(project, store, cells, trial)
     check_cells(project, [cell])
     progress.note(f"Opening {cell.eval.name}, as set up for `{cell.variant.name}`.")
+    as_run = cell
     # With no model in it, the cell needs no key and no MCP server.
     cell = Cell(replace(cell.variant, provider=None, model=None, agent="command"), cell.eval)
     with ExitStack() as stack:
@@ -79,6 +81,7 @@ def debug_sandbox(
             furnish(sandbox, cell, solved=False)
         if finish:
             finish(sandbox)
+        install_skills(sandbox, as_run, sandbox.home)
         access, services = agent_access(session, cell, sandbox, None), Services(sandbox)
         start_services(session, cell, services, access)
         yield sandbox, access.env

@@ -1,14 +1,13 @@
 """`init`: turning a repository into a user of ci-evals."""
 
+import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import unified_diff
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from itertools import count
 from pathlib import Path
 
+from ci_evals.commands.starter_files import find_skills, starter_files
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER
 from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import SETTINGS_FILE, load_settings
@@ -18,6 +17,7 @@ from ci_evals.git.working_tree import WorkingTree
 from ci_evals.github.install_source import action_of, install_source
 from ci_evals.github.next_steps import next_steps
 from ci_evals.github.workflow import WORKFLOW_FILE, is_unedited, workflow_text
+from ci_evals.model.eval import SkillCase
 from ci_evals.model.plan import Selection
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.discovery import EVALS_FOLDER
@@ -56,10 +56,11 @@ def initialise(
     _refuse_nesting(folder, repository.root.resolve())
     source = install_source(install_from, folder, repository.root.resolve())
     # A mistake in the settings would make a wrong workflow, so it stops all writing.
-    load_settings(WorkingTree(folder, repository))
+    tree = WorkingTree(folder, repository)
+    load_settings(tree)
     done, path = Initialised(source), repository.root / WORKFLOW_FILE
     if force or not (update_workflow and (folder / SETTINGS_FILE).exists()):
-        _write_starter(folder, done, force=force)
+        _write_starter(folder, starter_files(tree), done, force=force)
     project, problems = load_what_loads(folder, Selection())
     done.problems = list(map(str, problems))
     if os.path.lexists(path) and not (force or update_workflow):
@@ -67,13 +68,15 @@ def initialise(
     else:
         _write_workflow(path, _workflow(project, repository, source, branch), done)
     done.next_steps = next_steps(project)
+    has_cases = any(isinstance(each, SkillCase) for each in project.evals.values())
+    if not (has_cases or project.settings.skills.paths) and (paths := find_skills(tree)[0]):
+        step = f"To run your skills' evals, add [skills] with paths = {json.dumps(paths)}"
+        done.next_steps.insert(0, f"{step} to {SETTINGS_FILE}")
     return done
 
 
-def _write_starter(folder: Path, done: Initialised, *, force: bool) -> None:
-    wanted = {
-        folder / name: text for name, text in _starter(files("ci_evals.commands") / "starter")
-    }
+def _write_starter(folder: Path, texts: dict[str, str], done: Initialised, *, force: bool) -> None:
+    wanted = {folder / name: text for name, text in texts.items()}
     for part in (EVALS_FOLDER, EXPERIMENTS_FOLDER):
         # A project that has its own needs no example.
         if not force and any((folder / part).glob("[!.]*")):
@@ -123,11 +126,3 @@ def _refuse_nesting(folder: Path, top: Path) -> None:
         part = folder.relative_to(outer).parts[0]
         if part in (EVALS_FOLDER, EXPERIMENTS_FOLDER) and (outer / SETTINGS_FILE).exists():
             raise UsageError(f"This is in {part}/ of the project at {outer}. Run `init` there.")
-
-
-def _starter(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
-    for entry in sorted(folder.iterdir(), key=lambda each: each.name):
-        if entry.is_dir():
-            yield from _starter(entry, f"{prefix}{entry.name}/")
-        else:
-            yield prefix + entry.name, entry.read_text(encoding="utf-8")

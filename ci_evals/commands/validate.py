@@ -8,9 +8,12 @@ from typing import Literal
 
 from ci_evals.config.host import core_count
 from ci_evals.config.secrets import missing_key
+from ci_evals.graders import call_checks
+from ci_evals.graders.registry import graders_of
 from ci_evals.model.cell import Cell
+from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import Eval
+from ci_evals.model.eval import Eval, SkillCase
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
@@ -29,6 +32,7 @@ from ci_evals.suite.selection import check_selection, select_cells
 Soundness = Literal["unsound", "flaky", "error", "unproven", "sound"]
 _WORST_FIRST: tuple[Soundness, ...] = ("unsound", "flaky", "error", "unproven", "sound")
 _SOLUTION_SECONDS = 1800
+_NO_SOLUTION_IN_THE_FORMAT = "It loads, but a skill's case has no solution to prove it with."
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,23 @@ def validate(
     )
     cells = _cells(project, plan)
     check_cells(project, cells)
-    unjudged = {
+    untried = {
         cell.eval.name: Validation(cell.eval.name, "unproven", f"Its judge needs {names}.")
         for cell in cells
         if cell.judge and (names := missing_key(cell.judge.provider, project.environment))
     }
-    cells = [cell for cell in cells if cell.eval.name not in unjudged]
+    untried |= {
+        cell.eval.name: Validation(cell.eval.name, "unproven", _NO_SOLUTION_IN_THE_FORMAT)
+        for cell in cells
+        if isinstance(cell.eval, SkillCase)
+    }
+    cells = [cell for cell in cells if cell.eval.name not in untried]
     if not cells:
-        return list(unjudged.values())
+        return list(untried.values())
     with scratch_session(project, sandbox, progress, cells=cells, verbose=verbose) as session:
         require_world(session, cells, progress.note)
         findings = _examine(session, cells, repeat, jobs or core_count(), progress)
-    return sorted([*findings, *unjudged.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
+    return sorted([*findings, *untried.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
 
 
 def plain_variant(project: Project) -> Variant:
@@ -149,6 +158,10 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validat
             passed = sum(each.status == "passed" for each in trials)
             return found("flaky", f"`{agent}` passed {passed} of {len(trials)} times.")
     if any(each.status == "passed" for each in untouched):
+        if all(
+            isinstance(e, CallCheck) and not e.least for e in cell.eval.checks if e.required
+        ) and graders_of(cell) == [call_checks]:
+            return found("unproven", "It only forbids some calls, so it passes with no work done.")
         return found("unsound", "It passes with no work done. Add a check that fails at the start.")
     for trial in solved:
         # An outage of the judge says nothing about the eval.
@@ -160,7 +173,9 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validat
         return found("error", errors[0].reason)
     if not solved:
         return found("unproven", "It has no solution/, so nothing shows that it can be passed.")
-    checks = (check for each in solved if each.grade for check in each.grade.checks)
+    checks = (
+        check for each in solved if each.grade for check in each.grade.checks if check.required
+    )
     if skipped := dict.fromkeys(check.name for check in checks if check.skipped):
         reason = "It passes with its solution, but these checks look at an agent and were skipped"
         return found("unproven", f"{reason}: {'; '.join(skipped)}.")

@@ -42,6 +42,8 @@ class ExperimentFile(WorldKeys):
     setup: list[Text] = []
     image: Text | None = None
     files: dict[str, Text] = {}
+    skills: list[Text] = []
+    without_skills: bool = False
     pricing: Pricing | None = None
     extends: Text | None = None
     baseline: Text | None = None
@@ -110,7 +112,9 @@ def _with_inherited(
     inherited, sources = _with_inherited(parent, files, (*children, name))
     # Prices that were written for some models say nothing about another.
     other_models = "models" in inherited and set(data.get("models", ())) - set(inherited["models"])
-    dropped = (*_NOT_INHERITED, "pricing") if other_models else _NOT_INHERITED
+    dropped = [*_NOT_INHERITED, "pricing"] if other_models else [*_NOT_INHERITED]
+    # One that names a baseline, or skills of its own, is the side that has them.
+    dropped += ["without_skills"] if {"baseline", "skills"} & data.keys() else []
     merged = {key: value for key, value in inherited.items() if key not in dropped} | data
     for table in _MERGED_TABLES:
         merged[table] = inherited.get(table, {}) | data.get(table, {})

@@ -55,6 +55,12 @@ class Harbor(Strict):
     allow_env: list[Variable] = []
 
 
+class Skills(Strict):
+    """The folders of the skills whose evals.json and trigger sets are read as evals."""
+
+    paths: list[Text] = []
+
+
 class Sync(Strict):
     """A folder of evals that comes from another repository."""
 
@@ -157,6 +163,7 @@ class Settings(Strict):
     publish: Publish = Publish()
     workflow: Workflow = Workflow()
     sync: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Sync] = {}
+    skills: Skills = Skills()
     harbor: Harbor = Harbor()
     docker: Docker = Docker()
     retries: Retries = Retries()

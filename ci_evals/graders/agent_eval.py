@@ -11,24 +11,12 @@ from typing import Any
 from ci_evals.errors import CiEvalsError
 from ci_evals.graders.judge_checks import readable, rule_on_work
 from ci_evals.graders.protocol import AttemptOutput, Room
-from ci_evals.model.tool_call import Call
+from ci_evals.model.tool_call import BUILT_IN_TOOLS, Call
 from ci_evals.sandbox.transfer import Entry, put_over
 
 FOLDER = "__agent_eval__"
 _LARGEST_REQUEST = 1 << 20
-_KINDS = {
-    "file_read": ("read", "read_file", "read_many_files", "readtoolcall"),
-    "file_write": ("write", "write_file", "writetoolcall"),
-    "file_edit": ("edit", "multiedit", "replace", "file_change", "apply_patch", "edittoolcall"),
-    "shell": (),
-    "web_fetch": ("webfetch", "web_fetch"),
-    "web_search": ("websearch", "web_search"),
-    "glob": ("glob", "globtoolcall"),
-    "grep": ("grep", "grep_search", "search_file_content", "greptoolcall"),
-    "list_dir": ("ls", "list", "list_directory", "lstoolcall"),
-    "agent_task": ("task", "agent", "collab_tool_call"),
-    "unknown": (),
-}
+_KINDS = (*(each for each in BUILT_IN_TOOLS if each != "skill"), "unknown")
 
 
 @contextmanager
@@ -87,9 +75,7 @@ def observations(output: AttemptOutput) -> dict[str, Any]:
     counts = Counter(kind for kind, _ in kinds)
 
     def paths(*wanted: str) -> list[str]:
-        return list(
-            dict.fromkeys(p for kind, each in kinds if kind in wanted for p in _paths(each))
-        )
+        return list(dict.fromkeys(p for kind, each in kinds if kind in wanted for p in each.paths))
 
     return {
         "totalTurns": output.turns,
@@ -107,13 +93,4 @@ def observations(output: AttemptOutput) -> dict[str, Any]:
 
 
 def _kind(call: Call) -> str:
-    if call.command is not None:
-        return "shell"
-    return next((kind for kind, names in _KINDS.items() if call.name.lower() in names), "unknown")
-
-
-def _paths(call: Call) -> list[str]:
-    changes = call.arguments.get("changes")
-    tables = changes if isinstance(changes, list) else [call.arguments]
-    keys = ("file_path", "filePath", "path", "absolute_path")
-    return [str(t[key]) for t in tables if isinstance(t, dict) for key in keys if key in t]
+    return call.tool if call.tool in _KINDS and not call.server else "unknown"

@@ -31,7 +31,7 @@ def grade(room: Room) -> list[CheckResult]:
     except TooLarge as size:
         raise Inconclusive(f"The `file` checks would have to read {size}.") from None
     return [
-        CheckResult(name=f"file {check.file}", passed=problem is None, detail=problem or "")
+        check.result(f"file {check.file}", problem)
         for check, problem in zip(checks, problems, strict=True)
     ]
 

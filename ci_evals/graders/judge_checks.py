@@ -1,5 +1,6 @@
 """`judge` checks: a sentence about the work, which the judge holds true or not."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -7,10 +8,12 @@ from ci_evals.errors import GraderError
 from ci_evals.graders.judge import Ruling
 from ci_evals.graders.protocol import Room
 from ci_evals.model.checks import JudgeCheck
+from ci_evals.model.eval import SkillCase
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.scan import Scan, TooLarge, scanned
 
 _LARGEST_WORKSPACE = 4 << 30
+_RESULT_SHOWN = 1000
 
 
 def tool() -> None:
@@ -18,12 +21,17 @@ def tool() -> None:
 
 
 def grade(room: Room) -> list[CheckResult]:
-    criteria = [check.judge for check in room.cell.eval.checks if isinstance(check, JudgeCheck)]
+    checks = [check for check in room.cell.eval.checks if isinstance(check, JudgeCheck)]
     with readable(room) as workspace:
-        rulings = [rule_on_work(room, criterion, workspace) for criterion in criteria]
+        rulings = [rule_on_work(room, check.judge, workspace) for check in checks]
     return [
-        CheckResult(name=criterion, passed=ruling.verdict == "pass", detail=ruling.reason)
-        for criterion, ruling in zip(criteria, rulings, strict=True)
+        CheckResult(
+            name=check.name or check.judge,
+            passed=ruling.verdict == "pass",
+            detail=ruling.reason,
+            required=check.required,
+        )
+        for check, ruling in zip(checks, rulings, strict=True)
     ]
 
 
@@ -47,6 +55,14 @@ def rule_on_work(room: Room, criterion: str, workspace: Scan | None) -> Ruling:
     else:
         material["transcript"] = room.output.transcript.decode(errors="replace")
     subject = "the workspace as the agent left it" if workspace else "the agent's transcript"
-    return room.judge.rule(
-        f"decide whether this holds of {subject}: {criterion}", material, workspace
-    )
+    task, eval = f"decide whether this holds of {subject}: {criterion}", room.cell.eval
+    if isinstance(eval, SkillCase):
+        # Its statements are as often about what the agent said or did as about what it left.
+        calls = (
+            e.described() | {"result": (e.result or "")[:_RESULT_SHOWN]} for e in room.output.calls
+        )
+        material["tool_calls"] = "\n".join(json.dumps(each, ensure_ascii=False) for each in calls)
+        task = f"decide whether this holds of the agent's answer, calls and files: {criterion}"
+        if eval.expected:
+            task += f"\n\nJudge that alone. As background, a good result is: {eval.expected}"
+    return room.judge.rule(task, material, workspace)

@@ -1,5 +1,6 @@
 """What a grader is, and what it is given."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from ci_evals.model.tool_call import Call
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, run
 from ci_evals.sandbox.protocol import Sandbox, Tool
+from ci_evals.sandbox.transfer import Entry, put
+
+_TRAJECTORY_FILE = "trajectory.json"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,17 @@ class Room:
     output: AttemptOutput
     judge: Judge | None
 
+    @property
+    def trajectory_path(self) -> str:
+        return f"{self.sandbox.scratch}/{_TRAJECTORY_FILE}"
+
+    def put_trajectory(self) -> None:
+        """Gives the eval's own tests and commands the agent's answer and normalised calls."""
+        output = self.output
+        calls = [each.described() for each in output.calls]
+        text = json.dumps({"by_agent": output.by_agent, "answer": output.answer, "calls": calls})
+        put(self.sandbox, self.sandbox.scratch, {_TRAJECTORY_FILE: Entry(text.encode())})
+
     def run(
         self,
         script: str,
@@ -71,7 +86,7 @@ class Room:
             self.sandbox,
             script,
             timeout=timeout or self.timeout,
-            env={**self.env, **(env or {})},
+            env={**self.env, "CI_EVALS_TRAJECTORY": self.trajectory_path, **(env or {})},
             stdin=stdin,
             limit=limit,
         )

@@ -1,11 +1,12 @@
 """Every grader of a cell, in the order in which they run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from ci_evals.errors import UsageError
 from ci_evals.graders import (
+    call_checks,
     file_checks,
     judge_checks,
     pytest,
@@ -18,7 +19,7 @@ from ci_evals.graders import (
 )
 from ci_evals.graders.protocol import Grader, Inconclusive, Room
 from ci_evals.model.cell import Cell
-from ci_evals.model.checks import Check, FileCheck, JudgeCheck, RunCheck, TranscriptCheck
+from ci_evals.model.checks import CallCheck, Check, FileCheck, JudgeCheck, RunCheck, TranscriptCheck
 from ci_evals.model.eval import (
     PYTEST_FILE,
     TEST_FILES,
@@ -32,6 +33,7 @@ from ci_evals.sandbox.transfer import entries, put_over
 
 _BEFORE_HIDDEN_FILES: tuple[Grader, ...] = (
     transcript_checks,
+    call_checks,
     file_checks,
     judge_checks,
     question,
@@ -41,7 +43,13 @@ _TESTS: tuple[Grader, ...] = (vitest, pytest)
 _AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
 
 
-ON_THE_HOST: tuple[Grader, ...] = (transcript_checks, file_checks, judge_checks, question)
+ON_THE_HOST: tuple[Grader, ...] = (
+    transcript_checks,
+    call_checks,
+    file_checks,
+    judge_checks,
+    question,
+)
 """The graders that run no command of the eval's, and so need no network and no service."""
 
 
@@ -56,6 +64,11 @@ class Findings:
     """Whether `timeouts.grader` is what failed the trial."""
     blocked_hosts: tuple[str, ...] = ()
     services_log: bytes = b""
+
+    @property
+    def failed(self) -> list[CheckResult]:
+        """The results that fail the trial."""
+        return [each for each in self.checks if each.fails]
 
 
 def graders_of(cell: Cell) -> list[Grader]:
@@ -85,6 +98,8 @@ def _grader_for(check: Check) -> Grader:
         return judge_checks
     if isinstance(check, TranscriptCheck):
         return transcript_checks
+    if isinstance(check, CallCheck):
+        return call_checks
     assert_never(check)
 
 
@@ -93,8 +108,14 @@ def tools_of(cell: Cell) -> tuple[Tool, ...]:
 
 
 def check_gradable(cell: Cell) -> None:
-    if graders_of(cell):
+    required = tuple(each for each in cell.eval.checks if each.required)
+    if graders_of(cell if required else Cell(cell.variant, replace(cell.eval, checks=()))):
         return
+    if cell.eval.checks:
+        raise UsageError(
+            f"{cell.eval.folder}: every check has `required = false`, so nothing could fail. "
+            "Take that key off one of them."
+        )
     for name in TEST_FILES:
         if misnamed := [path for path in cell.eval.workspace if path.lower() == name.lower()]:
             raise UsageError(
@@ -115,7 +136,7 @@ def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True)
 
     def run(phase: Sequence[Grader]) -> None:
         for grader in (each for each in phase if each in graders):
-            if not thorough and not all(check.passed for check in findings.checks):
+            if not thorough and findings.failed:
                 return
             try:
                 findings.checks += grader.grade(room)
@@ -126,6 +147,8 @@ def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True)
     # A Harbor task's tests have a place of their own, outside the workspace.
     hidden = {} if isinstance(room.cell.eval, HarborTask) else room.cell.eval.hidden
     put_over(room.sandbox, entries(hidden))
+    if any(each in graders for each in (*_TESTS, run_checks)):
+        room.put_trajectory()
     run(_TESTS)
     if any(each in graders for each in _AFTER_TESTS):
         # A build would type-check the test files, against a test runner that it doesn't have.

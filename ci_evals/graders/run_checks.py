@@ -1,8 +1,11 @@
 """`run` checks: a command, and what it must print and exit with."""
 
+from itertools import product
+
+from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
 from ci_evals.model.cell import Cell
-from ci_evals.model.checks import RunCheck
+from ci_evals.model.checks import RunCheck, each_of
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output
 
@@ -24,12 +27,14 @@ def grade(room: Room) -> list[CheckResult]:
         limit = (1 << 20) + 8 * len((check.stdout or "") + (check.stderr or ""))
         stdin = (check.stdin or "").encode()
         output = room.run(check.run, stdin=stdin, timeout=check.timeout, limit=limit)
-        if output.code is None and check.timeout is None and all(each.passed for each in results):
+        # Whether the patch is to blame matters only for a check that could decide the trial.
+        decides = check.required and not any(each.fails for each in results)
+        if decides and output.code is None and check.timeout is None:
             raise OutOfTime(f"`{check.run}`", room.timeout)
-        if (program := _absent_program(check, output, room)) and all(e.passed for e in results):
+        if decides and (program := _absent_program(check, output, room)):
             raise Inconclusive(f"`{check.run}` needs {program}, which the sandbox lacks.")
         problem = _problem(check, output, check.timeout or room.timeout)
-        results.append(CheckResult(name=check.run, passed=problem is None, detail=problem or ""))
+        results.append(check.result(check.run, problem or _mismatch(check, output, room)))
     return results
 
 
@@ -57,6 +62,19 @@ def _problem(check: RunCheck, output: Output, timeout: float) -> str | None:
     for name, expected, actual in streams:
         if expected is not None and actual != expected.encode():
             return _difference(name, expected, actual.decode(errors="replace"))
+    return None
+
+
+def _mismatch(check: RunCheck, output: Output, room: Room) -> str | None:
+    """Why what the command printed, on either stream, doesn't fit the check's patterns."""
+    streams = [each.decode(errors="replace") for each in (output.stdout, output.stderr) if each]
+    searcher, texts = Searcher(room.timeout), streams or [""]
+    for pattern in each_of(check.matches):
+        if all(searcher.find(pattern, text) is None for text in texts):
+            return f"Nothing matches /{pattern}/ in {''.join(texts)[-_SHOWN:]!r}."
+    for pattern, text in product(each_of(check.not_matches), texts):
+        if (at := searcher.find(pattern, text)) is not None:
+            return f"It printed {text[at : at + _SHOWN]!r}, which must not match /{pattern}/."
     return None
 
 

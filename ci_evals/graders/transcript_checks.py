@@ -4,7 +4,15 @@ from typing import assert_never
 
 from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import AttemptOutput, Room
-from ci_evals.model.checks import AnswerCheck, FirstRanCheck, NotRanCheck, RanCheck, TranscriptCheck
+from ci_evals.model.checks import (
+    CHECK_KINDS,
+    AnswerCheck,
+    FirstRanCheck,
+    NotRanCheck,
+    RanCheck,
+    TranscriptCheck,
+    TypedStatement,
+)
 from ci_evals.model.trial import CheckResult
 
 _SHOWN = 300
@@ -17,15 +25,11 @@ def tool() -> None:
 def grade(room: Room) -> list[CheckResult]:
     results, searcher = [], Searcher(room.timeout)
     for check in (each for each in room.cell.eval.checks if isinstance(each, TranscriptCheck)):
-        ((key, pattern),) = check.model_dump().items()
-        name = f"{key} /{pattern}/"
-        if not isinstance(check, AnswerCheck) and not room.output.by_agent:
-            results.append(
-                CheckResult(name=name, passed=True, detail="Skipped for a solution.", skipped=True)
-            )
+        name = next(f"{k} /{getattr(check, k)}/" for k in CHECK_KINDS if hasattr(check, k))
+        if isinstance(check, AnswerCheck) or room.output.by_agent:
+            results.append(check.result(name, _problem(check, room.output, searcher)))
         else:
-            problem = _problem(check, room.output, searcher)
-            results.append(CheckResult(name=name, passed=problem is None, detail=problem or ""))
+            results.append(check.skipped(name, "Skipped for a solution."))
     return results
 
 
@@ -37,6 +41,11 @@ def _problem(check: TranscriptCheck, output: AttemptOutput, searcher: Searcher) 
         return [each for each in texts if searcher.find(pattern, each) is not None]
 
     match check:
+        case TypedStatement(answer=pattern):
+            subject, _, body = output.answer.strip().partition("\n\n")
+            parts = {"full": output.answer, "subject": subject.partition("\n")[0], "body": body}
+            holds = bool(matching(pattern, [parts[check.scope]])) != check.absent
+            return None if holds else f"The answer was {output.answer[:_SHOWN]!r}."
         case AnswerCheck(answer=pattern):
             found = matching(pattern, [output.answer])
             return None if found else f"The answer was {output.answer[:_SHOWN]!r}."

@@ -5,7 +5,14 @@ from functools import cached_property
 from typing import Literal
 
 from ci_evals.model.eval import Eval
-from ci_evals.model.listing import Listing, apart_from, uncovered, without
+from ci_evals.model.listing import File, Listing, apart_from, uncovered, without
+from ci_evals.model.skills import (
+    SKILL_FILE,
+    WORKSPACE_FOLDERS,
+    pages_in_workspace,
+    skill_names,
+    together,
+)
 from ci_evals.model.variant import Caller, Limits, McpServer, Variant
 from ci_evals.model.world import World
 
@@ -58,6 +65,21 @@ class Cell:
         of_servers = (name for each in self.mcp_servers.values() for name in each.variables)
         return sorted({*self.world.secrets, *self.world.setup_secrets, *of_servers})
 
+    @property
+    def skills(self) -> Listing:
+        """The skills that are installed for the agent."""
+        return (
+            {} if self.variant.without_skills else together(self.eval.skills, self.variant.skills)
+        )
+
+    def skill_pages(self) -> dict[str, File]:
+        """The SKILL.md of each skill that is installed or lies in the workspace, by its name."""
+        found = {
+            k: v for part in self.workspace_parts() for k, v in pages_in_workspace(part).items()
+        }
+        skills = self.skills
+        return found | {name: skills[f"{name}/{SKILL_FILE}"] for name in skill_names(skills)}
+
     def workspace(self) -> Listing:
         """Every file that the agent starts with."""
         return {path: file for part in self.workspace_parts() for path, file in part.items()}
@@ -69,4 +91,8 @@ class Cell:
         """
         extra = apart_from(without(self.variant.files, self.eval.exclude), self.eval.hidden)
         own = uncovered(uncovered(self.eval.workspace, self.eval.files), extra)
-        return own, uncovered(self.eval.files, extra), extra
+        # The workspace's own copy of a skill would be a second one, or would spoil a baseline.
+        names = ["*"] if self.variant.without_skills else sorted(skill_names(self.skills))
+        copies = tuple(f"/{folder}/{name}" for folder in WORKSPACE_FOLDERS for name in names)
+        shared = uncovered(self.eval.files, extra)
+        return without(own, copies), without(shared, copies), without(extra, copies)

@@ -2,25 +2,46 @@
 
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import Discriminator, Tag
+from pydantic import BeforeValidator, Discriminator, NonNegativeInt, Tag, model_validator
 
 from ci_evals.model.fields import Glob, Pattern, Seconds, Strict, Text
+from ci_evals.model.trial import CheckResult
 
 
-class RunCheck(Strict):
+class AnyCheck(Strict):
+    """The keys that every check takes."""
+
+    name: Text | None = None
+    required: bool = True
+    """If False, the check is reported, and has no part in the trial's status."""
+
+    def result(self, name: str, problem: str | None) -> CheckResult:
+        """Its result, given why it failed, or None if it passed. `name` is the default one."""
+        own = self.name or name
+        return CheckResult(
+            name=own, passed=problem is None, detail=problem or "", required=self.required
+        )
+
+    def skipped(self, name: str, reason: str) -> CheckResult:
+        return self.result(name, None).model_copy(update={"detail": reason, "skipped": True})
+
+
+class RunCheck(AnyCheck):
     """A command that must exit and print as stated."""
 
     run: Text
     stdin: str | None = None
     stdout: str | None = None
     stderr: str | None = None
+    matches: Pattern | list[Pattern] | None = None
+    not_matches: Pattern | list[Pattern] | None = None
     exit_code: int = 0
     timeout: Seconds | None = None
 
 
-class FileCheck(Strict):
+class FileCheck(AnyCheck):
     """Files that must exist, and patterns that they must or must not hold."""
 
     file: Glob
@@ -28,49 +49,124 @@ class FileCheck(Strict):
     not_matches: Pattern | list[Pattern] | None = None
 
 
-class RanCheck(Strict):
+class RanCheck(AnyCheck):
     """A pattern that one of the agent's shell commands must match."""
 
     ran: Pattern
 
 
-class NotRanCheck(Strict):
+class NotRanCheck(AnyCheck):
     """A pattern that none of the agent's shell commands may match."""
 
     not_ran: Pattern
 
 
-class FirstRanCheck(Strict):
+class FirstRanCheck(AnyCheck):
     """A pattern that the agent's first shell command must match."""
 
     first_ran: Pattern
 
 
-class AnswerCheck(Strict):
+class AnswerCheck(AnyCheck):
     """A pattern that the agent's final answer must match."""
 
     answer: Pattern
 
 
-class JudgeCheck(Strict):
+class JudgeCheck(AnyCheck):
     """A sentence about the work, which the judge must hold true."""
 
     judge: Text
 
 
+class TypedStatement(AnswerCheck):
+    """A statement of an evals.json that a pattern decides, where the judge decides the others."""
+
+    absent: bool = False
+    """Whether the pattern must not match."""
+    scope: Literal["full", "subject", "body"] = "full"
+    """The whole answer, its first line, or what follows its first blank line."""
+
+
+class Calls(Strict):
+    """Some of an agent's calls: those that fit all the keys that are set."""
+
+    tool: Pattern | None = None
+    server: Pattern | None = None
+    args: Pattern | None = None
+    skill: Text | None = None
+
+    @model_validator(mode="after")
+    def _names_some(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("needs `tool`, `server`, `args` or `skill`")
+        return self
+
+    def __str__(self) -> str:
+        stated = self.model_dump(exclude_none=True).items()
+        return " ".join(f"{k} {v}" if k == "skill" else f"{k} /{v}/" for k, v in stated)
+
+
+OtherCalls = Annotated[Calls, BeforeValidator(lambda v: {"tool": v} if isinstance(v, str) else v)]
+
+
+class _Counting(AnyCheck):
+    """The keys of a check that counts calls."""
+
+    min: NonNegativeInt = 1
+    max: NonNegativeInt | None = None
+    before: OtherCalls | None = None
+    after: OtherCalls | None = None
+
+    @property
+    def least(self) -> int:
+        return 0 if self.max == 0 else self.min
+
+    @model_validator(mode="after")
+    def _can_go_both_ways(self) -> Self:
+        if self.max is not None and "min" in self.model_fields_set and self.min > self.max:
+            raise ValueError("has a `min` above its `max`, so it could never pass")
+        if self.min == 0 and self.max is None:
+            raise ValueError("has `min = 0` and no `max`, so it could never fail. Add `max`")
+        return self
+
+
+class ToolCheck(_Counting):
+    """How often the agent must call a tool."""
+
+    tool: Pattern | None = None
+    server: Pattern | None = None
+    args: Pattern | None = None
+
+    @property
+    def calls(self) -> Calls:
+        return Calls(tool=self.tool, server=self.server, args=self.args)
+
+
+class SkillCheck(_Counting):
+    """How often the agent must load a skill."""
+
+    skill: Text
+
+    @property
+    def calls(self) -> Calls:
+        return Calls(skill=self.skill)
+
+
 TranscriptCheck = RanCheck | NotRanCheck | FirstRanCheck | AnswerCheck
-Check = RunCheck | FileCheck | TranscriptCheck | JudgeCheck
+CallCheck = ToolCheck | SkillCheck
+Check = RunCheck | FileCheck | TranscriptCheck | CallCheck | JudgeCheck
 """Every kind of check. mypy fails until `graders.registry` gives a new one a grader."""
 
-CHECK_KINDS: dict[str, type[Strict]] = {
-    next(iter(kind.model_fields)): kind for kind in get_args(Check)
+CHECK_KINDS: dict[str, type[AnyCheck]] = {
+    next(iter(kind.__annotations__)): kind for kind in get_args(Check)
 }
-"""Each kind, by the key that marks it, which is its first field."""
+"""Each kind, by the key that marks it, which is the first field that its own class declares."""
 
 
 def _kind(value: Any) -> str | None:
     keys = value if isinstance(value, dict) else getattr(value, "model_fields_set", ())
-    kinds = [kind for kind in CHECK_KINDS if kind in keys]
+    kinds = [kind for kind in CHECK_KINDS if kind in keys] or ["tool"] * ("server" in keys)
     return f"<{kinds[0]}>" if len(kinds) == 1 else None
 
 

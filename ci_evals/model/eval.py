@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
-from ci_evals.model.checks import Check
+from ci_evals.model.checks import Check, SkillCheck
 from ci_evals.model.fields import Strict, Text
 from ci_evals.model.listing import Listing
 from ci_evals.model.machine import Machine
@@ -65,6 +65,8 @@ class Eval:
     """The eval's own visible files."""
     files: Listing = field(default_factory=dict)
     """The product under test, laid over `workspace`."""
+    skills: Listing = field(default_factory=dict)
+    """The skills to install, each in a folder of its name. They are a product under test too."""
     hidden: Listing = field(default_factory=dict)
     """Test files and their helpers, which only the graders get."""
     solution: Listing = field(default_factory=dict)
@@ -100,6 +102,21 @@ class Question(Eval):
     evidence: Evidence
     checkout: Checkout | None = None
     """Another repository's files, which lie under `workspace`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SkillCase(Eval):
+    """A case of a skill's evals.json, or a query of its trigger set. `folder` is that file."""
+
+    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "expected")
+
+    expected: str | None = None
+    """Success in its author's words, which the judge is told."""
+
+    @property
+    def is_trigger(self) -> bool:
+        """Whether all that it asks is whether the skill is loaded."""
+        return all(isinstance(each, SkillCheck) for each in self.checks)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -157,6 +157,8 @@ class Attempt(Versioned):
     """None if nothing reported the agent's usage."""
     answer: str = ""
     commands: tuple[str, ...] = ()
+    skills_loaded: tuple[str, ...] | None = None
+    """The skills that the agent loaded, or None if the attempt is older than this field."""
     blocked_hosts: tuple[str, ...] = ()
     """The hosts that the agent tried to reach, and was refused."""
     graded_anyway: bool = False
@@ -211,6 +213,12 @@ class CheckResult(Record):
     metrics: dict[str, float] = {}
     skipped: bool = False
     """Whether it was passed over, as a check on an agent's commands is for a solution."""
+    required: bool = True
+
+    @property
+    def fails(self) -> bool:
+        """Whether it fails the trial."""
+        return self.required and not self.passed
 
 
 class Grade(Versioned):
@@ -221,6 +229,8 @@ class Grade(Versioned):
     status: Status
     reason: str = ""
     checks: tuple[CheckResult, ...] = ()
+    score: float | None = None
+    """For a case of an evals.json, the share of its statements that held."""
     graded_at: AwareDatetime
     duration_s: NonNegativeFloat = 0.0
     hit_timeout: float | None = None
@@ -280,9 +290,15 @@ class Trial:
     @property
     def score(self) -> float | None:
         """A grader's own score, or else 1 for a pass and 0 for a failure."""
-        given = (each.score for each in (self.grade.checks if self.grade else ()))
+        given = [self.grade.score, *(e.score for e in self.grade.checks)] if self.grade else []
         plain = None if self.status == "error" else float(self.status == "passed")
         return next((each for each in given if each is not None), plain)
+
+    @property
+    def optional_checks(self) -> tuple[tuple[str, bool], ...]:
+        """The name of each check with `required = false`, and whether it passed."""
+        checks = self.grade.checks if self.grade else ()
+        return tuple((e.name, e.passed) for e in checks if not (e.required or e.skipped))
 
     @property
     def time(self) -> datetime:

@@ -160,6 +160,8 @@ class Variant:
     judge: Caller | None = None
     world: World = field(default_factory=World)
     disabled_tools: tuple[str, ...] = ()
+    skills: Listing = field(default_factory=dict)
+    without_skills: bool = False
 
     @cached_property
     def caller(self) -> Caller | None:

@@ -54,9 +54,12 @@ def _from_settings(cell: Cell) -> tuple[object, ...]:
 
 
 def _brought_in(scoped: CellChange) -> list[frozenset[str]]:
-    """The files that differ in the eval's `files`, and those that do in the experiment's."""
-    old = scoped.before.workspace_parts()[1:] if scoped.before else (_NOTHING, _NOTHING)
-    sides = zip(old, scoped.cell.workspace_parts()[1:], strict=True)
+    """The files that differ in the eval's `files`, in the experiment's, and in the skills."""
+    old, new = (
+        (*each.workspace_parts()[1:], each.skills) if each else (_NOTHING,) * 3
+        for each in (scoped.before, scoped.cell)
+    )
+    sides = zip(old, new, strict=True)
     return [_differing(*(e if isinstance(e, Shared) else Shared(e) for e in two)) for two in sides]
 
 

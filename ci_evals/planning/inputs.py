@@ -20,7 +20,7 @@ class Inputs:
     def __init__(self, cells: Collection[Cell]) -> None:
         evals, variants = {each.eval for each in cells}, {each.variant for each in cells}
         owners: list[Eval | Variant] = [*evals, *variants]
-        listings = {id(each.files): each.files for each in owners}
+        listings = {id(part): part for each in owners for part in (each.files, each.skills)}
         self._folders = {each.folder for each in evals}
         shared = {file.source for listing in listings.values() for file in listing.values()}
         shared.update(*(each.sources for each in evals))

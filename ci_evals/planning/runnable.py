@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from ci_evals.agents.registry import check_cell, check_variant
 from ci_evals.config.secrets import is_set_for_plan, missing_key_for_plan
-from ci_evals.errors import UsageError, listed_problems
+from ci_evals.errors import UsageError, listed_problems, suggest
 from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
+from ci_evals.model.checks import SkillCheck
 from ci_evals.model.eval import HarborTask, RefusedEval
 from ci_evals.model.variant import Caller, Variant
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
@@ -43,7 +44,10 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
     if not project.variants:
         notices.append('There is no experiment. Add experiments/<name>.toml with agent = "…".')
     if not project.evals:
-        notices.append("There is no eval. Add evals/<name>/PROMPT.md and a grader.")
+        notices.append(
+            "There is no eval. Add evals/<name>/PROMPT.md and a grader, or name the folders of "
+            "skills that have an evals.json in `paths` under [skills]."
+        )
     left_out = set()
     for variant in dict.fromkeys(cell.variant for cell in cells):
         if variant.optional and (
@@ -150,6 +154,14 @@ def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
                 f"{cell.variant.sources[0]}: `setup` and `image` don't apply to Harbor tasks, "
                 "which define their own container."
             )
+        checked = {e.skill for e in cell.eval.checks if isinstance(e, SkillCheck)}
+        if checked and cell.variant.model and not cell.variant.without_skills:
+            has = cell.skill_pages()
+            notices += [
+                f"{cell.eval.folder}: checks the skill `{name}`, which `{cell.variant.name}` "
+                f"doesn't get. {suggest(name, has) if has else 'Name its folder in `skills`.'}"
+                for name in sorted(checked - has.keys())
+            ]
         for name in cell.secret_names:
             if not is_set_for_plan(name, project.environment):
                 notices.append(f"Trials that need the secret {name} can't run until it is set.")

@@ -129,4 +129,5 @@ def base_side(before: Cell, now: Cell) -> Cell | None:
     )
     if same_task(before, now):
         return Cell(variant, before.eval.graded_like(now.eval))
-    return Cell(variant, replace(now.eval, name=before.eval.name, files=before.eval.files))
+    old = before.eval
+    return Cell(variant, replace(now.eval, name=old.name, files=old.files, skills=old.skills))

@@ -9,6 +9,7 @@ from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.words import (
     dollars,
     duration,
+    has_own_score,
     move_words,
     percent,
     plural,
@@ -38,6 +39,7 @@ def comparison_json(comparison: Comparison) -> Json:
             {"eval": e.eval, "a": asdict(e.base), "b": asdict(e.head)} for e in comparison.pairs
         ],
         "unpaired": comparison.unpaired,
+        "loaded": asdict(comparison.loaded),
     }
 
 
@@ -51,7 +53,8 @@ def comparison_words(comparison: Comparison) -> str:
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    console.say(comparison_words(comparison) + "\n")
+    console.say(comparison_words(comparison))
+    console.say(f"{comparison.names[1]}: {baseline_words(comparison)}.\n")
     pairs = sorted(comparison.pairs, key=lambda each: -each.fall)
     rows = [[each.eval, str(each.base), str(each.head)] for each in pairs]
     sides = comparison.metrics
@@ -66,10 +69,14 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
 
 
 def baseline_words(comparison: Comparison) -> str:
-    """What a variant gains over its baseline, as in "+30 points with it; steps 9 → 4"."""
+    """What a variant gains over its baseline, as in "loaded in 7 of 8; +30 points with it"."""
     verdict, (without, with_it) = comparison.verdict, comparison.metrics
     noise = "" if verdict.kind in ("regression", "improvement") else ", which may be noise"
-    parts = [f"{points(verdict)} with it{noise}"]
+    loaded = comparison.loaded
+    parts = [f"loaded in {loaded.passed} of {loaded.scored}"] * bool(loaded.scored)
+    parts.append(f"{points(verdict)} with it{noise}")
+    if any(has_own_score(each.rate, each.score) for each in comparison.metrics):
+        parts.append(f"score {percent(without.score)} → {percent(with_it.score)}")
     if without.steps and with_it.steps:
         parts.append(move_words(Move("steps", without.steps, with_it.steps)))
     if without.cost_usd and with_it.cost_usd:

@@ -63,6 +63,7 @@ def summary_markdown(summary: Summary, largest: int) -> str:
         "replayed": replay.replay_in_brief(assessment),
         "unseen": replay.unseen_files(assessment),
         "forced": sum(bool(cell.set.supersedes) for cell in assessment.plan.cells),
+        "optional": [] if held else lines.optional_lines(summary),
         "commands": lines.reproduction(summary),
     }
     template = _templates().get_template("summary.md.j2")

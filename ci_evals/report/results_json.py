@@ -61,6 +61,7 @@ def trial_json(trial: Trial, pricing: Pricing | None) -> Json:
         "fork": replay.fork.model_dump() if replay and replay.fork else None,
         "usage": usage.model_dump() if usage else None,
         "score": trial.score,
+        "skills_loaded": attempt.skills_loaded,
         "metrics": {k: v for check in checks for k, v in check.metrics.items()},
         "judge_cost_usd": trial.grade.judge_cost_usd if trial.grade else 0.0,
         "steps": attempt.turns,

@@ -6,10 +6,20 @@ from textwrap import indent
 
 from ci_evals.analysis.metrics import CellResult, by_variant, metrics
 from ci_evals.analysis.slots import CellTrials
+from ci_evals.analysis.statistics import tally
 from ci_evals.model.trial import Fork, Trial
 from ci_evals.report.console import Console
 from ci_evals.report.replay import fork_in_words, short_diff
-from ci_evals.report.words import UNKNOWN, dollars, duration, first_lines, percent, span, sum_of
+from ci_evals.report.words import (
+    UNKNOWN,
+    dollars,
+    duration,
+    first_lines,
+    percent,
+    score_beside,
+    span,
+    sum_of,
+)
 
 _FORKS_SHOWN = 20
 
@@ -47,6 +57,14 @@ def print_results(
         "\nRates have 95% intervals. In brackets after pass@k and pass^k: the projection from the "
         "rate.\nSteps, time and cost are means over passing trials. Spend is over all attempts."
     )
+    optional = [
+        [cell.variant, cell.eval, first_lines(name, 80), str(count)]
+        for cell in cells
+        for name, count in tally(e for t in cell.shown.scored for e in t.optional_checks).items()
+    ]
+    if optional:
+        console.say()
+        console.table(["Variant", "Eval", "Check that isn't required", "Passed"], optional)
     if trials:
         console.say()
         heads = ["Trial", "Variant", "Eval", "Status", "Time", "Cost", "Reason"]
@@ -68,7 +86,7 @@ def _figures(cells: Sequence[CellTrials], k: int | None) -> list[str]:
     passing = found.count.passed
     return [
         str(found.count),
-        f"{percent(found.rate)} ({span(found.interval)})",
+        f"{percent(found.rate)} ({span(found.interval)}){score_beside(found.rate, found.score)}",
         str(found.k),
         f"{percent(found.pass_at_k)} ({percent(found.projected_pass_at_k)})",
         f"{percent(found.pass_all_k)} ({percent(found.projected_pass_all_k)})",

@@ -7,7 +7,7 @@ from typing import get_args
 
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.scores import CellScore
-from ci_evals.analysis.statistics import Count, mean, suite_interval
+from ci_evals.analysis.statistics import Count, mean, suite_interval, tally
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.cell import Tier
 from ci_evals.model.plan import Plan
@@ -16,6 +16,7 @@ from ci_evals.report.words import (
     move_words,
     percent,
     points,
+    score_beside,
     span,
     verdict_words,
 )
@@ -72,8 +73,25 @@ def _rate(scores: Sequence[CellScore]) -> str:
     counts = [each.count for each in scores if each.count.scored]
     if not counts:
         return "–"
-    rate = percent(mean(each.rate for each in counts))
-    return f"{rate} ({sum(counts, Count())}; {span(suite_interval(counts))})"
+    rate = mean(each.rate for each in counts)
+    score = mean(mean(one.score for one in e.outcomes) or 0 for e in scores if e.outcomes)
+    figures = f"{sum(counts, Count())}; {span(suite_interval(counts))}"
+    return f"{percent(rate)} ({figures}){score_beside(rate, score)}"
+
+
+def optional_lines(summary: Summary) -> list[tuple[str, str, str]]:
+    """Each variant with a check of `required = false`, and how often that passed."""
+    cells = summary.assessment.cells
+    lines = []
+    for variant in dict.fromkeys(each.planned.variant for each in cells):
+        own = [each for each in cells if each.planned.variant == variant]
+        base, head = (
+            tally(found for e in side if e for one in e.outcomes for found in one.optional_checks)
+            for side in ([each.base for each in own if each.pair], [each.head for each in own])
+        )
+        for name, count in head.items():
+            lines.append((variant, name, f"{base[name]} → {count}" if name in base else str(count)))
+    return lines
 
 
 def reproduction(summary: Summary) -> list[str]:

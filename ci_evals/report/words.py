@@ -33,6 +33,15 @@ def percent(rate: float | None) -> str:
     return f"{whole if rate in (0, 1) else min(99, max(1, whole))}%"
 
 
+def has_own_score(rate: float | None, score: float | None) -> bool:
+    """Whether a score says something that the pass rate beside it doesn't."""
+    return percent(rate) != percent(score)
+
+
+def score_beside(rate: float | None, score: float | None) -> str:
+    return f", score {percent(score)}" if has_own_score(rate, score) else ""
+
+
 def span(interval: Interval | None) -> str:
     return f"{percent(interval[0])[:-1]}–{percent(interval[1])}" if interval else UNKNOWN
 

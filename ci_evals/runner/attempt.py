@@ -27,6 +27,7 @@ from ci_evals.runner.ending import Exit, ending_of
 from ci_evals.runner.mcp import connect_servers
 from ci_evals.runner.replay import Sources, replayer_for
 from ci_evals.runner.session import Session
+from ci_evals.runner.skills import install_skills
 from ci_evals.runner.slot import Slot
 from ci_evals.runner.solution import with_solution
 from ci_evals.runner.world import (
@@ -45,7 +46,7 @@ from ci_evals.store.compression import compress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
 from ci_evals.workspace.dependencies import python_packages
 from ci_evals.workspace.determinism import ordered_search
-from ci_evals.workspace.harbor import furnish, home_of, lend_skills
+from ci_evals.workspace.harbor import furnish, home_of
 from ci_evals.workspace.patch import encode_patch, take_patch, unified_diff
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.services import Services
@@ -129,11 +130,8 @@ def _run_agent(
         mcp_servers=servers,
     )
     agent, ticket = agent_of(variant), access.proxy.ticket
-    home = sandbox.home
-    if isinstance(cell.eval, HarborTask):
-        home = home_of(sandbox) if tool else home
-        if cell.eval.skills_dir and agent.TRAITS.skills:
-            lend_skills(sandbox, cell.eval.skills_dir, f"{home}/{agent.TRAITS.skills}")
+    home = home_of(sandbox) if tool and isinstance(cell.eval, HarborTask) else sandbox.home
+    skills = install_skills(sandbox, cell, home)
     key = ticket.placeholder if ticket else ""
     if agent.TRAITS.own_service and variant.provider:
         key = find_key(variant.provider, session.context.environment) or ""
@@ -163,6 +161,7 @@ def _run_agent(
         stderr=stderr,
         until=until,
         env=access.env | ({"HOME": home} if tool else {}),
+        skills=skills,
     )
     if variant.applies_solution:
         task = with_solution(task, session.project, cell.eval)

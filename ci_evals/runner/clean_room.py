@@ -44,7 +44,7 @@ def check_patch(grading: Grading, prepared: Prepared, patch: Patch) -> Findings:
     except BrokenInstall as error:
         return Findings([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
     findings = _settle(grading, prepared.spec, findings)
-    if failures and not all(check.passed for check in findings.checks):
+    if failures and findings.failed:
         findings.checks.append(CheckResult(name="Reinstalling", passed=False, detail=failures[0]))
     return findings
 
@@ -93,7 +93,7 @@ def _findings(
     findings = run_graders(_room(grading, sandbox, access.env), graders, thorough=thorough)
     findings.blocked_hosts = tuple(sorted(access.proxy.blocked))
     findings.services_log = services_log(session, services)
-    passed = not findings.undecided and all(check.passed for check in findings.checks)
+    passed = not (findings.undecided or findings.failed)
     if not passed and (complaint := shortage(session.context)):
         raise SandboxError(complaint)
     return findings
@@ -113,7 +113,7 @@ def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
     A grader with no verdict fails the patch only if it can reach one without the patch.
     """
     checks = list(findings.checks)
-    already_failed = not all(check.passed for check in checks)
+    already_failed = bool(findings.failed)
     for grader, problem in findings.undecided.items():
         if not already_failed and not _works_without_patch(
             grading.session, grading.cell, spec, grader

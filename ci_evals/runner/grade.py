@@ -3,12 +3,15 @@
 import time
 from collections.abc import Callable
 
+from ci_evals.agents.calls import normalised_calls
 from ci_evals.agents.registry import agent_of
+from ci_evals.analysis.statistics import mean
 from ci_evals.errors import BrokenGrader, GraderError, SandboxError
 from ci_evals.graders.judge import Judge
 from ci_evals.graders.protocol import AttemptOutput
 from ci_evals.graders.registry import Findings, tools_of
 from ci_evals.model.cell import Cell
+from ci_evals.model.eval import SkillCase
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
 from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
 from ci_evals.runner.restore import stored_work, unpacked
@@ -70,7 +73,7 @@ def _grade(
         if cell.eval.grade == "in-place":
             reason += f"\n{_NOT_RUN_AGAIN}"
     else:
-        failed = [check for check in findings.checks if not check.passed]
+        failed = findings.failed
         status = "failed" if failed else "passed"
         reason = ": ".join(filter(None, [failed[0].name, failed[0].detail])) if failed else ""
     checks = findings.checks
@@ -94,6 +97,7 @@ def _grade(
             check.model_copy(update={"name": clean(check.name), "detail": clean(check.detail)})
             for check in checks
         ),
+        score=_share_held(cell, findings) if status != "error" else None,
         graded_at=now(),
         duration_s=round(time.monotonic() - started, 3),
         hit_timeout=session.project.settings.timeouts.grader if findings.out_of_time else None,
@@ -105,15 +109,24 @@ def _grade(
     )
 
 
+def _share_held(cell: Cell, findings: Findings) -> float | None:
+    """For a case of an evals.json, the share of its statements that held."""
+    if not isinstance(cell.eval, SkillCase):
+        return None
+    return mean(
+        float(each.passed) for each in findings.checks if each.required and not each.skipped
+    )
+
+
 def _output_of(session: Session, cell: Cell, attempt: Attempt) -> AttemptOutput:
     transcript = unpacked(session, attempt, TRANSCRIPT_FILE) or b""
-    steps = agent_of(cell.variant).read(transcript).steps
+    reading = agent_of(cell.variant).read(transcript)
     diff = session.store.read(attempt, DIFF_FILE) if cell.judge else None
     return AttemptOutput(
         answer=attempt.answer,
-        calls=[call for step in steps for call in step.calls],
+        calls=normalised_calls(reading, cell),
         turns=attempt.turns,
-        thoughts=sum(bool(step.reasoning) for step in steps),
+        thoughts=sum(bool(step.reasoning) for step in reading.steps),
         transcript=transcript,
         trajectory=unpacked(session, attempt, TRAJECTORY_FILE) or b"",
         diff=diff.decode(errors="replace") if diff else "",

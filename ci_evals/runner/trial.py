@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 
 from ci_evals.agents.atif import trajectory
+from ci_evals.agents.calls import normalised_calls
 from ci_evals.agents.registry import is_recorded
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError, StoreError
@@ -206,6 +207,9 @@ def _save(session: Session, slot: Slot, begun: Attempt, record: AttemptRecord) -
             "retried_requests": record.retries,
             "spend": record.spend,
             "answer": scrub(reading.answer)[:_LONGEST_ANSWER],
+            "skills_loaded": tuple(
+                sorted({name for each in normalised_calls(reading, cell) for name in each.skills})
+            ),
             "commands": tuple(
                 scrub(each)[:_LONGEST_COMMAND] for each in reading.commands[:_MOST_COMMANDS]
             ),

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from ci_evals.errors import UsageError
@@ -22,6 +22,7 @@ from ci_evals.suite.folder import load_folder
 from ci_evals.suite.harbor.task import load_task
 from ci_evals.suite.product_files import refuse_submodules
 from ci_evals.suite.questions import load_questions
+from ci_evals.suite.withheld import CASES_FILE
 
 EVALS_FOLDER = "evals"
 _NESTED = tuple(f"/{name}" for name in (PROMPT_FILE, *TEST_FILES))
@@ -62,7 +63,11 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
         name = owner(path.rpartition("/")[0])
         try:
             if name is None:
-                _check_stray(path, file)
+                if _is_plugin_prompt(path, listing):
+                    raise UsageError(_plugin_refusal(file))
+                # The input files of an evals.json may have any name.
+                if not (CASES_FILE in listing and path.startswith("files/")):
+                    _check_stray(path, file)
             elif "/." not in f"/{name}":
                 inner = path[len(name) + 1 :]
                 _check_member(name, inner, file)
@@ -70,6 +75,30 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
         except UsageError as problem:
             problems.append(problem)
     return dict(sorted(evals.items())), problems
+
+
+def plugin_cases(listing: Listing, evals: Collection[str]) -> list[str]:
+    """A refusal for each case.yaml of `claude plugin eval` that lies outside our own evals."""
+    return [
+        _plugin_refusal(file)
+        for path, file in listing.items()
+        if path.endswith("/case.yaml") and not any(each in evals for each in parents(path))
+    ]
+
+
+def _is_plugin_prompt(path: str, listing: Listing) -> bool:
+    folder, _, name = path.rpartition("/")
+    if name != "prompt.md" or "/." in f"/{folder}":
+        return False
+    return any(each.startswith((f"{folder}/graders/", f"{folder}/case.yaml")) for each in listing)
+
+
+def _plugin_refusal(file: File) -> str:
+    return (
+        f"{posixpath.dirname(file.source)}: is a `claude plugin eval` case, which ci-evals doesn't "
+        "run. Move such cases out of evals/, and name their folder as `experimental.evals` in "
+        f"plugin.json. Or rewrite it as {PROMPT_FILE}, with [[checks]] in {CONFIG_FILE}."
+    )
 
 
 def _check_stray(path: str, file: File) -> None:

@@ -12,8 +12,9 @@ from typing import Any
 
 from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
+from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest, digest_with_listing
-from ci_evals.model.eval import Eval, HarborTask, Question
+from ci_evals.model.eval import Eval, HarborTask, Question, SkillCase
 from ci_evals.model.listing import File
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import now
@@ -61,13 +62,17 @@ class Fingerprinter:
     def parts(self, cell: Cell) -> tuple[dict[str, str], str]:
         """The digests that make up the attempt fingerprint, and the grade fingerprint."""
         variant, eval = cell.variant, cell.eval
-        task = eval, variant.image, id(variant.files) if variant.files else None
+        own = (id(each) if each else None for each in (variant.files, variant.skills))
+        task = eval, variant.image, variant.without_skills, *own
         if task not in self._tasks:
             inputs = _set(_own_inputs(eval) | {"workspace": None, "image": cell.image})
+            if variant.without_skills:
+                inputs.pop("skills", None)
+            inputs |= _set({"installed_skills": cell.skills})
             self._tasks[task] = digest_with_listing(inputs, "workspace", cell.workspace_parts())
         if variant not in self._agents:
             self._agents[variant] = agent_digest(variant)
-        graders = eval, variant.scripts, cell.judge
+        graders = eval, variant.scripts, cell.judge, variant.without_skills
         if graders not in self._graders:
             self._graders[graders] = _digest(_grader_inputs(cell))
         attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
@@ -100,7 +105,7 @@ def _solution(eval: Eval) -> str:
 
 
 def _own_inputs(eval: Eval) -> dict[str, Any]:
-    """What the attempt fingerprint takes from the eval itself, so not from its `files`."""
+    """What the attempt fingerprint takes from the eval itself, so not from its product."""
     inputs = {
         "prompt": eval.prompt,
         "workspace": eval.workspace,
@@ -160,6 +165,10 @@ def _grader_inputs(cell: Cell) -> dict[str, Any]:
         "scripts": cell.variant.scripts,
         "judge": [judge.provider.name, judge.model] if judge else None,
     }
+    if any(isinstance(each, CallCheck) for each in eval.checks):
+        inputs["without_skills"] = cell.variant.without_skills
+    if isinstance(eval, SkillCase):
+        inputs |= {"statements": True, "expected": eval.expected}
     if isinstance(eval, Question):
         inputs["evidence"] = eval.evidence.model_dump(exclude_defaults=True)
     if isinstance(eval, HarborTask):

@@ -18,7 +18,9 @@ from ci_evals.model.world import WorldKeys
 from ci_evals.suite.defaults import layered
 from ci_evals.suite.near_misses import is_by_product, refuse_misnamed, refuse_shown_solutions
 from ci_evals.suite.product_files import refuse_submodules, resolve_files
+from ci_evals.suite.skills.folders import resolve_skills
 from ci_evals.suite.template import over_template, template_files
+from ci_evals.suite.withheld import without_skill_evals
 
 SOLUTION_FOLDER = "solution/"
 _OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
@@ -41,6 +43,7 @@ class EvalFile(WorldKeys):
     one_turn: bool = False
     files: dict[str, Text] = {}
     hidden_files: dict[str, Text] = {}
+    skills: list[Text] = []
     checks: list[StatedCheck] = []
 
 
@@ -119,8 +122,9 @@ def build_eval(
         folder=folder,
         sources=(*config.stated, *(f.source for each in (template, shared) for f in each.values())),
         prompt=prompt,
-        workspace=visible,
+        workspace=without_skill_evals(visible),
         files=apart_from(files, hidden) if shared or template else files,
+        skills=resolve_skills(keys.skills, tree, config.owner("skills")),
         hidden=hidden,
         solution=below(listing, "solution"),
         checks=tuple(keys.checks),

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, Shared, Tree, overlay, parents
-from ci_evals.suite.withheld import withheld
+from ci_evals.suite.withheld import withheld, without_skill_evals
 
 _LONGEST_CHAIN = 8
 
@@ -27,23 +27,25 @@ def resolve_files(
     `from_evals`, an entry may name a place below evals/, which is otherwise withheld.
     """
     try:
-        return _resolved(tuple(table.items()), tree, from_evals)
+        return _resolved(tuple(table.items()), tree, from_evals, key != "hidden_files")
     except _Mistake as mistake:
         problem, target = mistake.args
-        name = key if key == "template" else f'{key}."{target}"'
+        name = key if key in ("template", "skills") else f'{key}."{target}"'
         raise UsageError(f"{owner}: `{name}` {problem}") from None
 
 
 # Most evals of a suite name the same docs.
 @lru_cache(maxsize=64)
-def _resolved(table: tuple[tuple[str, str], ...], tree: Tree, from_evals: bool) -> Shared:
+def _resolved(
+    table: tuple[tuple[str, str], ...], tree: Tree, from_evals: bool, visible: bool
+) -> Shared:
     listing: Listing = {}
     evals = f"{tree.source('evals')}/"
     # Shorter paths first, so that the more specific entry wins whatever the order in the file.
     for target, path in sorted(table, key=lambda each: len(posixpath.normpath(each[0]))):
         trusted = from_evals and tree.source(path).startswith(evals)
         try:
-            listing = overlay(listing, _entry(target, path, tree, trusted))
+            listing = overlay(listing, _entry(target, path, tree, trusted, visible))
         except _Mistake as problem:
             raise _Mistake(str(problem), target) from None
     listing = _with_links_followed(listing, tree)
@@ -56,7 +58,9 @@ class _Mistake(Exception):
 
 
 @lru_cache(maxsize=64)
-def _entry(target: str, path: str, tree: Tree, trusted: bool = False) -> Listing:
+def _entry(
+    target: str, path: str, tree: Tree, trusted: bool = False, visible: bool = True
+) -> Listing:
     """The files that one line of a `[files]` table brings in, less those that are withheld."""
     target = posixpath.normpath(target)
     if _escapes(target) or ".git" in target.split("/"):
@@ -71,6 +75,7 @@ def _entry(target: str, path: str, tree: Tree, trusted: bool = False) -> Listing
         )
     kept_out = withheld([file.source for file in listed.values()], tree.source("."))
     allowed = {key: file for key, file in listed.items() if trusted or file.source not in kept_out}
+    allowed = dict(without_skill_evals(allowed)) if visible else allowed
     if not allowed:
         raise _Mistake(
             f"names `{path}`, which never enters a sandbox, since it may hold answers or keys. "

@@ -18,14 +18,17 @@ from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.git.working_tree import WorkingTree
 from ci_evals.model.eval import Eval
-from ci_evals.model.listing import Tree
+from ci_evals.model.listing import Listing, Tree
 from ci_evals.model.plan import Selection
+from ci_evals.model.skills import SKILL_FILE
 from ci_evals.model.variant import Caller, Provider, Variant
 from ci_evals.suite.defaults import defaults_above
-from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals
+from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals, plugin_cases
 from ci_evals.suite.selection import unlisted_models
+from ci_evals.suite.skills.discovery import load_skill_cases
 from ci_evals.suite.synced import with_synced
 from ci_evals.suite.variants import load_judge, load_variants, overridden
+from ci_evals.suite.withheld import CASES_FILE
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +182,12 @@ def _load(
                 )
             }
 
+    with _noting(problems):
+        _add_skill_cases(evals, settings, listing, tree, problems)
+    foreign = plugin_cases(listing, listings)
+    if foreign and not evals:
+        problems += map(UsageError, foreign)
+
     variants: list[Variant] = []
     with _noting(problems):
         files = find_experiments(tree)
@@ -204,9 +213,33 @@ def _load(
         evals,
         by_name,
         selection,
-        _notices(root, tree),
+        (*_notices(root, tree), *(f"Not read: {each}" for each in foreign[:1])),
     )
     return loaded, problems
+
+
+def _add_skill_cases(
+    evals: dict[str, Eval],
+    settings: Settings,
+    listing: Listing,
+    tree: Tree,
+    problems: list[UsageError],
+) -> None:
+    """Adds the cases of `[skills] paths`, or of the project itself if that is a skill with some."""
+    is_skill = CASES_FILE in listing and tree.files(SKILL_FILE)
+    if paths := settings.skills.paths or ["."] * bool(is_skill):
+        cases, mistakes = load_skill_cases(paths, tree)
+        problems += mistakes
+        for case in cases:
+            other = evals.setdefault(case.name, case)
+            same = (other.prompt, other.checks, other.skills) == (
+                case.prompt,
+                case.checks,
+                case.skills,
+            )
+            if not same:
+                clash = f"{case.folder}: the eval `{case.name}` is also in {other.folder}"
+                problems.append(UsageError(f"{clash}. Give one another `id`, or leave it out."))
 
 
 def _notices(root: Path, tree: Tree) -> tuple[str, ...]:

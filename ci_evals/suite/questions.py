@@ -111,8 +111,13 @@ def _rows(file: File) -> list[tuple[str, _Row]]:
 def _name(row: _Row, where: str) -> str:
     """A row's name, which never depends on its position, so that reordering changes nothing."""
     if row.id is None:
-        words = re.findall(r"[a-z0-9]+", row.question.lower())
-        return "-".join([*words[:5], digest(row.question)[:6]])[-60:]
+        return name_from_text(row.question)
     if not re.fullmatch(r"\w[\w.-]{0,99}", str(row.id)):
         raise UsageError(f"{where}: `id` may hold only letters, digits, dots and hyphens.")
     return str(row.id)
+
+
+def name_from_text(prompt: str) -> str:
+    """A name for an eval that has only its prompt to go by."""
+    words = re.findall(r"[a-z0-9]+", prompt.lower())
+    return "-".join([*words[:5], digest(prompt)[:6]])[-60:]

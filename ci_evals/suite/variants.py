@@ -13,6 +13,7 @@ from ci_evals.model.variant import Caller, Limits, Provider, Variant, model_slug
 from ci_evals.suite.model_names import pasted_model_problem
 from ci_evals.suite.product_files import resolve_files
 from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
+from ci_evals.suite.skills.folders import resolve_skills
 
 
 def load_variants(
@@ -26,6 +27,7 @@ def load_variants(
     keys = experiment.keys
     assert keys.agent
     files = resolve_files(keys.files, tree, experiment.sources[0])
+    skills = resolve_skills(keys.skills, tree, experiment.sources[0])
     if keys.provider and not keys.models:
         raise UsageError(f"{experiment.sources[0]}: `provider` needs `models`. Add them.")
     models: list[str | None] = [*keys.models] or [None]
@@ -77,6 +79,8 @@ def load_variants(
                 judge=judge,
                 world=keys.world(),
                 disabled_tools=tuple(keys.disabled_tools),
+                skills=skills,
+                without_skills=keys.without_skills,
             )
         )
     return variants

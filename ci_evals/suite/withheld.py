@@ -4,10 +4,15 @@ import posixpath
 import re
 from collections.abc import Collection
 
-from ci_evals.model.listing import parents
+from ci_evals.config.text import as_utf8
+from ci_evals.model.listing import File, Listing, parents
+from ci_evals.model.skills import SKILL_FILE
 
 REPORT_MARK = "ci-evals-data.js"
 """Every report's folder has this file."""
+
+CASES_FILE = "evals.json"
+TRIGGERS_FILE = re.compile(r"[^/]*(trigger|quer|eval[-_]set)[^/]*\.json")
 
 _OF_A_PROJECT = ("evals", "experiments", "results", "agent-results.json", "ci-evals.toml")
 _TRIAL = re.compile(r".*/[0-9a-f]{32}(?=/\d{8}T\d{6}-[0-9a-f]{8}/attempt\.json$)")
@@ -31,12 +36,45 @@ def withheld_in_checkout(sources: Collection[str]) -> set[str]:
     def has(folder: str, name: str) -> bool:
         return posixpath.join(folder, name) in known
 
-    return {
+    return _of_skills(sources) | {
         each
         for folder in ("", *known)
         if has(folder, "ci-evals.toml") or (has(folder, "evals") and has(folder, "experiments"))
         for each in withheld(sources, folder)
     }
+
+
+def without_skill_evals(listing: Listing) -> Listing:
+    """`listing` less the evals of any skill, whether or not the skill itself is in it."""
+    out = _of_skills(listing)
+    for path, file in listing.items():
+        if path.endswith(".json") or not path:
+            name = posixpath.basename(file.source)
+            is_cases = name == CASES_FILE and (
+                f"/{file.source}".endswith(f"/evals/{name}") or b"skill_name" in _letters(file)
+            )
+            if is_cases or is_trigger_set(file):
+                out.add(path)
+    return {path: file for path, file in listing.items() if path not in out} if out else listing
+
+
+def is_trigger_set(file: File) -> bool:
+    named = TRIGGERS_FILE.fullmatch(posixpath.basename(file.source))
+    return bool(named) and b'"should_trigger"' in _letters(file)
+
+
+def _letters(file: File) -> bytes:
+    return as_utf8(file.read()) if file.mode == "file" or file.mode == "executable" else b""
+
+
+def _of_skills(paths: Collection[str]) -> set[str]:
+    """The evals/ folder of each skill among `paths`, and each evals.json inside a skill."""
+    ends = f"/{SKILL_FILE}", f"/evals/{CASES_FILE}"
+    marks = (f"/{path}" for path in paths if f"/{path}".endswith(ends))
+    skills = tuple({each.removesuffix(ends[0]).removesuffix(ends[1]) + "/" for each in marks})
+    folders = tuple(f"{each}evals/" for each in skills)
+    inside = (path for path in paths if f"/{path}".startswith(skills)) if skills else ()
+    return {e for e in inside if f"/{e}".startswith(folders) or f"/{e}".endswith(f"/{CASES_FILE}")}
 
 
 def _outputs(sources: Collection[str]) -> set[str]:

@@ -37,7 +37,7 @@ class FileText:
             return False
 
     def _listed(self) -> Iterator[bytes]:
-        cell, files = self._cell, list(self._cell.workspace().values())
+        cell, files = self._cell, [*self._cell.workspace().values(), *self._cell.skills.values()]
         if isinstance(cell.eval, HarborTask):
             files += cell.eval.machine.image.context.values()
         prompts = (cell.eval.prompt, cell.eval.system_prompt, cell.variant.system_prompt)

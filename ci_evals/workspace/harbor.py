@@ -78,8 +78,3 @@ def home_of(sandbox: Sandbox) -> str:
     script = f"""[ -w "$HOME" ] && [ "$HOME" != / ] || HOME={quote(sandbox.home)}
 mkdir -p "$HOME" && echo $HOME"""
     return require(sandbox, script, "Finding the home folder").stdout.decode().strip()
-
-
-def lend_skills(sandbox: Sandbox, skills: str, folder: str) -> None:
-    script = f"mkdir -p {quote(folder)} && cp -R {quote(skills)}/. {quote(folder)}"
-    require(sandbox, script, "Copying the task's skills")

@@ -5,12 +5,15 @@ const withTrials = () => ranked().filter((each) => Object.keys(each.cells).lengt
 
 const MEANINGS = [
   ["Pass rate", "The mean of the evals' pass rates, with an approximate 95% interval."],
+  ["Score", "Shown where graders give partial credit, such as the share of a case's statements that held."],
   ["Trials, Evals", "Passes out of scored trials; evals with results, out of all. A stale result is of inputs that have changed since."],
   ["pass@k, pass^k", "The chance that any, or that all, of k trials pass."],
   ["Steps, Time", "Means over passing trials. A step is one response of the model."],
   ["Cost per pass", "What all scored trials cost, passed or failed, divided by the passes."],
   ["Spend", "What was paid for these results, with retries and the judge, and without replayed turns."],
 ];
+
+const scoreBeside = (m) => (percent(m.score) === percent(m.rate) ? "" : `, score ${percent(m.score)}`);
 
 function costPerPass({ metrics: m, trial_cost_usd: cost }) {
   return cost == null || !m.passed ? null : (cost * m.scored) / m.passed;
@@ -27,7 +30,7 @@ function leaderboardPage() {
   const ofK = (rate, m) => [percent(rate), h("small", {}, `k = ${m.k}`)];
   const columns = [
     { head: "Variant", key: (v) => v.label, cell: variantName },
-    figure("Pass rate", "rate", (rate, m) => [h("strong", {}, percent(rate)), h("small", {}, span(m.interval))]),
+    figure("Pass rate", "rate", (rate, m) => [h("strong", {}, percent(rate)), h("small", {}, span(m.interval) + scoreBeside(m))]),
     { head: "", cell: intervalBar },
     figure("Trials", "scored", (n, m) => [`${m.passed}/${n}`, m.errors > 0 && h("small", {}, `${m.errors} in error`)]),
     figure("Evals", "evals", (n, m, v) => [`${n} of ${v.all_evals}`, v.stale > 0 && h("small", {}, `${v.stale} stale`)]),

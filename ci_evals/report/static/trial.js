@@ -15,7 +15,7 @@ const answerView = (trial) => (trial.answer ? h("pre", {}, trial.answer) : note(
 function gradersView(trial) {
   const checks = [...trial.checks]
     .sort((a, b) => a.passed - b.passed)
-    .map((check) => h("li", {}, pill(check.passed ? "passed" : "failed"), ` ${check.name}`, check.detail && h("pre", {}, check.detail)));
+    .map((check) => h("li", {}, check.skipped ? pill("mixed", "skipped") : pill(check.passed ? "passed" : "failed"), ` ${check.name}`, check.required === false && h("small", {}, " not required"), check.detail && h("pre", {}, check.detail)));
   return checks.length ? h("ul", { class: "plain" }, checks) : h("pre", {}, trial.reason);
 }
 

@@ -1,0 +1,88 @@
+"""An agent's calls in words that are the same for every agent."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+
+from ci_evals.agents.registry import agent_of
+from ci_evals.agents.transcript import Reading
+from ci_evals.model.cell import Cell
+from ci_evals.model.skills import SKILL_FILE
+from ci_evals.model.tool_call import BUILT_IN_TOOLS, Call
+
+_COMMON_NAMES = {own: common for common, names in BUILT_IN_TOOLS.items() for own in names}
+_NAME = r"\w[\w.-]{0,99}"
+_PAGE = rf"(?<![\w.-])({_NAME})/SKILL\.md(?![\w.])"
+_PRINTING = re.compile(rf"\b(?:cat|sed|head|tail|nl|less|more|bat|awk)\s[^|;&>\n]{{0,999}}?{_PAGE}")
+_FRONT_MATTER = re.compile(r"\A\W?---.*?\n---", re.DOTALL)
+_LINE_NUMBER = re.compile(r"^(?:Output:)?[\s\d]*[:|→]?")
+_LINES_THAT_PROVE_A_READ = 3
+
+Pages = Callable[[], Mapping[str, set[str]]]
+
+
+def normalised_calls(reading: Reading, cell: Cell) -> list[Call]:
+    """Every call in order, each with its common name, its server and the skills that it loaded."""
+    pages: Pages = cache(lambda: _own_lines(cell))
+    named = (_named(call, cell) for step in reading.steps for call in step.calls)
+    return [replace(each, skills=tuple(dict.fromkeys(_loaded(each, pages)))) for each in named]
+
+
+def _named(call: Call, cell: Cell) -> Call:
+    if call.server:
+        return replace(call, tool=call.tool or call.name)
+    if common := "shell" if call.command is not None else _COMMON_NAMES.get(call.name.lower()):
+        return replace(call, tool=common)
+    spelling = agent_of(cell.variant).TRAITS.mcp_prefix
+    # One server's name may start with another's.
+    for server in sorted(cell.mcp_servers, key=len, reverse=True):
+        for written in (server, re.sub(r"[^\w-]", "_", server)):
+            if call.name.startswith(prefix := spelling.format(written)):
+                return replace(call, server=server, tool=call.name.removeprefix(prefix))
+    # The workspace may configure servers too, and this spelling alone shows where their names end.
+    if found := re.fullmatch(r"mcp__(.+?)__(.+)", call.name):
+        return replace(call, server=found[1], tool=found[2])
+    return replace(call, tool=call.name)
+
+
+def _loaded(call: Call, pages: Pages) -> Iterator[str]:
+    if call.command is not None:
+        yield from _printed(call, pages) if SKILL_FILE in call.command else ()
+    elif call.failed or call.server:
+        return
+    elif call.tool == "skill":
+        # A plug-in's skill is called `plug-in:skill`.
+        stated = str(call.arguments.get("skill") or call.arguments.get("name") or "")
+        yield from re.findall(rf"(?:^|[:/])({_NAME})$", stated)
+    elif call.tool == "file_read":
+        yield from re.findall(_PAGE, "\n".join([*call.paths, str(call.arguments.get("include"))]))
+
+
+def _printed(call: Call, pages: Pages) -> Iterator[str]:
+    """The skills that a shell command showed to the model.
+
+    An exit code says little about one part of a script, so where the skill's text and the output
+    are both known, they decide.
+    """
+    known = {} if call.result is None else pages()
+    shown = _lines(call.result or "")
+    for name, own in known.items():
+        if len(own & shown) >= min(len(own), _LINES_THAT_PROVE_A_READ):
+            yield name
+    if not call.failed and f"{SKILL_FILE}: No such file" not in (call.result or ""):
+        yield from (name for name in _PRINTING.findall(call.command or "") if name not in known)
+
+
+def _own_lines(cell: Cell) -> dict[str, set[str]]:
+    """For each of a cell's skills, the lines of its instructions that no other skill has."""
+    texts = {name: e.read().decode(errors="replace") for name, e in cell.skill_pages().items()}
+    lines = {name: _lines(_FRONT_MATTER.sub("", text)) for name, text in texts.items()}
+    uses = Counter(line for own in lines.values() for line in own)
+    distinct = {name: {each for each in own if uses[each] == 1} for name, own in lines.items()}
+    return {name: own for name, own in distinct.items() if own}
+
+
+def _lines(text: str) -> set[str]:
+    return {_LINE_NUMBER.sub("", line).strip() for line in text.splitlines()} - {""}

@@ -1,0 +1,88 @@
+"""`tool` and `skill` checks: how often the agent made some call, and in what order."""
+
+import json
+from collections.abc import Sequence
+
+from ci_evals.graders.patterns import Searcher
+from ci_evals.graders.protocol import Room
+from ci_evals.model.checks import CallCheck, Calls, SkillCheck
+from ci_evals.model.tool_call import Call
+from ci_evals.model.trial import CheckResult
+
+_NAMES_SHOWN = 12
+
+
+def tool() -> None:
+    return None
+
+
+def grade(room: Room) -> list[CheckResult]:
+    results, searcher = [], Searcher(room.timeout)
+    for check in (each for each in room.cell.eval.checks if isinstance(each, CallCheck)):
+        if not room.output.by_agent:
+            results.append(check.skipped(_name(check), "Skipped for a solution."))
+        elif room.cell.variant.without_skills and _needs_a_skill(check):
+            results.append(check.skipped(_name(check), "Skipped, since there are no skills."))
+        else:
+            results.append(check.result(_name(check), _problem(check, room.output.calls, searcher)))
+    return results
+
+
+def _needs_a_skill(check: CallCheck) -> bool:
+    loads = isinstance(check, SkillCheck) or check.tool in ("skill", "Skill")
+    return loads or bool(check.after and check.after.skill)
+
+
+def _name(check: CallCheck) -> str:
+    order = (
+        f"{word} {other}"
+        for word, other in (("after", check.after), ("before", check.before))
+        if other
+    )
+    return " ".join(["never"] * (check.max == 0) + [str(check.calls), *order])
+
+
+def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str | None:
+    """Why the check fails, or None if it passes."""
+    done = [each for each in calls if not each.failed or each.skills]
+
+    def places(wanted: Calls) -> list[int]:
+        return [at for at, each in enumerate(done) if _fits(each, wanted, searcher)]
+
+    start = min(places(check.after), default=len(done)) if check.after else -1
+    end = min(places(check.before), default=len(done)) if check.before else len(done)
+    fitting = places(check.calls)
+    count = sum(start < at < end for at in fitting)
+    if check.max is not None and count > check.max:
+        return f"Such calls: {count}, where at most {check.max} may be."
+    if count >= check.least:
+        return None
+    failed = sum(each.failed and _fits(each, check.calls, searcher) for each in calls)
+    others = {"Out of order": len(fitting) - count, "Failed": failed}
+    names = dict.fromkeys(f"{e.tool} of {e.server}" if e.server else e.tool for e in done)
+    return " ".join(
+        [
+            f"Such calls: {count}, where at least {check.least} must be.",
+            *(f"{why}, and so not counted: {number}." for why, number in others.items() if number),
+            f"The agent called {', '.join(list(names)[:_NAMES_SHOWN]) or 'no tool'}.",
+        ]
+    )
+
+
+def _fits(call: Call, wanted: Calls, searcher: Searcher) -> bool:
+    def found(pattern: str | None, *texts: str) -> bool:
+        return not pattern or any(searcher.find(pattern, each) is not None for each in texts)
+
+    # A built-in tool also goes by its agent's own name, and an MCP tool by Claude Code's spelling.
+    other = call.name if not call.server else call.tool
+    if call.server and "mcp__" in (wanted.tool or ""):
+        other = f"mcp__{call.server}__{call.tool}"
+    return (
+        (not wanted.skill or wanted.skill in call.skills)
+        and found(wanted.tool, call.tool, other)
+        and found(wanted.server and rf"\A(?:{wanted.server})\Z", *filter(None, [call.server]))
+        and (
+            not wanted.args
+            or found(wanted.args, json.dumps(call.arguments, ensure_ascii=False, sort_keys=True))
+        )
+    )

@@ -1,0 +1,1 @@
+"""Skills: finding them, and reading their evals.json and trigger sets as evals."""

@@ -1,0 +1,191 @@
+"""One evals.json, or one trigger set, as evals."""
+
+import json
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ci_evals.config.text import decode
+from ci_evals.errors import UsageError
+from ci_evals.model.checks import Check, JudgeCheck, SkillCheck
+from ci_evals.model.eval import SkillCase
+from ci_evals.model.listing import File, Listing, Tree
+from ci_evals.suite.questions import name_from_text
+from ci_evals.suite.skills.statements import Mistake, statements_of, text_under
+from ci_evals.suite.withheld import CASES_FILE, is_trigger_set, withheld
+
+_LARGEST_FILE = 8 << 20
+_PROMPT_KEYS = ("prompt", "question", "task", "query")
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    """An evals.json or a trigger set, parsed."""
+
+    source: str
+    cases: Sequence[Any]
+    skill_name: str | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The skill that a file's cases are about."""
+
+    name: str
+    skills: Listing
+    """What to install: that skill, or all the skills of a plug-in."""
+    roots: Sequence[str]
+    """The folders from which a case's `files` may start."""
+
+
+def read_cases(file: File) -> CaseFile:
+    if file.mode == "link":
+        raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
+    if len(content := file.read()) > _LARGEST_FILE:
+        raise UsageError(
+            f"{file.source}: is over {_LARGEST_FILE >> 20} MB. Move inputs to `files`."
+        )
+    try:
+        data = json.loads(decode(content, file.source), object_pairs_hook=_table, strict=False)
+        if not isinstance(data, dict):
+            data = {"evals": data}
+        keys = [key for key in ("evals", "cases", "queries") if key in data]
+        if len(keys) > 1:
+            raise Mistake(f"has both `{keys[0]}` and `{keys[1]}`. Put all the cases under one.")
+        is_one_case = not keys and any(key in data for key in _PROMPT_KEYS)
+        cases = [data] if is_one_case else data[keys[0]] if keys else None
+        if not isinstance(cases, list):
+            raise Mistake("has no list of cases. Put them in a list under `evals`.")
+        return CaseFile(file.source, cases, text_under(data, "skill_name"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file.source}: is not JSON: {error}. Correct that line.") from None
+    except Mistake as mistake:
+        raise UsageError(f"{file.source}: {mistake}") from None
+
+
+def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    for key, value in pairs:
+        if table[key] != value:
+            place = f"case {table['id']}: " if "id" in table else ""
+            raise Mistake(f"{place}`{key}` is there twice. Keep one.")
+    return table
+
+
+def load_cases(file: CaseFile, subject: Subject, tree: Tree) -> list[SkillCase]:
+    """An eval for each case, named <skill>/<id>."""
+    evals: dict[str, SkillCase] = {}
+    for number, case in enumerate(file.cases, 1):
+        try:
+            if not isinstance(case, dict):
+                raise Mistake("must be an object, with a `prompt`.")
+            made = _eval(case, file, subject, tree)
+            earlier = evals.setdefault(made.name, made)
+            if (earlier.prompt, earlier.checks, earlier.workspace) != (
+                made.prompt,
+                made.checks,
+                made.workspace,
+            ):
+                field = "id" if "id" in case else "name" if "name" in case else "prompt"
+                raise Mistake(f"`{field}` is that of an earlier case. Give each its own `id`.")
+        except Mistake as mistake:
+            stated = case.get("id") if isinstance(case, dict) else None
+            which = f"number {number} in the list" if stated is None else f"{stated!s:.100}"
+            raise UsageError(f"{file.source}: case {which}: {mistake}") from None
+    return list(evals.values())
+
+
+def _eval(case: dict[str, Any], file: CaseFile, subject: Subject, tree: Tree) -> SkillCase:
+    prompt = text_under(case, *_PROMPT_KEYS)
+    if prompt is None:
+        raise Mistake("`prompt` is missing or empty. Write the task for the agent in it.")
+    expected, statements = text_under(case, "expected_output", "ground_truth"), statements_of(case)
+    if expected and not statements:
+        statements, expected = (
+            [JudgeCheck(judge=f"The result meets this description: {expected}")],
+            None,
+        )
+    checks = (*_loading(case, subject, alone=not statements), *statements)
+    if not any(each.required for each in checks):
+        raise Mistake("has no `assertions`, `expected_output` or `should_trigger`. Add one.")
+    inputs = _inputs(case.get("files") or [], subject, tree)
+    judged = any(isinstance(each, JudgeCheck) for each in checks)
+    return SkillCase(
+        name=f"{subject.name}/{_name(case, prompt, file)}",
+        folder=file.source,
+        sources=(file.source, *(each.source for each in inputs.values())),
+        prompt=prompt,
+        workspace=inputs,
+        skills=subject.skills,
+        checks=checks,
+        suites=("skills" if statements else "triggers",),
+        judged=judged,
+        expected=expected if judged else None,
+    )
+
+
+def _name(case: Mapping[str, Any], prompt: str, file: CaseFile) -> str:
+    """A case's name, which never depends on its position, so that reordering changes nothing."""
+    stated = case.get("name") if case.get("id") is None else case["id"]
+    if isinstance(stated, bool) or not isinstance(stated, int | float | str | None):
+        raise Mistake(f"`id` must be a number or a string, but is {stated!r:.80}.")
+    own = re.sub(r"[^\w.-]+", "-", "" if stated is None else str(stated)).strip("-.")[:80]
+    start = "" if posixpath.basename(file.source) == CASES_FILE else "trigger-"
+    return start + (own or name_from_text(prompt))
+
+
+def _loading(case: Mapping[str, Any], subject: Subject, *, alone: bool) -> list[Check]:
+    """The check on whether the skill was loaded. It decides only where the case says so."""
+    should, expected = case.get("should_trigger"), case.get("expected_skill", subject.name)
+    if not isinstance(should, bool | None):
+        raise Mistake(f"`should_trigger` must be true or false, without quotes, but is {should!r}.")
+    if f"{subject.name}/SKILL.md" not in subject.skills:
+        return []
+    if should is None and expected not in (None, subject.name):
+        return []
+    required = should is not None or (alone and "expected_skill" in case)
+    if should is False or (should is None and expected is None):
+        name = f"doesn't load {subject.name}"
+        return [SkillCheck(skill=subject.name, max=0, name=name, required=required)]
+    return [SkillCheck(skill=subject.name, name=f"loads {subject.name}", required=required)]
+
+
+def _inputs(paths: object, subject: Subject, tree: Tree) -> dict[str, File]:
+    """A case's input files, each at the path in the workspace by which the case names it."""
+    if not (isinstance(paths, list) and all(each and isinstance(each, str) for each in paths)):
+        raise Mistake("`files` must be a list of paths, each in quotes.")
+    inputs: dict[str, File] = {}
+    for stated in paths:
+        path = posixpath.normpath(stated.replace("\\", "/"))
+        places = {
+            tree.source(posixpath.join(root, path)): posixpath.join(root, path)
+            for root in subject.roots
+        }
+        inside = (v for k, v in places.items() if k.split("/")[0] not in ("..", ""))
+        found = [listed for each in inside if (listed := tree.files(each))]
+        if len(found) != 1:
+            roots = " and from ".join(dict.fromkeys(subject.roots))
+            problem = "is found both from" if found else "git doesn't list, from"
+            raise Mistake(f"`files` names `{stated}`, which {problem} {roots}. Correct the path.")
+        target = re.sub(r"^(\.\.(/|$))+", "", path)
+        for key, file in _allowed(found[0], stated, subject, tree).items():
+            inputs[posixpath.normpath(posixpath.join(target, key))] = file
+    return inputs
+
+
+def _allowed(listed: Listing, stated: str, subject: Subject, tree: Tree) -> Listing:
+    # A project that is itself the skill has its inputs in evals/, which is otherwise withheld.
+    own = tuple(f"{tree.source(posixpath.join(root, 'evals'))}/" for root in subject.roots)
+    kept_out = withheld([each.source for each in listed.values()], tree.source("."))
+    allowed = {
+        key: file
+        for key, file in listed.items()
+        if (file.source.startswith(own) or file.source not in kept_out)
+        and not (posixpath.basename(file.source) == CASES_FILE or is_trigger_set(file))
+        and file.mode != "submodule"
+    }
+    if not allowed:
+        raise Mistake(f"`files` names `{stated}`, which may hold answers or keys. Remove it.")
+    return allowed

@@ -1,0 +1,88 @@
+"""Which skill each evals.json and trigger set under `[skills] paths` is about."""
+
+import posixpath
+from collections.abc import Sequence
+
+from ci_evals.config.settings import SETTINGS_FILE
+from ci_evals.errors import UsageError
+from ci_evals.model.eval import SkillCase
+from ci_evals.model.listing import Listing, Tree, parents
+from ci_evals.model.skills import SKILL_FILE
+from ci_evals.suite.skills.cases import CaseFile, Subject, load_cases, read_cases
+from ci_evals.suite.skills.folders import files_under, name_of, skill_files, skill_folders
+from ci_evals.suite.withheld import CASES_FILE, is_trigger_set
+
+_WHERE = f"{SETTINGS_FILE}: `skills.paths`"
+
+
+def case_files(files: Listing) -> dict[str, str]:
+    """The path of each evals.json and trigger set, with the folder whose evals they are."""
+    skills, found = skill_folders(files), {}
+    for path in (each for each in files if posixpath.basename(each) == CASES_FILE):
+        folder = posixpath.dirname(path)
+        home = (
+            posixpath.dirname(folder) if posixpath.basename(folder) == "evals" else folder
+        ) or "."
+        # Deeper in a skill, such a file is an example, or belongs to some other benchmark.
+        if home in skills or not any(each in skills for each in _above(path)):
+            found[path] = home
+    homes = {*skills, *found.values()}
+    for path in (each for each in files if each.endswith(".json") and each not in found):
+        if (home := next((e for e in _above(path) if e in homes), "")) and is_trigger_set(
+            files[path]
+        ):
+            found[path] = home
+    return dict(sorted(found.items()))
+
+
+def _above(path: str) -> list[str]:
+    return [*reversed(parents(path)), "."]
+
+
+def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase], list[UsageError]]:
+    """The evals of the skills that `paths` names, and the mistakes of the files that don't load."""
+    files = files_under(paths, tree, _WHERE)
+    skills, found = skill_folders(files), case_files(files)
+    if not found:
+        raise UsageError(
+            f"{_WHERE} names no folder with evals/{CASES_FILE} or a trigger set. Check the paths. "
+            "To install a skill for evals of your own, name it in an experiment's `skills`."
+        )
+    names = {folder: name_of(page) for folder, page in skills.items()}
+    evals, problems = [], []
+    for path, home in found.items():
+        try:
+            file = read_cases(files[path])
+            if home == "." and home in skills:
+                names[home] = name_of(skills[home], file.skill_name or names[home])
+            name, folders = _subject(file, home, names)
+            roots = home, posixpath.dirname(path) or ".", *folders.values()
+            subject = Subject(name, skill_files(folders, tree, file.source), roots)
+            evals += load_cases(file, subject, tree)
+        except UsageError as problem:
+            problems.append(problem)
+    return evals, problems
+
+
+def _subject(file: CaseFile, home: str, names: dict[str, str]) -> tuple[str, dict[str, str]]:
+    """The name of a file's evals, and the folder of each skill to install for them."""
+    if home in names:
+        return names[home], {names[home]: home}
+    # Some repositories keep the evals apart, under the skill's name or at a plug-in's root.
+    own = posixpath.basename(home)
+    for wanted in filter(None, (file.skill_name, own)):
+        folders = [k for k, name in names.items() if wanted in (name, posixpath.basename(k))]
+        if len(folders) > 1:
+            raise UsageError(
+                f"{file.source}: `skill_name` fits both {folders[0]} and {folders[1]}. Leave one "
+                f'out of `paths` under [skills], as in "!{folders[1]}".'
+            )
+        if folders:
+            return names[folders[0]], {names[folders[0]]: folders[0]}
+    if inside := {name: folder for folder, name in names.items() if home in _above(folder)}:
+        return "skills" if home == "." else own, inside
+    raise UsageError(
+        f"{file.source}: no {SKILL_FILE} under `skills.paths` is named "
+        f"`{file.skill_name or own}`, so its cases would run with no skill. Add the skill's folder "
+        "to `paths`, or correct `skill_name`."
+    )
