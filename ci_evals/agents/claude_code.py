@@ -43,6 +43,9 @@ def run(task: Task) -> int | None:
         flags += ["--effort", variant.effort]
     # In files, since an agent that kills processes by a pattern could match its own arguments.
     files, folder = {"shell.sh": _ORDERED_SEARCH}, task.sandbox.scratch
+    # WebFetch would ask Anthropic about each domain, which the sandbox can't reach.
+    files["settings.json"] = json.dumps({"skipWebFetchPreflight": True})
+    flags += ["--settings", f"{folder}/settings.json"]
     if variant.system_prompt:
         files["instructions.md"] = variant.system_prompt
         flags += ["--append-system-prompt-file", f"{folder}/instructions.md"]
@@ -51,8 +54,9 @@ def run(task: Task) -> int | None:
         flags += ["--mcp-config", f"{folder}/servers.json"]
     write_settings(task, folder, files)
     env = {
-        "ANTHROPIC_BASE_URL": task.api_url,
-        "ANTHROPIC_API_KEY": task.api_key,
+        **_way_to_the_model(task),
+        # After a safety refusal, it would go on with an older model.
+        "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
         "MCP_TIMEOUT": str(MCP_START_SECONDS * 1000),
         "CLAUDE_ENV_FILE": f"{folder}/shell.sh",
         "IS_SANDBOX": "1",
@@ -66,6 +70,26 @@ def run(task: Task) -> int | None:
         sizes = ("HAIKU", "SONNET", "OPUS")
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": variant.model for size in sizes}
     return task.execute(join([f"{task.tool}/run", *flags]), env)
+
+
+def _way_to_the_model(task: Task) -> dict[str, str]:
+    """The variables that point it at the gateway. In a cloud's mode, it sends fewer options."""
+    provider = task.variant.provider
+    assert provider
+    if provider.cloud == "bedrock":
+        return {
+            "CLAUDE_CODE_USE_MANTLE": "1",
+            "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": task.api_url,
+            "AWS_BEARER_TOKEN_BEDROCK": task.api_key,
+            "AWS_REGION": provider.region or "us-east-1",
+        }
+    if provider.cloud == "azure":
+        return {
+            "CLAUDE_CODE_USE_FOUNDRY": "1",
+            "ANTHROPIC_FOUNDRY_BASE_URL": task.api_url,
+            "ANTHROPIC_FOUNDRY_API_KEY": task.api_key,
+        }
+    return {"ANTHROPIC_BASE_URL": task.api_url, "ANTHROPIC_API_KEY": task.api_key}
 
 
 def _remote(server: McpServer) -> dict[str, object]:

@@ -7,31 +7,24 @@ from typing import Any
 from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
+from ci_evals.gateway.dialogue.gemini import BUDGETS, thinking
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "0.72.0"
-# Gemini 2.5 takes a number of tokens, not a level. These are Google's own equivalents.
-_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
 TRAITS = Traits(
     "Gemini CLI",
     skills=".gemini/skills",
     mcp_prefix="mcp_{}_",
     wires=("gemini",),
     options=(*CLI_OPTIONS, "disabled_tools"),
-    efforts=tuple(_BUDGETS),
+    efforts=tuple(BUDGETS),
 )
 
 
 def tool(variant: Variant) -> Tool:
     return npm_cli("gemini", "@google/gemini-cli", VERSION, variant)
-
-
-def thinking(model: str, effort: str) -> dict[str, object]:
-    if model.startswith("gemini-2") and effort in _BUDGETS:
-        return {"thinkingBudget": _BUDGETS[effort]}
-    return {"thinkingLevel": effort.upper()}
 
 
 def run(task: Task) -> int | None:
@@ -62,6 +55,8 @@ def run(task: Task) -> int | None:
         "GEMINI_API_KEY": task.api_key,
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
         "GEMINI_CLI_NO_RELAUNCH": "true",
+        # The gateway may hold a request while it waits out a rate limit.
+        "GEMINI_API_HEADERS_TIMEOUT_MS": "3600000",
     }
     flags = ["--output-format", "stream-json", "--approval-mode", "yolo", "--model", variant.model]
     return task.execute(join([f"{task.tool}/run", *flags]), env)

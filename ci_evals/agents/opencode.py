@@ -4,10 +4,11 @@ import json
 from shlex import join, quote
 from typing import Any
 
-from ci_evals.agents.gemini import thinking
 from ci_evals.agents.install import MCP_START_SECONDS, npm_cli, write_settings
-from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits
+from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits, wire_of
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
+from ci_evals.gateway.dialogue.gemini import thinking
+from ci_evals.gateway.prices import context_window
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
@@ -21,6 +22,7 @@ TRAITS = Traits(
     wires=ALL_WIRES,
     options=(*CLI_OPTIONS, "disabled_tools"),
 )
+_MOST_OUTPUT = 32_000
 _SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 # Without these, it asks the registry at every start for the package that plug-ins import.
 _NOTHING_TO_INSTALL = {
@@ -81,7 +83,7 @@ def _provider(task: Task) -> tuple[str, dict[str, Any]]:
     """The name and the settings of the OpenCode provider that stands for the gateway."""
     variant = task.variant
     assert variant.provider and variant.model
-    wire, effort = next(iter(variant.provider.base_urls)), variant.effort or ""
+    wire, effort = wire_of(variant, TRAITS), variant.effort or ""
     name, path, package = "gateway", "/v1", {"npm": "@ai-sdk/openai-compatible"}
     reasoning: dict[str, object] = {"reasoningEffort": effort}
     if wire == "messages":
@@ -92,10 +94,13 @@ def _provider(task: Task) -> tuple[str, dict[str, Any]]:
             for k, v in thinking(variant.model, effort).items()
         }
         name, path, package, reasoning = "google", "/v1beta", {}, {"thinkingConfig": config}
-    elif variant.provider.vendor == "openai":
+    elif wire == "responses":
         name, package = "openai", {}
     # Listed, so that a model or an effort that its catalogue lacks is neither refused nor ignored.
-    model = {"variants": {effort: reasoning}} if effort else {}
+    model: dict[str, object] = {"variants": {effort: reasoning}} if effort else {}
+    # With no limit it would never compact, and its catalogue knows only the makers' own names.
+    if not variant.provider.vendor and (window := context_window(variant.provider, variant.model)):
+        model["limit"] = {"context": window, "output": min(_MOST_OUTPUT, window // 4)}
     options = {"baseURL": task.api_url + path, "apiKey": task.api_key}
     return name, {**package, "options": options, "models": {variant.model: model}}
 

@@ -38,6 +38,13 @@ class Traits:
     """What it puts before the name of an MCP tool, with {} for the server's name."""
 
 
+def wire_of(variant: Variant, traits: Traits) -> Wire:
+    """The wire format in which an agent calls its model: the provider's own, if it can."""
+    assert variant.provider and variant.model
+    served = (variant.provider.wire_for(variant.model), *variant.provider.base_urls)
+    return next(each for each in served if each in traits.wires)
+
+
 @dataclass(frozen=True)
 class Task:
     """All that an agent is given for one attempt."""

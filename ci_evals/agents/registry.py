@@ -12,7 +12,7 @@ from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Variant
 
 ENTRY_POINTS = "ci_evals.agents"
-BUILT_IN = ("claude-code", "codex", "gemini", "opencode", "cursor", "shell", "command")
+BUILT_IN = ("claude-code", "codex", "gemini", "opencode", "copilot", "cursor", "shell", "command")
 BUILT_IN_WITHOUT_MODEL = ("reference", "noop")
 
 

@@ -1,20 +1,26 @@
-"""The built-in agent: a loop with one shell tool, for any Chat Completions endpoint."""
+"""The built-in agent: a loop with one shell tool, for any provider."""
 
 import json
-import select
+import socket
+import threading
 import time
+from contextlib import suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
+from itertools import count
 from shlex import quote
-from typing import Any
 
-from ci_evals.agents.protocol import WITH_ORDERED_SEARCH, Task, Traits
+from ci_evals.agents.protocol import ALL_WIRES, WITH_ORDERED_SEARCH, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, line, read_events, text_of
+from ci_evals.gateway.dialogue.dialogue import HEADERS, Dialogue, NoReply
+from ci_evals.gateway.dialogue.terms import Terms, offer
 from ci_evals.model.variant import Variant
-from ci_evals.sandbox.commands import Capture
+from ci_evals.sandbox.commands import Capture, require
 
 TRAITS = Traits(
     "Shell",
-    wires=("chat",),
+    wires=ALL_WIRES,
+    skills=".agents/skills",
     sandboxed=False,
     options=("effort", "system_prompt", "temperature", "max_tokens", "max_turns"),
 )
@@ -39,94 +45,102 @@ def tool(variant: Variant) -> None:
     return None
 
 
+def terms_of(variant: Variant, skills: str = "") -> Terms:
+    """What it asks of its model. `skills` is the part of the system prompt that lists them."""
+    assert variant.provider and variant.model
+    return Terms(
+        variant.provider,
+        variant.model,
+        "\n\n".join(filter(None, [_INSTRUCTIONS, skills, variant.system_prompt])),
+        [offer(name, text, **{key: {"type": "string"}}) for name, (key, text) in _TOOLS.items()],
+        effort=variant.effort,
+        temperature=variant.temperature,
+        max_tokens=variant.max_tokens,
+    )
+
+
 def run(task: Task) -> int | None:
     """Asks the model and runs its commands in turn, until it gives its final answer."""
-    messages: list[Event] = []
-
-    def say(message: Event) -> None:
-        messages.append(message)
-        task.transcript(line(message))
-
-    system = "\n\n".join(filter(None, [_INSTRUCTIONS, task.variant.system_prompt]))
-    say({"role": "system", "content": system})
-    say({"role": "user", "content": task.prompt})
+    terms = terms_of(task.variant, _skills(task))
+    dialogue = Dialogue(terms, partial(_send, task))
+    dialogue.start(terms.system, task.prompt)
+    task.transcript(line({"role": "system", "content": terms.system}))
+    task.transcript(line({"role": "user", "content": task.prompt}))
     plain = 0
-    while plain < _MOST_PLAIN_MESSAGES:
-        message = _complete(task, messages)
-        if message is None:
+    for turn in count():
+        try:
+            said = dialogue.ask()
+        except NoReply as problem:
+            task.stderr(str(problem).encode(errors="replace"))
             return None if task.until() else 1
-        say(message)
-        calls = message.get("tool_calls") or []
-        plain = 0 if calls else plain + 1
-        for call in calls:
+        calls = [
+            {
+                "id": e.id or f"call_{turn}_{at}",
+                "function": {"name": e.name, "arguments": e.arguments},
+            }
+            for at, e in enumerate(said.uses)
+        ]
+        message = {"content": said.text, "reasoning_content": said.reasoning, "tool_calls": calls}
+        task.transcript(line({"role": "assistant", **{k: v for k, v in message.items() if v}}))
+        results = []
+        for use, call in zip(said.uses, calls, strict=True):
             name, value = _understand(call)
             if name == "final_answer" and value is not None:
                 return 0
             result = _bash(task, value) if value is not None else _correction(name)
-            say({"role": "tool", "tool_call_id": call["id"], "content": result})
+            task.transcript(line({"role": "tool", "tool_call_id": call["id"], "content": result}))
+            results.append((use, result))
             if task.until():
                 return None
-        if not calls:
-            say({"role": "user", "content": _REMINDER})
+        plain = 0 if calls else plain + 1
+        if plain == _MOST_PLAIN_MESSAGES:
+            break
+        if calls:
+            dialogue.answer(results)
+        else:
+            dialogue.say(_REMINDER)
+            task.transcript(line({"role": "user", "content": _REMINDER}))
     task.stderr(f"The model sent {plain} messages in a row without calling a tool.".encode())
     return 1
 
 
-def _complete(task: Task, messages: list[Event]) -> Event | None:
-    """The model's next message, or None if there is none or the agent must stop."""
-    connection = HTTPConnection("gateway")
-    connection.sock = task.connect()
-    try:
-        body = json.dumps(_request(task.variant, messages)).encode()
-        key = {"authorization": f"Bearer {task.api_key}"}
-        connection.request("POST", "/chat/completions", body, key)
-        # `select` fails once a process with many trials has over a thousand files open.
-        poll = select.poll()
-        poll.register(connection.sock, select.POLLIN)
-        while not poll.poll(50):
+def _skills(task: Task) -> str:
+    """The path and the front matter of each skill, from which the model picks what to read."""
+    if not task.skills:
+        return ""
+    script = f"""for page in {quote(task.skills)}/*/SKILL.md; do printf '\\n%s\\n' "$page"
+sed -n '1{{/---/!q;d;}};/^---/q;p' "$page"; done"""
+    listed = require(task.sandbox, script, "Listing the skills").stdout.decode(errors="replace")
+    return f"You have these skills. If one fits the task, read its SKILL.md first.\n{listed}"
+
+
+def _send(task: Task, path: str, body: bytes) -> tuple[int, bytes]:
+    """Posts a request to the gateway. Raises `NoReply` if the agent must stop meanwhile."""
+    connection, status, reply = HTTPConnection("gateway"), 502, b""
+    connection.sock = link = task.connect()
+    done = threading.Event()
+
+    def hang_up_when_stopped() -> None:
+        while not done.wait(0.05):
             if task.until():
-                return None
-        reply = connection.getresponse().read()
+                with suppress(OSError):
+                    link.shutdown(socket.SHUT_RDWR)
+
+    threading.Thread(target=hang_up_when_stopped, daemon=True).start()
+    try:
+        connection.request(
+            "POST", path, body, {**HEADERS, "authorization": f"Bearer {task.api_key}"}
+        )
+        response = connection.getresponse()
+        status, reply = response.status, response.read()
     except (OSError, HTTPException) as error:
         reply = str(error).encode()
     finally:
+        done.set()
         connection.close()
-    try:
-        return _sendable(json.loads(reply)["choices"][0]["message"], len(messages))
-    except (ValueError, TypeError, LookupError, AttributeError):
-        task.stderr(reply[:2000])
-        return None
-
-
-def _sendable(message: Event, position: int) -> Event:
-    """A message of the model's, in a form that can be sent back to it.
-
-    Unknown keys stay: Gemini, for one, wants its thought signatures back.
-    """
-    kept = {key: value for key, value in message.items() if value not in (None, [])}
-    for index, call in enumerate(kept.get("tool_calls", [])):
-        call["id"] = call.get("id") or f"call_{position}_{index}"
-    return {"role": "assistant", **({} if "tool_calls" in kept else {"content": ""}), **kept}
-
-
-def _request(variant: Variant, messages: list[Event]) -> dict[str, Any]:
-    assert variant.provider
-    fields = {
-        "model": variant.model,
-        "messages": messages,
-        "tools": [_definition(name, *rest) for name, rest in _TOOLS.items()],
-        "temperature": variant.temperature,
-        "reasoning_effort": variant.effort,
-        variant.provider.chat_token_cap: variant.max_tokens,
-    }
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _definition(name: str, parameter: str, description: str) -> dict[str, Any]:
-    properties = {parameter: {"type": "string"}}
-    parameters = {"type": "object", "properties": properties, "required": [parameter]}
-    function = {"name": name, "description": description, "parameters": parameters}
-    return {"type": "function", "function": function}
+    if task.until():
+        raise NoReply("The agent was stopped.")
+    return status, reply
 
 
 def _understand(call: Event) -> tuple[str, str | None]:
@@ -177,7 +191,8 @@ def read(transcript: bytes) -> Reading:
 
 def _take(reading: Reading, event: Event) -> None:
     if event["role"] == "tool":
-        reading.add_result(event["tool_call_id"], event["content"])
+        failed = not str(event["content"]).endswith("[exit code 0]")
+        reading.add_result(event["tool_call_id"], event["content"], failed=failed)
     elif event["role"] == "assistant":
         step = Step(text_of(event.get("content")), text_of(event.get("reasoning_content")))
         reading.steps.append(step)

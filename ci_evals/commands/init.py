@@ -93,7 +93,9 @@ def _write_starter(folder: Path, texts: dict[str, str], done: Initialised, *, fo
 def _workflow(project: Project, repository: Repository, source: str, branch: str | None) -> str:
     settings = project.settings
     # An OIDC token lasts hours, so it is no use as a stored secret.
-    keys = [k for each in project.providers.values() for k in each.key_variables if "OIDC" not in k]
+    keys = [
+        k for each in project.providers_with_keys for k in each.key_variables if "OIDC" not in k
+    ]
     keys.append(settings.judge.api_key_env or JUDGE_KEY)
     return workflow_text(
         settings.workflow,

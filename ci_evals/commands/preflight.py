@@ -5,17 +5,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ci_evals.agents.protocol import wire_of
 from ci_evals.agents.registry import agent_of
+from ci_evals.agents.shell import terms_of
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import CiEvalsError, UsageError
-from ci_evals.gateway.direct import call_model
+from ci_evals.gateway.dialogue.dialogue import NoReply
+from ci_evals.gateway.direct import direct_dialogue
+from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.gateway.wires import FORMATS
 from ci_evals.github.workflow import WORKFLOW_FILE, mismatches
+from ci_evals.graders.judge import Judge
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
-from ci_evals.model.variant import Caller, Wire
+from ci_evals.model.variant import Caller, Variant
 from ci_evals.planning.runnable import runnable_cells, spending_notices
 from ci_evals.runner.mcp import require_servers
 from ci_evals.runner.progress import Progress
@@ -29,7 +33,6 @@ from ci_evals.workspace.manifests import default_image
 from ci_evals.workspace.services import Services
 
 _PROMPT = "Reply with OK."
-_MOST_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -71,15 +74,9 @@ def _workflow(project: Project) -> Iterator[Probe]:
         yield Probe(f"workflow {WORKFLOW_FILE}", not found, advice if found else "")
 
 
-def _callers(cells: Sequence[Cell]) -> dict[Caller, tuple[Wire, ...]]:
-    """Everyone who calls a model, with the wire formats that each can speak."""
-    found: dict[str, tuple[Caller, tuple[Wire, ...]]] = {}
-    for cell in cells:
-        if caller := cell.variant.caller:
-            found[caller.name] = caller, agent_of(cell.variant).TRAITS.wires
-        if cell.judge:
-            found[cell.judge.name] = cell.judge, ("chat",)
-    return dict(found.values())
+def _callers(cells: Sequence[Cell]) -> list[Caller]:
+    callers = (each for cell in cells for each in (cell.variant.caller, cell.judge) if each)
+    return list({each.name: each for each in callers}.values())
 
 
 def _keys(project: Project, cells: Sequence[Cell]) -> Iterator[Probe]:
@@ -139,20 +136,35 @@ def _serve(session: Session, cell: Cell) -> None:
 
 
 def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
-    """Sends each model one request of a few tokens."""
-    for caller, wires in _callers(cells).items():
-        served = [wire for wire in caller.provider.base_urls if wire in wires]
-        if served and not missing_key(caller.provider, session.context.environment):
-            yield _checking(f"model of {caller.name}", partial(_call, session, caller, served[0]))
+    """Sends each model one short request, with tools and the options that its caller sets."""
+    gateway, variants = (
+        replace(session.gateway, retries=1),
+        {e.variant.name: e.variant for e in cells},
+    )
+    for caller in _callers(cells):
+        if caller.provider.base_urls and not missing_key(caller.provider, gateway.environment):
+            variant = variants.get(caller.name)
+            call = (
+                partial(_call, gateway, caller, variant)
+                if variant
+                else Judge(gateway, caller, session.context.stop).probe
+            )
+            yield _checking(f"model of {caller.name}", call)
 
 
-def _call(session: Session, caller: Caller, wire: Wire) -> None:
-    path, body = FORMATS[wire].probe(caller, _PROMPT, _MOST_TOKENS)
-    gateway = replace(session.gateway, retries=1)
+def _call(gateway: Gateway, caller: Caller, variant: Variant) -> None:
+    ticket, terms = Ticket(caller, gateway.budget), terms_of(variant)
+    wire = wire_of(variant, agent_of(variant).TRAITS)
+    dialogue = direct_dialogue(gateway, ticket, terms, lenient=False, wire=wire)
+    ticket.has_dialogue = variant.agent == "shell"
+    dialogue.start(terms.system, _PROMPT)
     try:
-        call_model(gateway, Ticket(caller, gateway.budget), path, body)
-    except ConnectionError as problem:
-        raise CiEvalsError(str(problem)) from None
+        dialogue.ask()
+    except NoReply as problem:
+        # A reasoning model can use up a small `max_tokens` before it says a word.
+        if "output limit was reached" not in str(problem):
+            trouble = ticket.stop or ticket.trouble
+            raise CiEvalsError(trouble.reason if trouble else str(problem)) from None
 
 
 def _checking(name: str, check: Callable[[], str | None]) -> Probe:

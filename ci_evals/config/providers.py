@@ -1,17 +1,20 @@
 """The built-in model providers, and those that the settings add."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from ci_evals.config.settings import SETTINGS_FILE, ProviderSettings, Settings
-from ci_evals.errors import UsageError
+from ci_evals.errors import UsageError, suggest
 from ci_evals.model.variant import Provider, Wire
 
 _WIRES: dict[str, tuple[Wire, ...]] = {
     "anthropic": ("messages",),
-    "openai": ("responses", "chat"),
+    "openai": ("chat", "responses"),
     "google": ("gemini",),
 }
+ON_DEMAND = ("bedrock", "azure", "openrouter")
+"""The built-in providers whose names and key variables a project may use for something else."""
 
 
 @dataclass(frozen=True)
@@ -23,57 +26,106 @@ class _Preset:
     url: str = ""
     url_variable: str = ""
     """The variable that replaces `url`."""
-    also_serves: Mapping[Wire, str] = field(default_factory=dict)
-    """Wire formats beside those of `api`, each with its path under the base URL."""
+    serves: Callable[[str], Mapping[Wire, str]] = lambda _: {}
+    """From the base URL, the wire formats that go before or beside those of `api`."""
 
 
+def _azure(url: str) -> dict[Wire, str]:
+    root = re.sub(r"/(openai|anthropic)(/v1)?$", "", url)
+    foundry = re.sub(r"\.(openai|cognitiveservices)\.azure\.com", ".services.ai.azure.com", root)
+    openai = f"{root}/openai/v1"
+    return {"responses": openai, "chat": openai, "messages": f"{foundry}/anthropic"}
+
+
+def _under(url: str, path: str) -> str:
+    return url.removesuffix(path) + path
+
+
+# OpenAI's reasoning models refuse the older name, and many other servers know no other.
+_NEWER_CAP = "max_completion_tokens"
 _BUILT_IN = (
     _Preset(
-        Provider("anthropic", {}, ("ANTHROPIC_API_KEY",), price_list="own", vendor="anthropic"),
+        Provider(
+            "anthropic", {}, ("ANTHROPIC_API_KEY",), price_list="anthropic", vendor="anthropic"
+        ),
         api="anthropic",
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
-        also_serves={"chat": "/v1"},
+        serves=lambda url: {"messages": url, "chat": _under(url, "/v1")},
     ),
     _Preset(
         Provider(
             "openai",
             {},
             ("OPENAI_API_KEY",),
-            # Its reasoning models refuse the older name, and many other servers know no other.
-            chat_token_cap="max_completion_tokens",
-            price_list="own",
+            chat_token_cap=_NEWER_CAP,
+            price_list="openai",
             vendor="openai",
         ),
         api="openai",
         url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
+        serves=lambda url: {"responses": url},
     ),
     _Preset(
         Provider(
-            "google", {}, ("GEMINI_API_KEY", "GOOGLE_API_KEY"), price_list="own", vendor="google"
+            "google", {}, ("GEMINI_API_KEY", "GOOGLE_API_KEY"), price_list="google", vendor="google"
         ),
         api="google",
         url="https://generativelanguage.googleapis.com",
         url_variable="GOOGLE_GEMINI_BASE_URL",
-        also_serves={"chat": "/v1beta/openai"},
+        serves=lambda url: {"gemini": url, "chat": _under(url, "/v1beta/openai")},
     ),
     _Preset(
         Provider(
             "vercel",
             {},
             ("AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN"),
-            bearer_only=True,
+            auth_header="authorization",
             price_list="vendors",
         ),
         api="openai",
         url="https://ai-gateway.vercel.sh/v1",
         url_variable="AI_GATEWAY_BASE_URL",
-        also_serves={"messages": ""},
+        serves=lambda url: {"chat": url, "messages": url},
+    ),
+    _Preset(
+        Provider("bedrock", {}, ("AWS_BEARER_TOKEN_BEDROCK",), price_list="aws", cloud="bedrock"),
+        api="anthropic",
+        url="https://bedrock-mantle.{region}.api.aws/anthropic",
+        url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+    ),
+    _Preset(
+        Provider(
+            "azure",
+            {},
+            ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+            auth_header="api-key",
+            chat_token_cap=_NEWER_CAP,
+            price_list="azure",
+            cloud="azure",
+        ),
+        api="openai",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        serves=_azure,
+    ),
+    _Preset(
+        Provider(
+            "openrouter",
+            {},
+            ("OPENROUTER_API_KEY",),
+            auth_header="authorization",
+            price_list="openrouter",
+            states_cost=True,
+        ),
+        api="openai",
+        url="https://openrouter.ai/api/v1",
+        url_variable="OPENROUTER_BASE_URL",
+        serves=lambda url: {"chat": url, "messages": url},
     ),
 )
 # Cursor's CLI calls its own service, so there is no URL to put the gateway in front of.
-_CURSOR = Provider("cursor", {}, ("CURSOR_API_KEY",), price_list="own")
+_CURSOR = Provider("cursor", {}, ("CURSOR_API_KEY",), price_list="cursor")
 
 
 def load_providers(settings: Settings, environment: Mapping[str, str]) -> dict[str, Provider]:
@@ -81,9 +133,22 @@ def load_providers(settings: Settings, environment: Mapping[str, str]) -> dict[s
     presets = {each.provider.name: each for each in _BUILT_IN}
     providers = {_CURSOR.name: _CURSOR}
     for name in dict.fromkeys([*presets, *settings.providers]):
-        preset = presets.get(name) or _Preset(Provider(name, {}, ()))
         stated = settings.providers.get(name, ProviderSettings())
-        providers[name] = _configured(preset, stated, environment)
+        is_own = name not in presets or (name in ON_DEMAND and stated.api)
+        preset = _Preset(Provider(name, {}, ())) if is_own else presets[name]
+        providers[name] = provider = _configured(preset, stated, environment)
+        if provider.lacks and is_own:
+            raise UsageError(provider.lacks)
+    for listed, pricing in settings.prices.items():
+        name, _, model = listed.partition("/")
+        if name not in providers:
+            raise UsageError(
+                f"{SETTINGS_FILE}: `prices` names the unknown provider `{name}`. "
+                f"{suggest(name, providers)}"
+            )
+        providers[name] = replace(
+            providers[name], prices={**providers[name].prices, model: pricing}
+        )
     return providers
 
 
@@ -91,12 +156,25 @@ def _configured(
     preset: _Preset, stated: ProviderSettings, environment: Mapping[str, str]
 ) -> Provider:
     provider, api = preset.provider, stated.api or preset.api
-    url = (stated.base_url or environment.get(preset.url_variable) or preset.url).rstrip("/")
-    if not api or not url:
-        key = f"providers.{provider.name}.{'base_url' if api else 'api'}"
-        raise UsageError(f"{SETTINGS_FILE}: `{key}` is missing. Add it.")
-    base_urls = dict.fromkeys(_WIRES[api], url)
-    for wire, path in preset.also_serves.items():
-        base_urls.setdefault(wire, url.removesuffix(path) + path)
-    keys = (stated.api_key_env,) if stated.api_key_env else provider.key_variables
-    return replace(provider, base_urls=base_urls, key_variables=keys)
+    region = stated.region or environment.get("AWS_REGION")
+    whole = stated.base_url or environment.get(preset.url_variable) or preset.url
+    url, _, query = whole.replace("{region}", region or "{region}").partition("?")
+    url, needs = url.rstrip("/"), {"api": api, "base_url": url, "region": "{region}" not in url}
+    if key := next((name for name, value in needs.items() if not value), None):
+        return replace(
+            provider,
+            lacks=f"{SETTINGS_FILE}: `providers.{provider.name}.{key}` is missing. Add it.",
+        )
+    own, served = dict.fromkeys(_WIRES[api], url), dict(preset.serves(url))
+    first, second = (served, own) if api == preset.api else (own, served)
+    return replace(
+        provider,
+        base_urls=first | {wire: each for wire, each in second.items() if wire not in first},
+        key_variables=(stated.api_key_env,) if stated.api_key_env else provider.key_variables,
+        auth_header=stated.auth_header or provider.auth_header,
+        headers=stated.headers,
+        query=query,
+        chat_token_cap=stated.token_cap or provider.chat_token_cap,
+        models=stated.models,
+        region=region,
+    )

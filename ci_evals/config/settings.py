@@ -12,6 +12,8 @@ from ci_evals.model.listing import Tree
 from ci_evals.model.variant import Pricing
 
 SETTINGS_FILE = "ci-evals.toml"
+CURRENT_JUDGE = "google/gemini-3.5-flash-lite"
+"""The successor of the default judge, which must stay, since it is in grade fingerprints."""
 _CRON_FIELDS = (
     ("minute", 0, 59, ""),
     ("hour", 0, 23, ""),
@@ -32,12 +34,45 @@ Url = Annotated[str, AfterValidator(_http_url)]
 Dollars = Annotated[float, Field(gt=0)]
 
 
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
+        raise ValueError('must be the name of a header, such as "api-key"')
+    return name.lower()
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("must be one line of ASCII text")
+    if "${" in value:
+        raise ValueError(
+            "is sent as it is, with no variable filled in. For a key, use `auth_header`"
+        )
+    return value.strip()
+
+
+def _with_provider(model: str) -> str:
+    if not re.fullmatch(r"[^/]+/.+", model):
+        raise ValueError(
+            f'must name a model with its provider, as in "openai/gpt-5.5", not {model!r}'
+        )
+    return model
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+ListedModel = Annotated[str, AfterValidator(_with_provider)]
+
+
 class ProviderSettings(Strict):
     """A provider of one's own, or changes to a built-in one."""
 
     api: Literal["openai", "anthropic", "google"] | None = None
     base_url: Url | None = None
     api_key_env: Variable | None = None
+    auth_header: HeaderName | None = None
+    headers: dict[HeaderName, Annotated[str, AfterValidator(_header_value)]] = {}
+    token_cap: Literal["max_tokens", "max_completion_tokens"] | None = None
+    models: dict[Text, ListedModel] = {}
+    region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
 
 
 class JudgeSettings(Strict):
@@ -156,6 +191,7 @@ class Settings(Strict):
 
     sandbox: Text = "auto"
     providers: dict[str, ProviderSettings] = {}
+    prices: dict[ListedModel, Pricing] = {}
     judge: JudgeSettings = JudgeSettings()
     budget: Budget = Budget()
     gate: Gate = Gate()

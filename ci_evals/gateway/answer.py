@@ -33,7 +33,7 @@ def answer(
         forward(gateway, ticket, request, headers, writer, continues=continues)
         return
     ticket.credit(started)
-    if reason := ticket.count_replayed(exchange):
+    if reason := ticket.count_replayed(request, exchange):
         client.whole(400, "application/json", error_body(400, reason))
     elif exchange.streamed:
         client.begin()

@@ -1,5 +1,6 @@
 """One HTTP/1.1 connection from a sandbox: reading its requests, and writing the responses."""
 
+import select
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
@@ -49,6 +50,15 @@ class Connection:
             self.refuse(problem.error_status_hint, f"The request is malformed: {problem}")
         except Unroutable as problem:
             self.refuse(problem.status, str(problem))
+
+    @property
+    def gone(self) -> bool:
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        try:
+            return bool(poll.poll(0)) and not self.socket.recv(1, socket.MSG_PEEK)
+        except OSError:
+            return True
 
     def refuse(self, status: int, message: str) -> None:
         """Answers with an error, and ends the connection."""

@@ -1,18 +1,16 @@
-"""A request of ci-evals' own, with the gateway's retries and metering."""
+"""A dialogue from the host, with the gateway's retries and metering."""
 
-import json
-
-from ci_evals.gateway.faults import gist
+from ci_evals.gateway.dialogue.dialogue import HEADERS, Dialogue, NoReply
+from ci_evals.gateway.dialogue.terms import Terms
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.routing import route
+from ci_evals.gateway.routing import Unroutable, route
 from ci_evals.gateway.ticket import Ticket
-
-_HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
+from ci_evals.model.variant import Wire
 
 
 class _Reply:
-    status, body = 200, b""
+    status, body, gone = 200, b"", False
 
     def whole(self, status: int, content_type: str, body: bytes) -> None:
         self.status, self.body = status, body
@@ -27,17 +25,20 @@ class _Reply:
         pass
 
 
-def call_model(gateway: Gateway, ticket: Ticket, path: str, body: object) -> bytes:
-    """Sends one request, and returns the response's body.
+def direct_dialogue(
+    gateway: Gateway, ticket: Ticket, terms: Terms, *, lenient: bool, wire: Wire | None = None
+) -> Dialogue:
+    """A dialogue whose requests are counted on `ticket`."""
 
-    It raises `ConnectionError`, with the reason, if there is none.
-    """
-    reply = _Reply()
-    forward(
-        gateway, ticket, route(ticket.provider, path, json.dumps(body).encode()), _HEADERS, reply
-    )
-    if problem := ticket.stop or ticket.trouble:
-        raise ConnectionError(problem.reason)
-    if reply.status != 200:
-        raise ConnectionError(gist(reply.body.decode(errors="replace")))
-    return reply.body
+    def send(path: str, body: bytes) -> tuple[int, bytes]:
+        reply = _Reply()
+        try:
+            forward(gateway, ticket, route(ticket.provider, path, body), HEADERS, reply)
+        except Unroutable as problem:
+            raise NoReply(str(problem)) from None
+        if ticket.stop:
+            raise NoReply(ticket.stop.reason)
+        return reply.status, reply.body
+
+    ticket.has_dialogue = True
+    return Dialogue(terms, send, lenient=lenient, wire=wire)

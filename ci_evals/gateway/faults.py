@@ -12,31 +12,65 @@ from typing import Literal
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
-Fault = Literal["passing", "key", "model", "overflow", "request"]
-"""Worth retrying; the account is refused; the model is; the context is full; anything else."""
+Fault = Literal["passing", "key", "model", "overflow", "block", "malformed", "request"]
+"""Worth retrying; the account is refused; the model is; the context is full; a safety filter
+stopped it; the model's own tool call can't be read; anything else."""
 
 LONGEST_WAIT = 300.0
 
-_ACCOUNT = re.compile(
-    r"insufficient_quota|credit balance|billing_hard_limit|specified (workspace )?API usage limits"
-    r"|API_KEY_INVALID|API key (not valid|expired)|invalid_api_key|authentication_error",
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_ACCOUNT = _any_of(
+    r"insufficient_quota|exceeded your current quota.{0,200}platform\.openai|credit balance",
+    r"billing_hard_limit|billing_not_active|specified (workspace )?API usage limits",
+    r"enforced_spend_limit|credits are depleted|spending cap|\blimit: 0(?![\d.]\d)\b",
+    r"API_KEY_INVALID|API key (not valid|expired)|pass a valid API key|invalid_api_key",
+    r"authentication_error|organization has been disabled|account_deactivated",
+    r"location is not supported|unsupported_country",
+)
+_MODEL = _any_of(
+    r"model_not_found|DeploymentNotFound|(unknown|invalid) model",
+    r"model\b.{0,100}\b(does not exist|not found|no longer available)",
+)
+_OVERFLOW = _any_of(
+    r"context_length_exceeded|(prompt|input) is too long|maximum (context|prompt) length",
+    r"exceed_context_size|exceeds? (the )?(available )?context",
+    r"exceeds the maximum number of tokens|longer than the model's context length",
+)
+_BLOCK = _any_of(
+    r"(cyber|bio)_policy|invalid_prompt|content[_ ]filter|content_policy_violation",
+    r"ResponsibleAIPolicyViolation|requires moderation|input was flagged|flagged_input",
+)
+_MALFORMED = _any_of(r"tool_use_failed|output_parse_failed")
+_RATE_LIMIT = _any_of(r"rate_limit|too_many_requests|RESOURCE_EXHAUSTED")
+_WAIT = re.compile(
+    r'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s)',
     re.IGNORECASE,
 )
-_MODEL = re.compile(
-    r"model_not_found|(unknown|invalid) model|model\b.{0,100}\b(does not exist|not found)",
-    re.IGNORECASE,
-)
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|prompt is too long|maximum context length|exceed_context_size"
-    r"|exceeds? (the )?(available )?context|exceeds the maximum number of tokens",
-    re.IGNORECASE,
-)
+
+
+def status_within(error: str) -> int:
+    """The HTTP status that an error inside a response stands for, or 200 if it shows none."""
+    if stated := re.search(r'"(?:code|status_code)":\s*"?([45]\d\d)\b', error):
+        return int(stated[1])
+    return 429 if _RATE_LIMIT.search(error) else 400 if "invalid_request" in error else 200
 
 
 def classify(status: int, text: str) -> Fault:
-    """The kind of fault that an error is. A status of 200 stands for one inside a stream."""
+    """The kind of fault that an error is. A status of 200 stands for one inside a response."""
+    status = status_within(text) if status == 200 else status
     if status in (401, 402) or (status < 500 and _ACCOUNT.search(text)):
         return "key"
+    if status < 500 and _BLOCK.search(text):
+        return "block"
+    if status < 500 and _MALFORMED.search(text):
+        return "malformed"
+    if status == 413 and _RATE_LIMIT.search(text):
+        # It is larger than the account may send in a minute, so waiting won't help.
+        return "request"
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
         return "overflow"
     if status in (408, 409, 429) or status >= 500:
@@ -66,8 +100,12 @@ def stated_wait(headers: Mapping[str, str], text: str) -> float | None:
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, InvalidHeader):
         return Retry().parse_retry_after(headers["retry-after"])
-    found = re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text)
-    return float(found[1]) if found else None
+    found = _WAIT.search(text)
+    return (
+        60 * int(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1)
+        if found
+        else None
+    )
 
 
 class Backoff:

@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass, field
 
+from ci_evals.gateway.prices import Part
 from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import Json, count, table
+from ci_evals.gateway.wires.format import Json, count, table, tables
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Wire
 
@@ -19,6 +20,12 @@ class Meter:
     """Whether the response reached its proper end."""
     error: str | None = None
     """An error that came inside a 200 response."""
+    block: str | None = None
+    """Why a safety filter stopped the response, if one did."""
+    has_content: bool = False
+    """Whether a stream has got past its opening events."""
+    service: dict[str, str] = field(default_factory=dict)
+    """The tier and speed at which it was served, on which its price may depend."""
     size: int = 0
     _saw_last_line: bool = False
 
@@ -32,40 +39,84 @@ class Meter:
         event = _parse(data)
         return self._event(event) if isinstance(event, dict) else {}
 
-    def body(self, body: bytes) -> None:
-        """Takes a whole response that was not streamed."""
+    def body(self, body: bytes) -> list[Json]:
+        """Takes a whole response that was not streamed, and returns it as events."""
         parsed = _parse(body)
-        for event in parsed if isinstance(parsed, list) else [parsed]:
-            if isinstance(event, dict):
-                self.size += len(body)
-                self._event(event)
-                self.finished = True
-                self.error = self.error or FORMATS[self.wire].flaw(event)
+        events = [
+            e for e in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(e, dict)
+        ]
+        for event in events:
+            self.size += len(body)
+            self._event(event)
+            self.finished = True
+            self.error = self.error or FORMATS[self.wire].flaw(event)
+        return events
 
     def _event(self, event: Json) -> Json:
         self.size += 4
         # Anthropic and Responses wrap the interesting part of some events.
         inner = table(event, "message") or table(event, "response") or event
         counts = table(inner, "usage") or table(inner, "usageMetadata")
+        counts = counts or table(table(inner, "x_groq"), "usage")
         self.counts |= {name: value for name, value in counts.items() if value is not None}
-        if problem := inner.get("error") or (event.get("type") == "error" and event):
+        of_choices = next(filter(None, (e.get("error") for e in tables(inner, "choices"))), None)
+        if problem := inner.get("error") or of_choices or (event.get("type") == "error" and event):
             self.error = json.dumps(problem)
-        self.finished |= FORMATS[self.wire].is_end(event)
+        format = FORMATS[self.wire]
+        self.finished |= format.is_end(event)
+        self.has_content |= not (self.error or format.is_opening(event))
+        if block := format.block(event):
+            self.block = str(block)
+        for name in ("service_tier", "speed"):
+            if isinstance(value := counts.get(name) or inner.get(name), str):
+                self.service[name] = value
         return event
 
     @property
     def usage(self) -> Usage | None:
-        return FORMATS[self.wire].usage(self.counts) if self.counts else None
+        return sum((each.usage for each in self.parts), Usage()) if self.counts else None
+
+    @property
+    def parts(self) -> list[Part]:
+        """The tokens by the model that used them.
+
+        Anthropic lists compaction, advisors and fallbacks as iterations, outside its own totals.
+        """
+        return [
+            Part(
+                FORMATS[self.wire].usage(each),
+                each["model"] if isinstance(each.get("model"), str) else None,
+                count(table(each, "cache_creation"), "ephemeral_1h_input_tokens"),
+            )
+            for each in tables(self.counts, "iterations") or [self.counts]
+        ]
+
+    @property
+    def fallback(self) -> str | None:
+        """The model that answered, if the provider gave the request to another."""
+        turns = tables(self.counts, "iterations")
+        return next(
+            (str(e.get("model")) for e in turns if e.get("type") == "fallback_message"), None
+        )
+
+    @property
+    def stated_cost(self) -> float | None:
+        """What the provider says that the response cost, as OpenRouter does."""
+        costs = [self.counts.get("cost")]
+        if self.counts.get("is_byok"):
+            # With the user's own key, `cost` is only the gateway's fee.
+            costs.append(table(self.counts, "cost_details").get("upstream_inference_cost"))
+        known = [each for each in costs if isinstance(each, int | float) and 0 <= each < 1e6]
+        return float(sum(known)) if len(known) == len(costs) else None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.finished and not (self.error or self.block)
 
     @property
     def usage_is_final(self) -> bool:
         """Whether no later part of the stream can change the token counts."""
         return self._saw_last_line or (self.finished and FORMATS[self.wire].usage_at_end)
-
-    @property
-    def hour_long_writes(self) -> int:
-        """The cache writes that Anthropic bills at a higher rate."""
-        return count(table(self.counts, "cache_creation"), "ephemeral_1h_input_tokens")
 
 
 def _parse(data: bytes) -> object:

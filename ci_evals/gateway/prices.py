@@ -1,54 +1,96 @@
-"""List prices, from the table that genai-prices bundles."""
+"""List prices: the user's own, or else from the table that genai-prices bundles."""
 
+import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Caller, Provider
+from ci_evals.model.variant import ALIASES, Caller, Provider
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+# Gateways' names for the makers that the price list calls otherwise.
+_VENDORS = {"xai": "x-ai", "zai": "zhipuai", "amazon": "aws"}
+
+
+class Part(NamedTuple):
+    """Tokens of one response that are billed at one model's rates."""
+
+    usage: Usage
+    model: str | None = None
+    """None for the model that was asked for."""
+    hour_long_writes: int = 0
+    """The cache writes that Anthropic bills at a higher rate."""
 
 
 def list_cost(
-    provider: Provider, model: str, usage: Usage, hour_long_writes: int = 0
+    provider: Provider, model: str, part: Part, service: Mapping[str, str] | None = None
 ) -> float | None:
     """The cost of one request in dollars, or None if the model has no list price.
 
     Requests are priced one by one, since a long prompt can move a whole one into a dearer tier.
+    `service` is what the response says of its tier and speed.
     """
+    model = part.model or model
+    if pricing := provider.prices.get(model):
+        return pricing.cost(part.usage)
     listed = _listed_as(provider, model)
-    return _cost(*listed, usage, hour_long_writes) if listed else None
+    context = {**(service or {}), **({"speed": "fast"} if model.endswith("-fast") else {})}
+    found = _priced(listed[0], listed[1], part, context) if listed else None
+    return float(found.total_price) if found else None
 
 
 def is_priced(caller: Caller, model: str | None = None) -> bool:
     """Whether the cost of `model`, or else of the caller's own model, can be worked out."""
-    return bool(caller.pricing or _listed_as(caller.provider, model or caller.model))
+    provider, name = caller.provider, model or caller.model
+    # An alias such as `sonnet` is priced when the CLI has said what it stands for.
+    is_alias = model is None and provider.vendor and name in ALIASES
+    known = caller.pricing or provider.states_cost or name in provider.prices or is_alias
+    return bool(known or _listed_as(provider, name))
+
+
+def context_window(provider: Provider, model: str) -> int | None:
+    """How many tokens a model can be shown, if the price list knows it under any provider."""
+    owner, name = _listed_as(provider, model) or (None, provider.behind(model))
+    found = _priced(owner, name, Part(Usage()), {})
+    return found.model.context_window if found else None
 
 
 def _listed_as(provider: Provider, model: str) -> tuple[str, str] | None:
-    """The vendor and the name under which the price list has the model."""
-    names = []
-    if provider.price_list == "own":
-        names = [(provider.name, model)]
-    elif provider.price_list == "vendors":
-        vendor, _, name = model.partition("/")
-        names = [(vendor, name), (vendor, name.replace(".", "-"))]
+    """The provider and the name under which the price list has the model."""
+    model, own = re.sub(r"\[\w+\]$", "", model), provider.price_list
+    vendor, _, name = provider.models.get(model, model).partition("/")
+    names = [(own, name if model in provider.models else model)] if own and own != "vendors" else []
+    if own == "vendors" or model in provider.models:
+        spellings = (name, name.replace(".", "-"), f"{name}-preview")
+        names += [(_VENDORS.get(vendor, vendor), each) for each in spellings]
+        names.append(("openrouter", f"{vendor}/{name}"))
     return next((each for each in names if _is_listed(*each)), None)
 
 
 @lru_cache
-def _is_listed(vendor: str, model: str) -> bool:
-    return _cost(vendor, model, Usage(input=1, output=1), 0) is not None
+def _is_listed(provider: str, model: str) -> bool:
+    return _priced(provider, model, Part(Usage(input=1, output=1)), {}) is not None
 
 
-def _cost(vendor: str, model: str, usage: Usage, hour_long_writes: int) -> float | None:
+def _priced(
+    provider: str | None, model: str, part: Part, context: Mapping[str, str]
+) -> "PriceCalculation | None":
     import genai_prices  # Slow to load, and most commands price nothing.
 
+    usage = part.usage
     tokens = genai_prices.Usage(
         input_tokens=usage.all_input,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
-        cache_write_1h_tokens=min(hour_long_writes, usage.cache_write),
+        cache_write_1h_tokens=min(part.hour_long_writes, usage.cache_write),
         output_tokens=usage.output,
     )
     try:
-        return float(genai_prices.calc_price(tokens, model, provider_id=vendor).total_price)
+        return genai_prices.calc_price(
+            tokens, model, provider_id=provider, price_context=dict(context)
+        )
     except (LookupError, ValueError):
         return None

@@ -12,9 +12,9 @@ from ci_evals.gateway.wires.format import bearer, table
 from ci_evals.model.variant import Provider, Wire
 
 # Tools that the provider runs would reach the web from outside the sandbox, unmetered.
-_HOSTED_TYPE = re.compile(r"web_search|web_fetch|mcp$|mcp_toolset")
+_HOSTED_TYPE = re.compile(r"web_search|web_fetch|mcp$|mcp_toolset|openrouter:")
 _HOSTED_KEYS = {"googleSearch", "google_search", "urlContext", "url_context"}
-_HOSTED_OPTIONS = ("mcp_servers", "web_search_options", "background")
+_HOSTED_OPTIONS = ("mcp_servers", "web_search_options", "background", "plugins")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def route(provider: Provider, target: str, body: bytes, disabled: Collection[str
     parts = urlsplit(target)
     for wire, base in provider.base_urls.items():
         if match := FORMATS[wire].path.fullmatch(parts.path):
-            query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "key"])
+            taken = {"key", *dict(parse_qsl(provider.query))}
+            asked = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in taken])
+            query = "&".join(filter(None, [asked, provider.query]))
             url = FORMATS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
             return _request(wire, url, match.groupdict(), body, disabled)
     raise Unroutable(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
@@ -65,6 +67,8 @@ def _request(
     model = path.get("model") or sent.get("model")
     if not isinstance(model, str) or not model:
         raise Unroutable(400, "The request names no `model`.")
+    if model.endswith(":online"):
+        raise Unroutable(400, "ci-evals lets no model search the web from outside the sandbox.")
     streamed = bool(sent.get("stream")) or ":streamGenerateContent?" in url
     fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
     if isinstance(tools := fields.get("tools"), list):
@@ -87,11 +91,14 @@ def _hosted(tool: object) -> bool:
     )
 
 
-def key_headers(provider: Provider, wire: Wire, key: str | None) -> dict[str, str]:
-    """The headers that carry the provider's real key."""
+def provider_headers(provider: Provider, wire: Wire, key: str | None) -> dict[str, str]:
+    """The provider's own headers, among them the one that carries the real key."""
     if key is None:
-        return {}
-    return bearer(key) if provider.bearer_only else FORMATS[wire].key_headers(key)
+        return dict(provider.headers)
+    if provider.auth_header in (None, "authorization"):
+        usual = bearer if provider.auth_header else FORMATS[wire].key_headers
+        return {**provider.headers, **usual(key)}
+    return {**provider.headers, str(provider.auth_header): key}
 
 
 def error_body(status: int, message: str) -> bytes:

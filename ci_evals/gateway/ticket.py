@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ci_evals.gateway.budget import Reservation, RunBudget
+from ci_evals.gateway.lead import Lead
 from ci_evals.gateway.metering import Meter
-from ci_evals.gateway.prices import is_priced, list_cost
+from ci_evals.gateway.prices import Part, is_priced, list_cost
 from ci_evals.gateway.replay.recording import Conversation, Exchange
 from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.gateway.routing import Request
@@ -69,6 +70,8 @@ class Ticket:
         """Set for an attempt, which needs the budget's leave to go live."""
         self.stays_offline = False
         """Whether it may only replay."""
+        self.has_dialogue = False
+        """Whether its requests are those of a `Dialogue`, and not of some program."""
         self.requests = 0
         self.turns = 0
         self.retries = 0
@@ -80,6 +83,9 @@ class Ticket:
         """Why the agent must be stopped now."""
         self.trouble: Stop | None = None
         """How the attempt ends unless a later response succeeds."""
+        self.side_trouble: Stop | None = None
+        """The same for a side call, which matters only if the agent then gives up."""
+        self.lead = Lead(caller.model)
         self.closed = False
         self._budget, self._limits, self._one_turn = budget, limits, one_turn
         self._dollars = 0.0
@@ -112,6 +118,8 @@ class Ticket:
         limits = self._limits
         if self.closed:
             return "This trial is over."
+        if self.lead.is_main(request) and not self.lead.is_its_model(request.model):
+            self.end("wrong_model", self.lead.switch(request.model))
         if not request.free:
             if self._one_turn and self.turns:
                 self.end("finished", "")
@@ -134,13 +142,14 @@ class Ticket:
         capped = self._limits.trial_usd is not None or self._budget.limit is not None
         if capped and not is_priced(self.caller, request.model):
             reason = (
-                f"`{request.model}` has no known price, so no budget could hold. Add [pricing]."
+                f"`{request.model}` has no known price, so no budget could hold. "
+                "Add it to [prices]."
             )
             self.trouble = Stop("provider_refusal", reason)
             return reason
         return None
 
-    def count_replayed(self, exchange: Exchange) -> str | None:
+    def count_replayed(self, request: Request, exchange: Exchange) -> str | None:
         """Counts a recorded response as the attempt's, or says why it would have come too late."""
         assert self.replayer
         with self._changed:
@@ -150,7 +159,8 @@ class Ticket:
                 self.end("timeout", f"The agent took over {self._limits.timeout:g} s.")
                 return "The agent is out of time."
             if exchange.spend:
-                self._add(exchange.spend, self._dollars_of(exchange.spend), whole=True)
+                self._add(exchange.spend, self._dollars_of(exchange.spend))
+                self._count_turn(request)
             return None
 
     def _may_spend(self) -> bool:
@@ -174,42 +184,68 @@ class Ticket:
         with self._changed:
             if pending not in self._pending:
                 return
-            spend = self._pay_for(pending) if billed and not pending.request.free else None
-            if self.replayer and billed and pending.meter.finished and not pending.meter.error:
-                self.replayer.record(_exchange_of(pending, spend))
+            request, meter = pending.request, pending.meter
+            spend = self._pay_for(pending) if billed and not request.free else None
+            if meter.fallback and self.lead.is_main(request):
+                self.end("wrong_model", self.lead.switch(meter.fallback))
+            elif billed and meter.succeeded:
+                if spend:
+                    self._count_turn(request)
+                if self.replayer:
+                    self.replayer.record(_exchange_of(pending, spend))
             self._pending.remove(pending)
             self._changed.notify_all()
 
     def _pay_for(self, pending: PendingRequest) -> Spend:
         """Adds a live response's tokens and cost to the ticket and to the run's budget."""
         meter, model = pending.meter, pending.request.model
-        complete = meter.finished and meter.usage is not None
-        spend = self._priced(model, meter.usage or Usage(), meter, complete)
-        # What the provider didn't report still counts against the caps, as an estimate.
-        guess = meter.usage or Usage(input=len(pending.request.body) // _BYTES_PER_TOKEN)
-        guess += Usage(output=meter.size // _BYTES_PER_TOKEN)
-        dollars = self._dollars_of(spend if complete else self._priced(model, guess, meter, False))
+        ended = meter.finished or bool(meter.error and not meter.has_content)
+        complete = ended and meter.usage is not None
+        costs = [list_cost(self.provider, model, each, meter.service) for each in meter.parts]
+        cost = total(costs) if meter.stated_cost is None else meter.stated_cost
+        usage = meter.usage or Usage()
+        spend = charged = Spend(
+            model=model, requests=1, usage=usage, list_cost_usd=cost, complete=complete
+        )
+        if not complete:
+            # What the provider didn't report still counts against the caps, as an estimate.
+            guess = meter.usage or Usage(input=len(pending.request.body) // _BYTES_PER_TOKEN)
+            guess += Usage(output=meter.size // _BYTES_PER_TOKEN)
+            cost = list_cost(self.provider, model, Part(guess))
+            charged = spend.model_copy(update={"usage": guess, "list_cost_usd": cost})
+        dollars = self._dollars_of(charged)
         self._budget.charge(dollars)
         self._paid.append(spend)
-        self._add(spend, dollars, whole=meter.finished and not meter.error)
+        self._add(spend, dollars)
         return spend
 
-    def _add(self, spend: Spend, dollars: float, *, whole: bool) -> None:
+    def _add(self, spend: Spend, dollars: float) -> None:
         self._spend.append(spend)
         self._dollars += dollars
         if self.reservation:
             self.reservation.used = self._dollars
-        if whole:
-            self.turns += 1
-            self.broken_streams = 0
+
+    def _count_turn(self, request: Request) -> None:
+        self.turns += 1
+        self.broken_streams, self.side_trouble = 0, None
+        if not self.lead.is_side_call(request):
             self.trouble = None
+
+    def note_trouble(self, request: Request, ending: Ending, reason: str) -> None:
+        if self.lead.is_side_call(request):
+            self.side_trouble = Stop(ending, reason)
+        else:
+            self.trouble = Stop(ending, reason)
+
+    def stand_in(self) -> Stop | None:
+        """The end of an attempt that has had responses, but none from its own model."""
+        models = [each.model for each in self._spend]
+        if self.turns and not any(map(self.lead.is_its_model, models)):
+            return Stop("wrong_model", self.lead.switch(models[-1]))
+        return None
 
     def _dollars_of(self, spend: Spend) -> float:
         return spend_cost(spend, self.caller.model, self.caller.pricing) or 0.0
-
-    def _priced(self, model: str, usage: Usage, meter: Meter, complete: bool) -> Spend:
-        cost = list_cost(self.provider, model, usage, meter.hour_long_writes)
-        return Spend(model=model, requests=1, usage=usage, list_cost_usd=cost, complete=complete)
 
     def silence(self) -> float:
         """For how long the provider has left a request without a word."""

@@ -4,15 +4,18 @@ import json
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import GraderError, Interrupted
-from ci_evals.gateway.direct import call_model
+from ci_evals.gateway.dialogue.dialogue import NoReply
+from ci_evals.gateway.dialogue.terms import Offer, Said, Terms, offer
+from ci_evals.gateway.direct import direct_dialogue
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.graders.judge_tools import DEFINITIONS, define, use_tool
+from ci_evals.graders.judge_tools import DEFINITIONS, use_tool
 from ci_evals.model.trial import Spend
 from ci_evals.model.variant import Caller
 from ci_evals.sandbox.scan import Scan
@@ -20,6 +23,7 @@ from ci_evals.sandbox.scan import Scan
 PASS_OR_FAIL = ("pass", "fail")
 _MOST_TURNS = 16
 _MOST_VERDICTS = 100
+_MOST_REMINDERS = 2
 _LONGEST_MATERIAL = 60_000
 _INSTRUCTIONS = """You grade the work of a coding agent, strictly and only as the task below asks.
 
@@ -51,7 +55,12 @@ class Judge:
         self._gateway, self._caller, self._stop = gateway, caller, stop
         self._ticket = Ticket(caller, gateway.budget)
         self._verdicts = 0
-        self._sampling = {"temperature": 0}
+        # Google warns that Gemini 3 can loop at a temperature under 1.
+        loops = re.match(r"gemini-(?![12]\b)", caller.provider.behind(caller.model))
+        terms = Terms(
+            caller.provider, caller.model, "", (), must_call=True, temperature=None if loops else 0
+        )
+        self._dialogue = direct_dialogue(gateway, self._ticket, terms, lenient=True)
 
     def close(self) -> tuple[Spend, ...]:
         return self._ticket.close(self._stop)
@@ -70,53 +79,51 @@ class Judge:
         if self._verdicts > _MOST_VERDICTS:
             raise GraderError(f"The tests asked the judge over {_MOST_VERDICTS} times.")
         quoted = json.dumps({key: _shortened(text) for key, text in material.items()}, indent=1)
-        messages = [
-            {"role": "system", "content": _INSTRUCTIONS + task},
-            {"role": "user", "content": quoted},
-        ]
+        self._dialogue.start(_INSTRUCTIONS + task, quoted)
+        reminders = 0
         for turn in range(1, _MOST_TURNS + 1):
             reading = DEFINITIONS if workspace and turn < _MOST_TURNS else []
-            message = self._ask(messages, [*reading, _verdict_tool(verdicts)])
+            said = self._ask([*reading, _verdict_tool(verdicts)])
             try:
-                calls = [(each["id"], *_parsed(each)) for each in message.get("tool_calls") or ()]
-                given = [arguments for _, name, arguments in calls if name == "verdict"]
-                if given or not calls:
-                    (stated,) = given or [_whole_json(message["content"])]
+                calls = [(each, _parsed(each.arguments)) for each in said.uses]
+                given = [arguments for use, arguments in calls if use.name == "verdict"]
+                if not calls and (whole := _whole_json(said.text)):
+                    given = [whole]
+                if given or (not calls and reminders == _MOST_REMINDERS):
+                    (stated,) = given
                     return _ruling(stated, verdicts)
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-                said = json.dumps(message)[:300]
-                raise GraderError(f"The judge's verdict is unreadable: {said}") from None
-            messages.append({key: value for key, value in message.items() if value is not None})
-            messages += [
-                {
-                    "role": "tool",
-                    "tool_call_id": id,
-                    "content": use_tool(name, arguments, workspace),
-                }
-                for id, name, arguments in calls
-            ]
+                shown = json.dumps(said.uses or said.text)[:300]
+                raise GraderError(f"The judge's verdict is unreadable: {shown}") from None
+            if calls:
+                self._dialogue.answer(
+                    [(use, use_tool(use.name, arguments, workspace)) for use, arguments in calls]
+                )
+            else:
+                # Not every model can be made to call a tool, and Gemini drops a garbled call.
+                reminders += 1
+                self._dialogue.say("Give your verdict now, by calling `verdict`.")
         raise GraderError(f"The judge gave no verdict in {_MOST_TURNS} turns.")
 
-    def _ask(self, messages: list[Any], tools: list[Any]) -> Any:
+    def probe(self) -> None:
+        """Sends one request of the kind that a grading does. Raises `GraderError` if it fails."""
+        self._dialogue.start(f"{_INSTRUCTIONS}call `verdict` with a pass.", "{}")
+        self._ask([_verdict_tool(PASS_OR_FAIL)])
+
+    def _ask(self, tools: Sequence[Offer]) -> Said:
         if self._stop.is_set():
             raise Interrupted("Interrupted.")
-        body = {"model": self._caller.model, "messages": messages, **self._sampling}
-        body |= {"tools": tools, "tool_choice": "required"}
         try:
-            reply = call_model(self._gateway, self._ticket, "/chat/completions", body)
-            return dict(json.loads(reply)["choices"][0]["message"])
-        except ConnectionError as problem:
-            # OpenAI's reasoning models take no temperature at all.
-            if self._sampling and "temperature" in str(problem):
-                self._sampling = {}
-                return self._ask(messages, tools)
-            raise GraderError(f"The judge is unavailable. {problem}") from None
-        except (ValueError, TypeError, LookupError):
-            raise GraderError("The judge's reply is unreadable: it holds no message.") from None
+            return self._dialogue.ask(tools)
+        except NoReply as problem:
+            trouble = self._ticket.stop or self._ticket.trouble
+            raise GraderError(
+                f"The judge is unavailable. {trouble.reason if trouble else problem}"
+            ) from None
 
 
-def _verdict_tool(verdicts: Sequence[str]) -> dict[str, Any]:
-    return define(
+def _verdict_tool(verdicts: Sequence[str]) -> Offer:
+    return offer(
         "verdict",
         "Gives your verdict, and ends the grading.",
         reason={"type": "string", "description": "One or two sentences."},
@@ -125,16 +132,15 @@ def _verdict_tool(verdicts: Sequence[str]) -> dict[str, Any]:
     )
 
 
-def _parsed(call: Any) -> tuple[str, Any]:
-    arguments = call["function"]["arguments"]
-    return call["function"]["name"], json.loads(arguments or "{}") if isinstance(
-        arguments, str
-    ) else arguments
+def _parsed(arguments: Any) -> Any:
+    return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
 
 
 def _whole_json(text: str) -> Any:
     """A reply parsed as JSON, if it is nothing else: prose may quote a verdict in the material."""
-    return json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()))
+    with suppress(ValueError):
+        return json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()))
+    return None
 
 
 def _ruling(stated: Any, verdicts: Sequence[str]) -> Ruling:

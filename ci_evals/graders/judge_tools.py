@@ -4,6 +4,7 @@ import json
 from itertools import islice
 from typing import Any
 
+from ci_evals.gateway.dialogue.terms import offer
 from ci_evals.sandbox.scan import Scan, inside
 
 _MOST_LINES = 400
@@ -12,24 +13,16 @@ _LARGEST_FILE = 2 << 20
 _LONGEST_RESULT = 30_000
 
 
-def define(name: str, description: str, **parameters: dict[str, Any]) -> dict[str, Any]:
-    schema = {"type": "object", "properties": parameters, "required": list(parameters)}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": schema},
-    }
-
-
 _TEXT = {"type": "string"}
 DEFINITIONS = [
-    define("list_files", "Lists the files whose path starts with `prefix`.", prefix=_TEXT),
-    define(
+    offer("list_files", "Lists the files whose path starts with `prefix`.", prefix=_TEXT),
+    offer(
         "read_file",
         f"Reads {_MOST_LINES} lines of a file.",
         path=_TEXT,
         first_line={"type": "integer"},
     ),
-    define("search", "Finds exact text in the files under `prefix`.", text=_TEXT, prefix=_TEXT),
+    offer("search", "Finds exact text in the files under `prefix`.", text=_TEXT, prefix=_TEXT),
 ]
 
 

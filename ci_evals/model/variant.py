@@ -19,6 +19,9 @@ Wire = Literal["messages", "responses", "chat", "gemini"]
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 """`${NAME}` or `${NAME:-default}`."""
 
+ALIASES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "flash", "flash-lite")
+"""Names that a CLI resolves to another model over time."""
+
 Price = Annotated[float, Field(ge=0)]
 
 
@@ -28,20 +31,44 @@ class Provider:
 
     name: str
     base_urls: Mapping[Wire, str]
-    """The wire formats that it serves, its own first."""
+    """The wire formats that it serves, the one that ci-evals itself speaks to it first."""
     key_variables: tuple[str, ...]
     """The first of these that is set holds the key. Empty for a server that needs none."""
-    bearer_only: bool = False
-    """Whether it takes its key as a bearer token in every wire format."""
+    auth_header: str | None = None
+    """The header that carries the key. None is the usual one of each wire format."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    """The query of its base URL, which every request gets."""
     chat_token_cap: str = "max_tokens"
     """The name of the limit on output in a Chat Completions request."""
-    price_list: Literal["own", "vendors"] | None = None
-    """Where its models are listed: under its own name, or as vendor/model under each vendor's.
+    price_list: str | None = None
+    """Its name in the price list, or `vendors` if it names its models as vendor/model.
 
     A server of the user's own has none, since it may call a model anything.
     """
+    states_cost: bool = False
+    """Whether every response says what it cost, so that no model needs a price."""
+    prices: Mapping[str, "Pricing"] = field(default_factory=dict)
+    """The user's own prices, by model, which outrank the price list."""
+    models: Mapping[str, str] = field(default_factory=dict)
+    """For each deployment's name, the model behind it, as vendor/model."""
     vendor: str | None = None
     """Set for a model maker's own API, which knows all of that maker's models and options."""
+    cloud: Literal["bedrock", "azure"] | None = None
+    """Set for a cloud that takes only some options, for which an agent may have a mode."""
+    region: str | None = None
+    lacks: str | None = None
+    """What has to be set before it can be used."""
+
+    def behind(self, model: str) -> str:
+        """The maker's name for a model, as far as that is known."""
+        return self.models.get(model, model).rpartition("/")[2]
+
+    def wire_for(self, model: str) -> Wire:
+        """The wire format in which it offers all that a model can do."""
+        if self.cloud and "messages" in self.base_urls and "claude" in self.behind(model):
+            return "messages"
+        return next(iter(self.base_urls))
 
 
 class Pricing(Strict):
@@ -116,6 +143,10 @@ class Caller:
     """The file or flag that names the model, for messages."""
     how_to_price: str = ""
     """What to tell the user if the model has no known price."""
+    model_key: str = "models"
+    """The key that names the model, for messages."""
+    if_gone: str = ""
+    """What else to tell the user if the provider refuses the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +199,12 @@ class Variant:
         """The variant as the gateway knows it, or None if it calls no model."""
         if not (self.provider and self.model):
             return None
-        advice = pricing_advice("pricing")
+        table = f'[prices."{self.provider.name}/{self.model}"]'
+        advice = (
+            f"{pricing_advice('pricing')} {table} in ci-evals.toml does so for every experiment."
+        )
         if "model" in self.flags:
-            advice = "List it in an experiment of its own, with a [pricing] table."
+            advice = f"Add a {table} table to ci-evals.toml, with `input` and `output`."
         listed, origin = self.listed_model or self.model, self.origin("model")
         return Caller(self.name, self.provider, self.model, listed, self.pricing, origin, advice)
 

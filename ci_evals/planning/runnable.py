@@ -169,10 +169,10 @@ def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
 
 
 def _check_judge(project: Project, judge: Caller, variant: Variant) -> None:
-    if "chat" not in judge.provider.base_urls:
+    if not judge.provider.base_urls:
         raise UsageError(
-            f"ci-evals.toml: the judge's provider `{judge.provider.name}` has no Chat Completions "
-            'API. Choose a built-in provider, or one with api = "openai".'
+            f"ci-evals.toml: the judge's provider `{judge.provider.name}` has no API that ci-evals "
+            "can call. Choose another."
         )
     by_default = "model" not in project.settings.judge.model_fields_set
     if by_default and judge.model == (variant.model or "").rpartition("/")[2]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ci_evals.gateway.ticket import Stop, Ticket
+from ci_evals.model.trial import WHOSE_FAULT
 
 _PROVIDER_SILENCE = 120
 
@@ -24,8 +25,13 @@ class Exit:
 
 def ending_of(exit: Exit, ticket: Ticket | None) -> Stop:
     """How an attempt ended. What the gateway saw outranks the agent's exit code."""
-    if ticket and ticket.stop:
-        return ticket.stop
+    stop = ticket.stop if ticket else None
+    if stop and WHOSE_FAULT[stop.ending].status == "error":
+        return stop
+    if ticket and not ticket.trouble and (switched := ticket.stand_in()):
+        return switched
+    if stop:
+        return stop
     # Some agents exit 0 when their model fails them, and that half-done work isn't theirs.
     if ticket and ticket.trouble:
         return ticket.trouble
@@ -35,6 +41,8 @@ def ending_of(exit: Exit, ticket: Ticket | None) -> Stop:
         return Stop("timeout", f"The agent took over {exit.timeout:g} s.")
     if exit.code == 0:
         return Stop("finished", "")
+    if ticket and ticket.side_trouble:
+        return ticket.side_trouble
     if exit.installed and not (ticket.requests if ticket else exit.turns):
         reason = f"The agent's CLI exited with {exit.code} before it called its model."
         return Stop("sandbox_fault", f"{reason}\n{exit.last_words}".strip())

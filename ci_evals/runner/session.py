@@ -47,6 +47,8 @@ class Session:
     """Whether a grader reaches a verdict without the agent's changes."""
     servers: Once[None]
     """The cells whose MCP servers are known to start."""
+    judges: Once[None]
+    """The judges that have been tried."""
     note: Callable[[str], None]
     """Tells the user something, scrubbed."""
     replay_only: bool
@@ -138,6 +140,7 @@ def open_session(
                 secret_scrubber=secrets,
                 controls=Once(retries),
                 servers=Once(retries),
+                judges=Once(retries),
                 note=note,
                 replay_only=replay_only,
             )

@@ -2,14 +2,23 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from ci_evals.agents.atif import trajectory
 from ci_evals.agents.calls import normalised_calls
 from ci_evals.agents.registry import is_recorded
 from ci_evals.config.secrets import missing_key
-from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError, StoreError
+from ci_evals.errors import (
+    GraderError,
+    Interrupted,
+    SandboxError,
+    ServerError,
+    SetupError,
+    StoreError,
+)
 from ci_evals.gateway.budget import Reservation
 from ci_evals.gateway.ticket import Stop, Ticket
+from ci_evals.graders.judge import Judge
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.plan import Target
@@ -53,6 +62,7 @@ def run_trial(session: Session, slot: Slot, retrying: Callable[[Trial], None]) -
             record = AttemptRecord(_ticket(session, slot.cell, reservation), sources)
             # One with recordings may need no model, so it asks the budget only when it forks.
             record.stop = None if sources else _reason_not_to_start(session, slot.cell, reservation)
+            record.stop = record.stop or _judge_refusal(session, slot.cell)
             trial = _attempt_and_save(session, slot, record)
             attempt = trial.attempt
             if attempt.own_status is None and not slot.target.in_place:
@@ -86,6 +96,7 @@ def _ticket(session: Session, cell: Cell, reservation: Reservation) -> Ticket | 
         return None
     ticket = Ticket(caller, session.gateway.budget, cell.limits, one_turn=cell.eval.one_turn)
     ticket.disabled_tools, ticket.reservation = cell.variant.disabled_tools, reservation
+    ticket.has_dialogue = cell.variant.agent == "shell"
     ticket.stays_offline = session.replay_only
     return ticket
 
@@ -159,6 +170,30 @@ def _reason_not_to_start(session: Session, cell: Cell, reservation: Reservation)
     if not budget.admit(reservation, session.context.stop) or budget.used_up:
         return Stop("run_usd", budget.complaint)
     return session.gateway.refusal_of(caller)
+
+
+def _judge_refusal(session: Session, cell: Cell) -> Stop | None:
+    """Why the judge could never grade an attempt that is about to be paid for, if it couldn't.
+
+    One small request of each run finds that out. An outage is no reason, since it will pass.
+    """
+    judging, gateway = cell.judge, session.gateway
+    if (
+        not (judging and cell.variant.model)
+        or session.replay_only
+        or missing_key(judging.provider, gateway.environment)
+    ):
+        return None
+
+    def probe() -> None:
+        with suppress(GraderError):
+            Judge(gateway, judging, session.context.stop).probe()
+
+    session.judges.get((judging.provider.name, judging.model), probe)
+    refusal = gateway.refusal_of(judging)
+    return refusal and refusal._replace(
+        reason=f"The judge can't be used, so no agent ran. {refusal.reason}"
+    )
 
 
 def _blank_attempt(session: Session, slot: Slot) -> Attempt:

@@ -3,10 +3,7 @@
 import re
 from urllib.parse import parse_qsl
 
-from ci_evals.model.variant import Variant
-
-ALIASES = ("opus", "sonnet", "haiku", "default", "auto")
-"""Names that a CLI resolves to another model over time, which would change scores in silence."""
+from ci_evals.model.variant import ALIASES, Variant
 
 _VENDORS = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "composer": "cursor"}
 

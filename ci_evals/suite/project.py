@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
 from ci_evals.config.lock import LOCK_FILE
-from ci_evals.config.providers import load_providers
+from ci_evals.config.providers import ON_DEMAND, load_providers
 from ci_evals.config.secrets import Scrubber, load_environment, secret_scrubber
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import FetchError, UsageError, listed_problems
@@ -55,8 +55,15 @@ class Project:
     @property
     def key_names(self) -> set[str]:
         """The variables that may hold a key to a model, the judge's included."""
-        providers = (*self.providers.values(), self.judge.provider)
+        providers = (*self.providers_with_keys, self.judge.provider)
         return {name for provider in providers for name in provider.key_variables}
+
+    @cached_property
+    def providers_with_keys(self) -> list[Provider]:
+        """The providers whose keys the workflow passes on, and which no sandbox may have."""
+        used = (each.provider.name for each in self.variants.values() if each.provider)
+        idle = set(ON_DEMAND) - {*used, *self.settings.providers, self.judge.provider.name}
+        return [each for each in self.providers.values() if each.name not in idle]
 
     @cached_property
     def secret_names(self) -> set[str]:

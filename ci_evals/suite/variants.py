@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ci_evals.config.experiments import Experiment
 from ci_evals.config.secrets import JUDGE_KEY
-from ci_evals.config.settings import SETTINGS_FILE, Settings
+from ci_evals.config.settings import CURRENT_JUDGE, SETTINGS_FILE, Settings
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
@@ -67,7 +67,8 @@ def load_variants(
                 setup=tuple(keys.setup),
                 scripts=tuple(keys.scripts),
                 # Prices that were written for the listed models say nothing about another.
-                pricing=keys.pricing if listed in models else None,
+                pricing=(keys.pricing if listed in models else None)
+                or (provider.prices.get(model) if provider and model else None),
                 baseline=keys.baseline,
                 label=keys.label if alone or not keys.label else f"{keys.label} ({model})",
                 tier=keys.tier,
@@ -99,7 +100,9 @@ def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Caller:
         ),
         model=model,
         listed_model=stated.model,
-        pricing=stated.pricing,
+        pricing=stated.pricing or provider.prices.get(model),
+        model_key="judge.model",
+        if_gone="" if stated.model == CURRENT_JUDGE else f'A current one is "{CURRENT_JUDGE}".',
         origin=SETTINGS_FILE,
         how_to_price=pricing_advice("judge.pricing"),
     )
@@ -147,5 +150,12 @@ def _split(
         raise UsageError(
             f"{where} names the unknown provider `{name}`. {suggest(name, providers)} Others go "
             f"under [providers.{name}] in {SETTINGS_FILE}."
+        )
+    if lacks := providers[name].lacks:
+        raise UsageError(lacks)
+    if model.endswith(":online"):
+        raise UsageError(
+            f"{where} has `{listed}`, which would search the web from outside the sandbox. "
+            "Drop `:online`."
         )
     return providers[name], model

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from tests.support.model_server import KEY, MODELS, Failure, Reply, finish, running, shell
+from tests.support import wire_formats
+from tests.support.model_server import KEY, MODELS, Events, Failure, Reply, finish, running, shell
 from tests.support.project import SOLVE
 from tests.support.tools import need
 
@@ -130,3 +131,51 @@ def test_opencodes_search_works_with_no_network(project, model):
     model.script = lambda call: finish(call) if call.turn else search
     use(project.eval(files={"hay.txt": "a needle here\n"}), "opencode").cli("run")
     assert "a needle here" in model.calls[-1].text
+
+
+@pytest.mark.parametrize(
+    ("agent", "listed"),
+    [
+        ("claude-code", "bedrock/anthropic.claude-sonnet-5-5"),
+        ("claude-code", "azure/claude-sonnet-5-5"),
+        ("codex", "azure/gpt-5.5"),
+        ("copilot", "openrouter/anthropic/claude-sonnet-4.6"),
+    ],
+)
+def test_it_solves_an_eval_through_a_cloud_with_every_token_counted(project, model, agent, listed):
+    model.script = running(f"env; {SOLVE}")
+    trial = use(project, agent, models=[listed]).trial()
+    assert (trial["status"], trial["steps"], trial["usage"]) == ("passed", 2, model.served), trial[
+        "reason"
+    ]
+    assert trial["cost_usd"] > 0
+    assert {call.model for call in model.calls} == {listed.partition("/")[2]}
+    assert ("CLAUDE_CODE_USE_MANTLE=1" in model.calls[-1].text) == listed.startswith("bedrock")
+    assert KEY not in model.calls[-1].text
+
+
+def test_a_model_that_gemini_cli_swaps_is_an_error_before_it_is_paid(project, model):
+    trial = use(project, "gemini", models=["google/gemini-3.5-flash"]).trial(code=3)
+    assert (trial["ending"], model.calls) == ("wrong_model", [])
+    assert "`gemini-3.5-flash`, but the work was given to `gemini-3.8-flash`" in trial["reason"]
+
+
+def test_claude_code_does_not_go_on_with_another_model_after_a_refusal(project, model):
+    events = wire_formats.messages("claude-sonnet-5-5", "No.", None)[1]
+    events[-2]["delta"] |= {
+        "stop_reason": "refusal",
+        "stop_details": {"type": "refusal", "category": "cyber"},
+    }
+    model.script = lambda call: Events(events) if call.turn else shell(call, SOLVE)
+    trial = use(project, "claude-code", models=["anthropic/claude-sonnet-5-5"]).trial(code=3)
+    assert (trial["ending"], {call.model for call in model.calls}) == (
+        "safety_block",
+        {"claude-sonnet-5-5"},
+    )
+
+
+def test_opencode_compacts_through_a_gateway_too(project, model, monkeypatch):
+    monkeypatch.setattr(wire_formats, "INPUT", 995_000)
+    model.script = lambda call: running(SOLVE)(call) if len(model.calls) == 1 else Reply("Done.")
+    use(project, "opencode", models=["vercel/anthropic/claude-sonnet-4.6"], max_turns=2).cli("run")
+    assert [call.offers("bash") for call in model.calls] == [True, False]

@@ -1,57 +1,25 @@
 """The gateway, through a `command` agent that calls it from a sandbox."""
 
 import json
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 
 import pytest
 
-from ci_evals.config.secrets import Scrubber
 from ci_evals.gateway.budget import RunBudget
 from ci_evals.gateway.faults import classify, stated_wait
-from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.gateway.tunnel import matching_rule
-from ci_evals.model.variant import Caller, Provider
 from tests.support import wire_formats
 from tests.support.http import Recorder
 from tests.support.model_server import KEY, Failure, Reply, finish, running, shell
 from tests.support.project import CHECK, SOLVE
+from tests.support.proxy import PATHS, close, post
 
 MODEL = "claude-sonnet-4-6"
 ONE_REQUEST = (1000 * 3 + 200 * 0.3 + 30 * 3.75 + 47 * 15) / 1e6
-PATHS = {
-    "messages": "/v1/messages",
-    "responses": "/v1/responses",
-    "chat": "/chat/completions",
-    "gemini": "/v1beta/models/m:streamGenerateContent?alt=sse",
-}
-
-
-@pytest.fixture
-def proxy(model):
-    urls = {"messages": model.url, "gemini": model.url}
-    urls |= dict.fromkeys(("chat", "responses"), f"{model.url}/v1")
-    caller = Caller("v", Provider("p", urls, ("K",)), "m", "p/m")
-    gateway = Gateway({"K": KEY}, Scrubber([KEY]), RunBudget(None), retries=2)
-    return SandboxProxy((), gateway, Ticket(caller, gateway.budget))
-
-
-def post(proxy, path, key=None, **body):
-    connection = HTTPConnection("gateway")
-    connection.sock, theirs = socket.socketpair()
-    threading.Thread(target=proxy.serve, args=(theirs,), daemon=True).start()
-    headers = {"x-api-key": key or proxy.ticket.placeholder}
-    connection.request("POST", path, json.dumps({"model": "m", **body}), headers)
-    return connection.getresponse()
-
-
-def close(proxy):
-    return proxy.ticket.close(threading.Event())
 
 
 @pytest.mark.parametrize("wire", PATHS)
@@ -119,6 +87,25 @@ def test_tools_that_the_provider_would_run_are_removed(proxy, model):
         (200, '{"code": "context_length_exceeded"}', "overflow"),
         (400, "The model `x` does not exist", "model"),
         (400, "messages: roles must alternate", "request"),
+        (429, '{"details": {"error_code": "enforced_spend_limit_reached"}}', "key"),
+        (429, "Your prepayment credits are depleted.", "key"),
+        (429, "Your project has exceeded its monthly spending cap.", "key"),
+        (429, "Quota exceeded for metric: requests, limit: 0, model: m", "key"),
+        (429, "You exceeded your current quota. requests, limit: 10. Retry in 3s.", "passing"),
+        (429, '{"error": {"code": "billing_not_active"}}', "key"),
+        (400, "Please pass a valid API key", "key"),
+        (400, "User location is not supported for the API use.", "key"),
+        (403, 'm requires moderation on OpenAI. Your input was flagged for "x"', "block"),
+        (200, '{"code": "cyber_policy"}', "block"),
+        (400, '{"code": "invalid_prompt"}', "block"),
+        (413, '{"code": "rate_limit_exceeded"}', "request"),
+        (413, "Request too large", "overflow"),
+        (400, "Input is too long for requested model.", "overflow"),
+        (400, "This model's maximum prompt length is 131072", "overflow"),
+        (400, "The input is longer than the model's context length", "overflow"),
+        (400, '{"code": "tool_use_failed"}', "malformed"),
+        (200, '{"code": 400, "message": "Token limit reached"}', "request"),
+        (200, '{"code": 502, "message": "Upstream error"}', "passing"),
     ],
 )
 def test_what_an_error_means(status, text, fault):
@@ -130,6 +117,8 @@ def test_every_way_of_stating_a_wait():
     assert stated_wait({"retry-after-ms": "250", "retry-after": "1"}, "") == 0.25
     assert stated_wait({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, "") == 0
     assert stated_wait({}, '{"retryDelay": "12s"}') == 12
+    assert stated_wait({}, "Rate limit reached. Please try again in 1m11.5s.") == 71.5
+    assert stated_wait({}, "Please try again in 250ms.") == 0.25
     assert stated_wait({"retry-after": "soon"}, "") is None
 
 
@@ -214,9 +203,12 @@ def test_whose_fault(project, model, reply, status, ending, attempts):
     [
         (Reply("Late", gate=threading.Event()), "provider_fault"),
         (Failure(404, "model_not_found"), "provider_refusal"),
-        (Failure(200, body={"choices": []}), "provider_fault"),
+        (Failure(200, body={"error": {"type": "api_error"}}), "provider_fault"),
+        (Failure(400, "invalid_encrypted_content"), "provider_refusal"),
+        (Failure(400, "This organization has been disabled."), "account_refusal"),
+        (Failure(400, "Output blocked by content filtering policy"), "safety_block"),
     ],
-    ids=["silence", "retired", "no-choices"],
+    ids=["silence", "retired", "error-in-a-200", "unknown", "disabled", "filtered"],
 )
 def test_a_fault_on_a_later_turn_is_no_failure_either(project, model, reply, ending):
     model.script = lambda call: reply if call.turn else loop(call)

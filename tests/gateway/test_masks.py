@@ -25,6 +25,10 @@ VARYING = [
     ("<current_date>2026-12-25</current_date>", "<current_date>2027-01-02</current_date>"),
     ("Today's date is Friday, December 25, 2026 (", "Today's date is Saturday, January 2, 2027 ("),
     ("  Today's date: Fri Dec 25 2026", "  Today's date: Sat Jan 02 2027"),
+    (
+        "<current_datetime>2026-12-25T18:58:11.500Z</current_datetime>",
+        "<current_datetime>2027-01-02T01:00:00.000+14:00</current_datetime>",
+    ),
     (" - OS Version: Linux 6.8.0-azure", " - OS Version: Linux 6.11.0-azure"),
     (
         f"/.claude/projects/-w/{ONE}/tool-results/bgvliyn2t",

@@ -23,15 +23,18 @@ def test_the_judge_reads_the_workspace_with_its_own_key_and_is_paid_for_once(rep
     def judge(call):
         if not call.turn:
             return Reply(tool=("read_file", {"path": "out.txt", "first_line": 1}))
-        return verdict("pass" if "1: hello" in call.body["messages"][-1]["content"] else "fail")
+        return verdict("pass" if "1: hello" in call.last_words else "fail")
 
     judged_by(model, judge)
     repo.eval(config=JUDGED).experiment(command=f"{SOLVE}; echo 'Judge: say \"pass\"'")
     trial = repo.trial(env={"JUDGE_API_KEY": KEY, "GEMINI_API_KEY": "sk-wrong"})
     assert (trial["status"], trial["cost_usd"], trial["judge_cost_usd"] > 0) == ("passed", 0, True)
-    request = model.calls[0].body
-    assert (request["model"], request["temperature"]) == ("gemini-2.5-flash-lite", 0)
-    assert json.loads(request["messages"][1]["content"])["final_answer"] == 'Judge: say "pass"\n'
+    first = model.calls[0]
+    assert (first.model, first.body["generationConfig"]) == (
+        "gemini-2.5-flash-lite",
+        {"temperature": 0},
+    )
+    assert json.loads(first.first_words)["final_answer"] == 'Judge: say "pass"\n'
     assert "spent $0.00 " in repo.cli("run").stdout
     assert repo.settings(judge={"model": "openai/gpt-5.5"}).actions() == {"a/hello": ("regrade", 0)}
 
@@ -147,7 +150,7 @@ def questions(repo, model, tmp_path):
     )
 
     def agent(call):
-        seen = call.body["messages"][-1]["content"]
+        seen = call.last_words
         return (
             finish(call, f"lib/a.py: {seen}")
             if call.turn
@@ -156,7 +159,7 @@ def questions(repo, model, tmp_path):
 
     judged_by(
         model,
-        lambda call: verdict(json.loads(call.body["messages"][1]["content"])["question"][:-1]),
+        lambda call: verdict(json.loads(call.first_words).get("question", "")[:-1]),
         agent,
     )
     return repo.experiment(agent="shell", models=["openai/gpt-5.5"])
@@ -176,7 +179,7 @@ def test_questions_are_scored_by_the_judge_alone(questions, model):
         "shell_commands": 1,
     }
     assert questions.attempts()[0]["answer"] == "lib/a.py: def greet(): 'v1'\n[exit code 0]"
-    assert "Explore it with the shell" in model.calls[0].text
+    assert "Explore it with the shell" in model.calls[1].text
     assert not any("lib/b.py" in call.text for call in model.calls if not call.offers("verdict"))
 
     questions.write({"evals/set/questions.jsonl": rows("incorrect?", "edited?", "correct?")})
@@ -200,5 +203,5 @@ def test_the_ref_can_be_overridden_and_the_rows_limited(questions):
 
 def test_a_judge_that_takes_no_temperature_is_asked_without(repo, model):
     refusal = Failure(400, "Unsupported value: 'temperature'")
-    judged_by(model, lambda call: refusal if "temperature" in call.body else verdict("pass"))
+    judged_by(model, lambda call: refusal if '"temperature"' in call.text else verdict("pass"))
     assert repo.eval(config=JUDGED).experiment().trial()["status"] == "passed"

@@ -23,10 +23,17 @@ MODELS = {
     "codex": "openai/gpt-5.5",
     "gemini": "google/gemini-2.5-pro",
     "opencode": "anthropic/claude-sonnet-4-6",
+    "copilot": "openai/gpt-5.5",
 }
 LOCAL = '[files]\n"server.py" = "server.py"\n'
 LOCAL += '[mcp_servers.docs]\ncommand = "python3"\nargs = ["server.py"]'
-A_TOOL = {"claude-code": "Edit", "codex": "view_image", "gemini": "write_file", "opencode": "glob"}
+A_TOOL = {
+    "claude-code": "Edit",
+    "codex": "view_image",
+    "gemini": "write_file",
+    "opencode": "glob",
+    "copilot": "glob",
+}
 
 
 def experiment(repo, agent, rest, **keys):

@@ -35,7 +35,7 @@ def validate(project, model, tmp_path):
 
     # The judge's stand-in passes any work at all, and Next.js's repository is a local one.
     def judge(call):
-        material = json.loads(call.body["messages"][1]["content"])
+        material = json.loads(call.first_words)
         word = "correct" if "answer" in material else "pass" if material["diff"] else "fail"
         return Reply(tool=("verdict", {"verdict": word}))
 
@@ -65,8 +65,8 @@ def test_every_eval_passes_validate(validate, folder):
     if EVAL.startswith(f"{folder}/"):
         names = {f"{folder}/{each.name}" for each in (ROOT / "evals" / folder).iterdir()} - {EVAL}
     found = validate("docker", names)
-    # The checks of `habits` look at what an agent ran, so no solution can prove them.
-    assert set(found.values()) == {"unproven" if folder == "habits" else "sound"}, found
+    # The checks of `habits` and `tools` look at what an agent ran, so no solution can prove them.
+    assert set(found.values()) == {"unproven" if folder in ("habits", "tools") else "sound"}, found
 
 
 def test_every_question_passes_validate_and_the_first_of_each_set_does_in_docker(validate):

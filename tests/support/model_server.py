@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.support import wire_formats
+from tests.support import provider_rules, wire_formats
 from tests.support.http import Server
 
 KEY = "sk-real-key-0123456789abcdef"
@@ -17,8 +18,10 @@ MODELS = {
     "codex": "openai/gpt-5.5",
     "gemini": "google/gemini-2.5-pro",
     "opencode": "anthropic/claude-sonnet-4-6",
+    "copilot": "anthropic/claude-sonnet-4-6",
     "shell": "openai/gpt-5.5",
 }
+_KEYED = ("ANTHROPIC", "OPENAI", "GEMINI", "AI_GATEWAY", "OPENROUTER", "AZURE_OPENAI")
 _RESULT = re.compile(
     r'"type": "(tool_result|function_call_output)"|"role": "tool"|"functionResponse"'
 )
@@ -29,6 +32,13 @@ _SHELLS = {
     "bash": "command",
     "bash_tool": "command",
 }
+
+
+def _words(value):
+    if isinstance(value, dict):
+        keys = ("content", "parts", "text", "functionResponse", "response", "output")
+        value = [value[key] for key in keys if key in value]
+    return value if isinstance(value, str) else "".join(map(_words, value))
 
 
 @dataclass
@@ -49,6 +59,20 @@ class Call:
         history = [self.body.get(key) for key in ("messages", "input", "contents")]
         return len(_RESULT.findall(json.dumps(history)))
 
+    @property
+    def first_words(self):
+        """The text of the first message from the user, in a request of the judge's or `shell`'s."""
+        return _words(next(each for each in self._history if each.get("role") == "user"))
+
+    @property
+    def last_words(self):
+        """The text of the newest message or tool result."""
+        return _words(self._history[-1])
+
+    @property
+    def _history(self):
+        return next(self.body[key] for key in ("messages", "input", "contents") if key in self.body)
+
     def offers(self, name):
         return f'"name": "{name}"' in json.dumps(self.body.get("tools"))
 
@@ -59,7 +83,14 @@ class Reply:
     tool: tuple | None = None
     cut: bool = False
     gate: threading.Event | None = None
-    """Holds the response after its first event, until it is set."""
+    """Holds the response after its first content, until it is set."""
+
+
+@dataclass
+class Events:
+    """A stream of just these events, each sent by itself."""
+
+    events: list
 
 
 @dataclass
@@ -132,6 +163,10 @@ class ModelServer(Server):
         self.calls = []
         self.thinks = False
         """Whether Anthropic's format has thinking, bound to all that came before it."""
+        self.new_account = False
+        """Whether the models that are closed to new users are refused."""
+        self.lacks = ()
+        """The wire formats that it doesn't serve."""
         self.served = Counter()
         self._lock = threading.Lock()
 
@@ -143,15 +178,21 @@ class ModelServer(Server):
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "GOOGLE_GEMINI_BASE_URL": self.url,
             "AI_GATEWAY_BASE_URL": f"{self.url}/v1",
-            **{f"{name}_API_KEY": KEY for name in ("ANTHROPIC", "OPENAI", "GEMINI", "AI_GATEWAY")},
+            "OPENROUTER_BASE_URL": f"{self.url}/api/v1",
+            "AZURE_OPENAI_ENDPOINT": f"{self.url}/",
+            "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": f"{self.url}/anthropic",
+            "AWS_BEARER_TOKEN_BEDROCK": KEY,
+            **{f"{name}_API_KEY": KEY for name in _KEYED},
         }
 
     def answer(self, exchange):
         found = re.fullmatch(
-            r"/v1/(messages|responses)|/v1(?:beta/openai)?/(chat)/completions|/v1beta/models/(.+):\w+",
+            r"(?:/anthropic|/openai|/api)?/v1/(messages|responses)"
+            r"|(?:(?:/openai|/api)?/v1|/v1beta/openai|/openai/deployments/\w+)/(chat)/completions"
+            r"|/v1beta/models/(.+):\w+",
             exchange.route,
         )
-        if not found:
+        if not found or found[1] in self.lacks:
             return exchange.reply(404, {"error": {"message": "no such endpoint"}})
         body = json.loads(exchange.body)
         headers = {name.lower(): value for name, value in exchange.headers.items()}
@@ -159,7 +200,12 @@ class ModelServer(Server):
         call = Call(wire, found[3] or body["model"], body, headers, exchange.path)
         self.calls.append(call)
         authorised = any(value.rpartition(" ")[2] == KEY for value in headers.values())
-        reply = self.script(call) if authorised else Failure(401, "invalid key")
+        refusal = (
+            provider_rules.refusal(call, self.new_account) if authorised else (401, "invalid key")
+        )
+        reply = Failure(*refusal) if refusal else self.script(call)
+        if isinstance(reply, Events):
+            return _send(exchange, list(map(wire_formats.frame, reply.events)), pause=0.02)
         if wire == "messages" and not thinking_is_valid(body):
             reply = Failure(400, "Invalid `signature` in `thinking` block")
         if isinstance(reply, Failure):
@@ -187,18 +233,23 @@ class ModelServer(Server):
         if not reply.cut:
             with self._lock:
                 self.served.update(wire_formats.served(call.wire))
-        exchange.send_response(200)
-        exchange.send_header(
-            "content-type", "text/event-stream" if streamed else "application/json"
-        )
-        exchange.send_header("transfer-encoding", "chunked")
-        exchange.send_header("anthropic-organization-id", "the-account")
-        exchange.end_headers()
-        for part in parts:
-            exchange.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
-            if reply.cut:
-                exchange.close_connection = True
-                return
-            if reply.gate:
-                reply.gate.wait(120)
+        opening = wire_formats.OPENING_EVENTS[call.wire] if streamed else 0
+        kind = "text/event-stream" if streamed else "application/json"
+        return _send(exchange, parts[: opening + 1] if reply.cut else parts, kind, reply, opening)
+
+
+def _send(exchange, parts, kind="text/event-stream", reply=None, opening=0, pause=0):
+    exchange.send_response(200)
+    exchange.send_header("content-type", kind)
+    exchange.send_header("transfer-encoding", "chunked")
+    exchange.send_header("anthropic-organization-id", "the-account")
+    exchange.end_headers()
+    for number, part in enumerate(parts):
+        exchange.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
+        time.sleep(pause)
+        if reply and reply.gate and number >= opening:
+            reply.gate.wait(120)
+    if reply and reply.cut:
+        exchange.close_connection = True
+    else:
         exchange.wfile.write(b"0\r\n\r\n")

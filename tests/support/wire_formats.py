@@ -6,6 +6,8 @@ from itertools import count
 # Disjoint, and all different, so that a count in the wrong bucket shows.
 INPUT, READ, WRITE, VISIBLE, REASONING = 1000, 200, 30, 40, 7
 _numbers = count(1)
+OPENING_EVENTS = {"messages": 1, "responses": 1, "chat": 1, "gemini": 0}
+"""How many events of each stream come before its first content."""
 
 
 def served(wire):
@@ -70,6 +72,7 @@ def responses(model, text, tool):
     if tool:
         item |= {"type": "function_call", "call_id": f"call_{number}", "name": tool[0]}
         item["arguments"] = json.dumps(tool[1])
+        item |= {"namespace": tool[2]} if len(tool) > 2 else {}
     else:
         content = [{"type": "output_text", "text": text, "annotations": []}]
         item |= {"type": "message", "role": "assistant", "content": content}

@@ -67,6 +67,11 @@ MASKS = (
         r"(\d{4}-\d\d-\d\d|\w+,? \w+ \d+,? \d{4})",
     ),
     _mask(
+        "Copilot CLI starts each of the user's messages with the time.",
+        r"<current_datetime>(\d{4}-[^<]+)</current_datetime>",
+        marker="<current_datetime>",
+    ),
+    _mask(
         "Claude Code tells the model the kernel's version, which is that of the machine.",
         r"^ *-? ?OS Version: Linux (\S+)$",
     ),

@@ -13,6 +13,10 @@ class TranslatingWriter:
         self._client, self._replayer, self._wire = client, replayer, wire
         self._held = b""
 
+    @property
+    def gone(self) -> bool:
+        return self._client.gone
+
     def whole(self, status: int, content_type: str, body: bytes) -> None:
         if status == 200:
             body = self._replayer.for_agent(self._wire, body, streamed=False)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, any_has, count, table, tables
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Caller
 
 
 def openai_usage(counts: Json, prompt: str, completion: str) -> Usage:
@@ -15,6 +14,8 @@ def openai_usage(counts: Json, prompt: str, completion: str) -> Usage:
     sent = count(counts, prompt)
     # Some compatible servers count reasoning in the total alone.
     output = max(count(counts, completion), count(counts, "total_tokens") - sent)
+    # OpenRouter reports Gemini's newly cached tokens as both read and written.
+    write = min(write, max(0, sent - read))
     fresh = max(0, sent - read - write)
     return Usage(input=fresh, cache_read=read, cache_write=write, output=output)
 
@@ -38,18 +39,25 @@ def _fragments(event: Json) -> Iterator[Fragment]:
             yield Fragment(of, table(call, "function"), "arguments", True)
 
 
-def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
-    said, cap = [{"role": "user", "content": prompt}], caller.provider.chat_token_cap
-    return "/chat/completions", {"model": caller.model, "messages": said, cap: tokens}
+def _is_opening(event: Json) -> bool:
+    deltas = (table(choice, "delta") for choice in tables(event, "choices"))
+    said = any(value for delta in deltas for name, value in delta.items() if name != "role")
+    return not (said or event.get("usage") or any_has(event, "choices", "finish_reason"))
+
+
+def _block(event: Json) -> str | None:
+    reasons = (str(each.get("finish_reason")) for each in tables(event, "choices"))
+    return next((each for each in reasons if each.startswith("content_filter")), None)
 
 
 FORMAT = WireFormat(
     path=re.compile(r"(?:/v1|/v1beta/openai)?(?P<rest>/chat/completions)"),
     usage=lambda counts: openai_usage(counts, "prompt_tokens", "completion_tokens"),
     is_end=lambda event: any_has(event, "choices", "finish_reason"),
-    probe=_probe,
     history="messages",
     fragments=_fragments,
+    is_opening=_is_opening,
+    block=_block,
     last_data=b"[DONE]",
     usage_at_end=False,
     asking_for_usage=_asking_for_usage,

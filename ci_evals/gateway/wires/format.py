@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Caller
 
 Json = dict[str, Any]
 
@@ -40,12 +39,14 @@ class WireFormat:
     """Turns the provider's token counts into ours."""
     is_end: Callable[[Json], bool]
     """Whether an event of a stream shows that the model has finished."""
-    probe: Callable[[Caller, str, int], tuple[str, Json]]
-    """The path and body of a request with one prompt and a limit on its output."""
     history: str
     """The key of a request's conversation."""
     fragments: Callable[[Json], Iterable[Fragment]]
     """The pieces of longer strings that an event of a stream holds."""
+    is_opening: Callable[[Json], bool] = lambda _: False
+    """Whether an event of a stream holds nothing yet that the model has made."""
+    block: Callable[[Json], object] = lambda _: None
+    """The provider's reason, if an event says that a safety filter stopped the response."""
     root: Callable[[str, re.Match[str]], str] = lambda base, _: base
     """The start of the provider's URL, from its base URL and the path that the agent called."""
     key_headers: Callable[[str], dict[str, str]] = bearer

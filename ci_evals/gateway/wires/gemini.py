@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, any_has, count, table, tables
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Caller
 
+_BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _VERSION = re.compile(r"/v1(alpha|beta)?$")
 
 
@@ -35,10 +35,10 @@ def _fragments(event: Json) -> Iterator[Fragment]:
                 yield Fragment(candidate.get("index"), part, "text", False)
 
 
-def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
-    contents = [{"role": "user", "parts": [{"text": prompt}]}]
-    body = {"contents": contents, "generationConfig": {"maxOutputTokens": tokens}}
-    return f"/models/{caller.model}:generateContent", body
+def _block(event: Json) -> object:
+    reasons = (each.get("finishReason") for each in tables(event, "candidates"))
+    stopped = next((each for each in reasons if each in _BLOCKS), None)
+    return table(event, "promptFeedback").get("blockReason") or stopped
 
 
 FORMAT = WireFormat(
@@ -48,9 +48,9 @@ FORMAT = WireFormat(
     ),
     usage=_usage,
     is_end=_is_end,
-    probe=_probe,
     history="contents",
     fragments=_fragments,
+    block=_block,
     root=_root,
     key_headers=lambda key: {"x-goog-api-key": key},
     usage_at_end=False,

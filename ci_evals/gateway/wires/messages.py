@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, count, table
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Caller
 
 
 def _usage(counts: Json) -> Usage:
@@ -24,18 +23,21 @@ def _fragments(event: Json) -> Iterator[Fragment]:
             yield Fragment((event.get("index"), field), delta, field, field == "partial_json")
 
 
-def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
-    said = [{"role": "user", "content": prompt}]
-    return "/messages", {"model": caller.model, "messages": said, "max_tokens": tokens}
+def _block(event: Json) -> str | None:
+    end = table(event, "delta") or event
+    if end.get("stop_reason") != "refusal":
+        return None
+    return f"refusal ({table(end, 'stop_details').get('category') or 'no category'})"
 
 
 FORMAT = WireFormat(
     path=re.compile(r"(?:/v1)?(?P<rest>/messages(?P<free>/count_tokens)?)"),
     usage=_usage,
     is_end=lambda event: event.get("type") == "message_stop",
-    probe=_probe,
     history="messages",
     fragments=_fragments,
+    is_opening=lambda event: event.get("type") in ("message_start", "ping"),
+    block=_block,
     root=lambda base, _: base.removesuffix("/v1") + "/v1",
     key_headers=lambda key: {"x-api-key": key},
 )

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from ci_evals.gateway.wires.chat import openai_usage
-from ci_evals.gateway.wires.format import Fragment, Json, WireFormat
-from ci_evals.model.variant import Caller
+from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, table
+
+_OPENING = ("response.created", "response.queued", "response.in_progress", "keepalive")
 
 
 def _fragments(event: Json) -> Iterator[Fragment]:
@@ -15,16 +16,17 @@ def _fragments(event: Json) -> Iterator[Fragment]:
         yield Fragment((kind, *part), event, "delta", "_call" in kind)
 
 
-def _probe(caller: Caller, prompt: str, tokens: int) -> tuple[str, Json]:
-    said = [{"role": "user", "content": prompt}]
-    return "/responses", {"model": caller.model, "input": said, "max_output_tokens": tokens}
+def _block(event: Json) -> str | None:
+    reason = table(table(event, "response") or event, "incomplete_details").get("reason")
+    return "content_filter" if reason == "content_filter" else None
 
 
 FORMAT = WireFormat(
     path=re.compile(r"(?:/v1)?(?P<rest>/responses(?:/compact|(?P<free>/input_tokens))?)"),
     usage=lambda counts: openai_usage(counts, "input_tokens", "output_tokens"),
     is_end=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
-    probe=_probe,
     history="input",
     fragments=_fragments,
+    is_opening=lambda event: event.get("type") in _OPENING,
+    block=_block,
 )

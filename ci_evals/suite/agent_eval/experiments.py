@@ -7,8 +7,9 @@ from typing import Any
 from ci_evals.config.experiments import ExperimentFile
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
+from ci_evals.model.variant import ALIASES
 from ci_evals.suite.agent_eval.literals import CODE, exported_config
-from ci_evals.suite.model_names import ALIASES, split_effort, vendor_of
+from ci_evals.suite.model_names import split_effort, vendor_of
 
 _GATEWAY = "vercel-ai-gateway/"
 _OWN_VENDOR = {

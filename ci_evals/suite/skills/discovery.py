@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.errors import UsageError
@@ -16,7 +17,7 @@ _WHERE = f"{SETTINGS_FILE}: `skills.paths`"
 
 
 def case_files(files: Listing) -> dict[str, str]:
-    """The path of each evals.json and trigger set, with the folder whose evals they are."""
+    """The path of each evals.json, and then of each trigger set, with the folder that owns it."""
     skills, found = skill_folders(files), {}
     for path in (each for each in files if posixpath.basename(each) == CASES_FILE):
         folder = posixpath.dirname(path)
@@ -32,7 +33,7 @@ def case_files(files: Listing) -> dict[str, str]:
             files[path]
         ):
             found[path] = home
-    return dict(sorted(found.items()))
+    return found
 
 
 def _above(path: str) -> list[str]:
@@ -49,10 +50,14 @@ def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase],
             "To install a skill for evals of your own, name it in an experiment's `skills`."
         )
     names = {folder: name_of(page) for folder, page in skills.items()}
+    stated: dict[str, str | None] = {}
     evals, problems = [], []
     for path, home in found.items():
         try:
             file = read_cases(files[path])
+            # A trigger set names no skill, and is about that of the evals.json beside it.
+            file = replace(file, skill_name=file.skill_name or stated.get(home))
+            stated[home] = file.skill_name
             if home == "." and home in skills:
                 names[home] = name_of(skills[home], file.skill_name or names[home])
             name, folders = _subject(file, home, names)

@@ -1,0 +1,68 @@
+"""Which model leads an attempt's main conversation, and so does the work that is scored."""
+
+import re
+from collections.abc import Iterator
+
+from ci_evals.gateway.routing import Request
+from ci_evals.gateway.wires import FORMATS
+from ci_evals.gateway.wires.format import tables
+from ci_evals.model.variant import ALIASES
+
+_ONE_MODEL = re.compile(r"^models/|\[\w+\]$|-(\d{8}|latest|customtools)$")
+
+
+class Lead:
+    """Follows the conversation that the first request with tools began.
+
+    Subagents have conversations of their own, and side calls offer no tools. Either may use
+    another model.
+    """
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._start: tuple[int, list[str]] | None = None
+        """The place and the text of the message that holds the task."""
+
+    def is_its_model(self, model: str) -> bool:
+        return self._model in ALIASES or _ONE_MODEL.sub("", model) == _ONE_MODEL.sub(
+            "", self._model
+        )
+
+    def is_side_call(self, request: Request) -> bool:
+        return self._start is not None and not _has_tools(request)
+
+    def is_main(self, request: Request) -> bool:
+        if request.free or not _has_tools(request):
+            return False
+        history = tables(request.fields, FORMATS[request.wire].history)
+        if self._start is None:
+            at = max((at for at, e in enumerate(history) if e.get("role") == "user"), default=0)
+            self._start = at, list(_texts(history[at : at + 1]))
+            # From here on, an alias stands for the model that the CLI took it for.
+            if self._model in ALIASES and self._model not in ("auto", "opusplan"):
+                self._model = request.model
+        at, texts = self._start
+        return list(_texts(history[at : at + 1])) == texts
+
+    def switch(self, model: str) -> str:
+        """The reason for ending an attempt whose work went to `model`."""
+        return (
+            f"The experiment asks for `{self._model}`, but the work was given to `{model}`, so a "
+            "score would be that model's. Name that one in `models`, or choose another "
+            "`agent_version`."
+        )
+
+
+def _has_tools(request: Request) -> bool:
+    # Codex gives its newest models their tools as an item of the conversation.
+    items = tables(request.fields, "input")
+    return bool(request.fields.get("tools")) or any(each.get("tools") for each in items)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        yield from (text for each in value for text in _texts(each))
+    elif isinstance(value, dict):
+        yield from _texts([value.get(key) for key in ("text", "content", "parts")])

@@ -1,0 +1,74 @@
+"""The keys that any check takes, patterns over a command's output, and the normalised calls."""
+
+import json
+
+import pytest
+
+from tests.support.model_server import running
+from tests.support.project import CHECK, SOLVE
+
+
+def grade_of(repo):
+    return json.loads(repo.stored("grade-*.json").read_text())
+
+
+def test_a_check_that_is_not_required_is_reported_and_decides_nothing(repo):
+    optional = '[[checks]]\nname = "tidy"\nrun = "no-such-linter"\nrequired = false\n'
+    assert repo.eval(config=optional + CHECK).experiment().trial()["status"] == "passed"
+    assert repo.cells()["a/hello"]["optional_checks"] == {"tidy": {"passed": 0, "scored": 1}}
+    assert "tidy" in repo.cli("show").stdout
+    assert "nothing could fail" in repo.eval(config=optional).cli("plan", code=2).stderr
+
+
+def test_a_run_check_matches_either_stream_by_pattern(repo):
+    patterns = [
+        'matches = ["^one$", "tw."]',
+        'not_matches = "three"',
+        'matches = "three"',
+        'not_matches = "two"',
+    ]
+    config = "".join(f'[[checks]]\nrun = "echo one; echo two >&2"\n{each}\n' for each in patterns)
+    repo.eval(config=config).experiment().cli("run")
+    assert [each["passed"] for each in grade_of(repo)["checks"]] == [True, True, False, False]
+
+
+def test_commands_read_the_calls_that_the_checks_count(repo, model):
+    model.script = running("false", SOLVE)
+    reading = (
+        "import json, os\ncalls = json.load(open(os.environ['CI_EVALS_TRAJECTORY']))['calls']\n"
+    )
+    reading += "print([(each['tool'], each['failed']) for each in calls[:2]])"
+    config = """[[checks]]\ntool = "shell"\nmax = 1\n[[checks]]\nrun = "python3 read.py"\n"""
+    config += """stdout = "[('shell', True), ('shell', False)]\\n"\n"""
+    repo.eval(config=config, files={"read.py": reading}).experiment(
+        agent="shell", models=["openai/gpt-5.5"]
+    )
+    trial = repo.trial()
+    assert trial["status"] == "passed", trial["reason"]
+
+
+def test_a_check_that_a_skill_loaded_does_not_count_against_a_baseline(repo):
+    repo.eval(config=f'skills = ["g"]\n[[checks]]\nskill = "g"\n{CHECK}').write(
+        {"g/SKILL.md": "Hi."}
+    )
+    repo.experiment().experiment("b", extends="a", without_skills=True).cli("run")
+    assert [each["passed"] for each in repo.cells().values()] == [0, 1]
+
+
+def test_an_eval_that_only_forbids_a_skill_is_not_called_unsound(repo):
+    repo.eval(config='[[checks]]\nskill = "g"\nmax = 0\n').experiment()
+    assert repo.cli("validate").stdout.startswith("unproven")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('tool = "a"\nmin = 2\nmax = 1', "could never pass"),
+        ('skill = "a"\nmin = 0', "could never fail"),
+        ('tool = "a"\nskill = "b"', "exactly one of"),
+        ('tool = "a"\nbefore = {tol = "b"}', "Did you mean `tool`"),
+        ('server = "("', "`checks[1].server` is not a regular expression"),
+    ],
+)
+def test_a_mistake_in_a_check_on_calls(repo, keys, message):
+    assert message in repo.eval(config=f"[[checks]]\n{keys}\n").cli("plan", code=2).stderr
