@@ -141,13 +141,11 @@ def test_the_shell_agent_goes_on_after_plain_messages_and_bad_calls(repo, model)
         Reply(tool=("final_answer", {"answer": "Now I am."})),
     ]
     model.script = lambda call: replies.pop(0)
-    repo.eval().experiment(
-        agent="shell", models=["vercel/openai/gpt-5.5"], temperature=0.2, max_tokens=99
-    )
+    repo.eval().experiment(agent="shell", models=["openai/gpt-4.1"], temperature=0.2, max_tokens=99)
     assert (repo.trial()["status"], repo.attempts()[0]["answer"]) == ("passed", "Now I am.")
     last = model.calls[-1].body
-    assert (last["temperature"], last["max_completion_tokens"]) == (0.2, 99)
-    result = last["messages"][-1]["content"]
+    assert (last["temperature"], last["max_output_tokens"]) == (0.2, 99)
+    result = model.calls[-1].last_words
     assert (len(result) < 17_000, result[-21:]) == (True, "1000000\n[exit code 3]")
 
 

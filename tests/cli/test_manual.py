@@ -12,7 +12,7 @@ import pytest
 
 from ci_evals.cli.main import commands
 from tests.support.model_server import running
-from tests.support.project import ROOT
+from tests.support.project import CHECK, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -48,7 +48,11 @@ def test_every_documented_config_loads_and_meets_its_schema(project):
     }
     (row,) = blocks("json")
     project.write({"docs/guide.md": "x", "evals/set/questions.jsonl": row, "evals/set/a.py": ""})
-    project.eval("example", files={"helpers/a.txt": ""})
+    project.eval("example", files={"helpers/a.txt": ""}).eval(
+        "quick", f'suites = ["smoke"]\n{CHECK}'
+    )
+    cases = '[{"prompt": "Widgets?", "should_trigger": true}]'
+    project.write({"skills/widgets/SKILL.md": "Widgets.", "skills/widgets/evals/evals.json": cases})
     for block in blocks("toml"):
         path = block.partition("\n")[0].removeprefix("# ")
         project.write({path: block}).cli("plan")
@@ -73,7 +77,9 @@ def test_every_link_leads_to_a_page_and_heading():
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-                assert anchor in [each.lower().replace(" ", "-") for each in headings]
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", e).lower().replace(" ", "-") for e in headings
+                ]
 
 
 def test_help_version_and_completion(repo):

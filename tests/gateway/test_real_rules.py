@@ -211,3 +211,17 @@ def test_tokens_that_are_reported_as_both_read_and_written_count_once():
         json.dumps({"usage": {"prompt_tokens": 2168, "prompt_tokens_details": details}}).encode()
     )
     assert meter.usage.all_input == 2168
+
+
+@pytest.mark.parametrize("name", ["num_cached_tokens", "cached_tokens", "prompt_cache_hit_tokens"])
+def test_other_servers_names_for_cached_tokens(name):
+    meter = Meter("chat")
+    meter.body(json.dumps({"usage": {"prompt_tokens": 64, name: 48}}).encode())
+    assert meter.usage == Usage(input=16, cache_read=48)
+
+
+def test_shell_goes_on_after_a_call_that_the_provider_could_not_parse(repo, model):
+    garbled = [Failure(400, "tool_use_failed")]
+    model.script = lambda call: garbled.pop() if garbled else running(SOLVE)(call)
+    trial = repo.eval().experiment(agent="shell", models=["openrouter/a/b"]).trial()
+    assert (trial["status"], len(model.calls)) == ("passed", 3)

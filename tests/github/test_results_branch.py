@@ -274,6 +274,9 @@ def test_format_2_opens_whole_with_the_same_fingerprints(repo, tmp_path, model):
     job.cli("plan", "--check")
     for name, then in json.loads((frozen / "trials.json").read_text()).items():
         now = json.loads(job.cli("show", "--trial", name, "--json").stdout)
+        # Later versions may add keys.
+        pairs = zip(now["checks"], then["checks"], strict=True)
+        now["checks"] = [{key: new[key] for key in old} for new, old in pairs]
         assert {key: now[key] for key in then} == then
     job.write({"docs/guide.md": "Unread."}).cli("run")
     assert model.calls == []

@@ -69,7 +69,7 @@ STORED = {
     "evals/set/questions.jsonl": json.dumps(QUESTION) + "\n",
     "experiments/model.toml": toml(
         agent="shell",
-        models=["openai/gpt-5.5"],
+        models=["openai/gpt-4.1"],
         evals=["full", "first", "set"],
         effort="low",
         system_prompt="Be brief.",

@@ -27,14 +27,17 @@ FAULTS = [
     ("provider_fault", "error", True),
     ("provider_refusal", "error", False),
     ("account_refusal", "error", False),
+    ("safety_block", "error", False),
+    ("wrong_model", "error", False),
     ("setup_fault", "error", True),
     ("sandbox_fault", "error", True),
     ("interrupted", "error", False),
 ]
 
 
-def ticket(stop=None, trouble=None, requests=0):
-    return SimpleNamespace(stop=stop, trouble=trouble, requests=requests)
+def ticket(stop=None, trouble=None, requests=0, side=None, switch=None):
+    seen = {"stop": stop, "trouble": trouble, "side_trouble": side}
+    return SimpleNamespace(**seen, requests=requests, stand_in=lambda: switch)
 
 
 def test_every_ending_has_its_row():
@@ -61,6 +64,9 @@ def test_a_finished_attempt_with_no_grade_is_an_error():
         ({}, ticket(trouble=OUTAGE), "provider_fault"),
         ({"code": 1}, ticket(stop=CAPPED, trouble=OUTAGE), "max_turns"),
         ({"code": None}, ticket(trouble=OUTAGE), "provider_fault"),
+        ({}, ticket(side=OUTAGE), "finished"),
+        ({"code": 1}, ticket(side=OUTAGE), "provider_fault"),
+        ({}, ticket(stop=CAPPED, switch=Stop("wrong_model", "")), "wrong_model"),
         ({"code": None}, None, "timeout"),
         ({"code": None, "silence": 119}, ticket(), "timeout"),
         ({"code": None, "silence": 120}, ticket(), "provider_fault"),

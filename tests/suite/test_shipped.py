@@ -65,8 +65,10 @@ def test_every_eval_passes_validate(validate, folder):
     if EVAL.startswith(f"{folder}/"):
         names = {f"{folder}/{each.name}" for each in (ROOT / "evals" / folder).iterdir()} - {EVAL}
     found = validate("docker", names)
-    # The checks of `habits` and `tools` look at what an agent ran, so no solution can prove them.
-    assert set(found.values()) == {"unproven" if folder in ("habits", "tools") else "sound"}, found
+    # The checks of these look at what an agent ran or called, so no solution can prove them.
+    unproven = ("habits/", "tools/port-lookup")
+    assert found
+    assert found == {name: "unproven" if name.startswith(unproven) else "sound" for name in found}
 
 
 def test_every_question_passes_validate_and_the_first_of_each_set_does_in_docker(validate):

@@ -58,15 +58,18 @@ class Dialogue:
             path, body = _SPEECH[self.wire].request(terms, self._history)
             status, reply = self._send(path, json.dumps(stated(body)).encode())
             problem = reply.decode(errors="replace")
-            if status != 200:
-                if not self._adapts(status, problem):
-                    break
-                continue
-            meter, events = _events(self.wire, reply)
-            if meter.succeeded:
-                return self._heard(events)
-            problem = meter.error or meter.block or "The response broke off."
-            if meter.block or classify(200, problem) != "passing":
+            if status == 200:
+                meter, events = _events(self.wire, reply)
+                if meter.succeeded:
+                    return self._heard(events)
+                if meter.block:
+                    raise NoReply(meter.block)
+                problem = meter.error or "The response broke off."
+            fault = classify(status, problem)
+            if fault == "malformed":
+                # The provider kept the model's garbled call to itself, so the model said nothing.
+                return Said()
+            if not (fault == "passing" if status == 200 else self._adapts(status, problem)):
                 break
         raise NoReply(gist(problem))
 

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from ci_evals.gateway.wires.format import Fragment, Json, WireFormat, any_has, count, table, tables
 from ci_evals.model.usage import Usage
 
+_OTHER_READS = ("num_cached_tokens", "cached_tokens", "prompt_cache_hit_tokens")
+
 
 def openai_usage(counts: Json, prompt: str, completion: str) -> Usage:
     """Token counts in either of OpenAI's formats, which differ only in two names."""
     details = table(counts, f"{prompt}_details")
     read, write = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+    # Mistral, Moonshot and DeepSeek each have a name of their own for cached tokens.
+    read = read or max(count(counts, each) for each in _OTHER_READS)
     sent = count(counts, prompt)
     # Some compatible servers count reasoning in the total alone.
     output = max(count(counts, completion), count(counts, "total_tokens") - sent)
