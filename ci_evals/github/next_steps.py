@@ -23,7 +23,7 @@ def next_steps(project: Project) -> list[str]:
     if unset:
         steps.append(f"Put {' and '.join(f'{each}=…' for each in sorted(unset))} in .env.local")
     live = (e for e in project.variants.values() if e.model and not (e.archived or e.optional))
-    if first := next(live, None):
+    if first := min(live, key=lambda each: each.without_skills, default=None):
         steps.append(f"ci-evals smoke {quote(first.name)}, which runs one live trial")
     if not here.text("remote"):
         steps.append("Create the repository on GitHub, and add it as the remote `origin`")

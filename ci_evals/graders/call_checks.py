@@ -1,6 +1,7 @@
 """`tool` and `skill` checks: how often the agent made some call, and in what order."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from ci_evals.graders.patterns import Searcher
@@ -10,6 +11,7 @@ from ci_evals.model.tool_call import Call
 from ci_evals.model.trial import CheckResult
 
 _NAMES_SHOWN = 12
+_RESULT_SHOWN = 300
 
 
 def tool() -> None:
@@ -57,14 +59,21 @@ def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str
         return f"Such calls: {count}, where at most {check.max} may be."
     if count >= check.least:
         return None
-    failed = sum(each.failed and _fits(each, check.calls, searcher) for each in calls)
-    others = {"Out of order": len(fitting) - count, "Failed": failed}
+    # A skill that could not be loaded is in no call's `skills`.
+    tried = (
+        Calls(tool="^skill$", args=re.escape(check.skill))
+        if isinstance(check, SkillCheck)
+        else check.calls
+    )
+    failed = [each for each in calls if each.failed and _fits(each, tried, searcher)]
+    others = {"Out of order": len(fitting) - count, "Failed": len(failed)}
     names = dict.fromkeys(f"{e.tool} of {e.server}" if e.server else e.tool for e in done)
     return " ".join(
         [
             f"Such calls: {count}, where at least {check.least} must be.",
             *(f"{why}, and so not counted: {number}." for why, number in others.items() if number),
             f"The agent called {', '.join(list(names)[:_NAMES_SHOWN]) or 'no tool'}.",
+            *(f"A failed call gave: {(each.result or '')[:_RESULT_SHOWN]}" for each in failed[:1]),
         ]
     )
 

@@ -107,7 +107,11 @@ class Calls(Strict):
         return " ".join(f"{k} {v}" if k == "skill" else f"{k} /{v}/" for k, v in stated)
 
 
-OtherCalls = Annotated[Calls, BeforeValidator(lambda v: {"tool": v} if isinstance(v, str) else v)]
+def _as_table(stated: object) -> object:
+    return {"tool": stated} if isinstance(stated, str) else stated
+
+
+OtherCalls = Annotated[Calls, BeforeValidator(_as_table, json_schema_input_type=str | Calls)]
 
 
 class _Counting(AnyCheck):

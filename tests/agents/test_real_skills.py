@@ -79,5 +79,6 @@ def test_the_checks_mean_the_same_for_every_agent(repo, model, agent):
         model.calls[0].text.count("widgets: (file" if agent == "codex" else "All about widgets")
         == 1
     )
+    assert ("A failed call gave" in found[5]["detail"]) == (agent in LOOKUPS)
     assert "MARKER-widgets" in model.calls[-1].text
     assert "key.txt" not in model.calls[-1].text

@@ -278,5 +278,5 @@ def test_format_2_opens_whole_with_the_same_fingerprints(repo, tmp_path, model):
         pairs = zip(now["checks"], then["checks"], strict=True)
         now["checks"] = [{key: new[key] for key in old} for new, old in pairs]
         assert {key: now[key] for key in then} == then
-    job.write({"docs/guide.md": "Unread."}).cli("run")
-    assert model.calls == []
+    assert any(each["replayable"] for each in job.write({"docs/guide.md": "New."}).plan()["cells"])
+    assert "can't be replayed" not in job.cli("run").stderr
