@@ -51,7 +51,7 @@ def loaded(project):
                 ]
             }
         ),
-        json.dumps(PORT),
+        json.dumps(PORT | {"id": 1.0}),
         json.dumps([PORT], indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps([PORT]).encode("utf-16"),
     ],

@@ -131,6 +131,7 @@ def _name(case: Mapping[str, Any], prompt: str, file: CaseFile) -> str:
     stated = case.get("name") if case.get("id") is None else case["id"]
     if isinstance(stated, bool) or not isinstance(stated, int | float | str | None):
         raise Mistake(f"`id` must be a number or a string, but is {stated!r:.80}.")
+    stated = int(stated) if isinstance(stated, float) and stated.is_integer() else stated
     own = re.sub(r"[^\w.-]+", "-", "" if stated is None else str(stated)).strip("-.")[:80]
     start = "" if posixpath.basename(file.source) == CASES_FILE else "trigger-"
     return start + (own or name_from_text(prompt))

@@ -50,6 +50,7 @@ def statements_of(case: dict[str, Any]) -> list[Check]:
 
 def _check(item: dict[str, Any]) -> Check:
     text, kind = text_under(item, "text", "assertion"), text_under(item, "type", "check")
+    kind = kind and kind.strip().lower()
     if kind in (*_LITERAL, *_PATTERN):
         return _typed(item, kind, text or text_under(item, "name"))
     if valued := [key for key in _VALUE_KEYS if key in item and kind not in ("semantic", "judge")]:
