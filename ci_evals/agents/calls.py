@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from ci_evals.agents.registry import agent_of
+from ci_evals.agents.shell import FINAL_ANSWER
 from ci_evals.agents.transcript import Reading
 from ci_evals.model.cell import Cell
 from ci_evals.model.skills import SKILL_FILE
@@ -17,7 +18,7 @@ _NAME = r"\w[\w.-]{0,99}"
 _PAGE = rf"(?<![\w.-])({_NAME})/SKILL\.md(?![\w.])"
 _PRINTING = re.compile(rf"\b(?:cat|sed|head|tail|nl|less|more|bat|awk)\s[^|;&>\n]{{0,999}}?{_PAGE}")
 _FRONT_MATTER = re.compile(r"\A\W?---.*?\n---", re.DOTALL)
-_LINE_NUMBER = re.compile(r"^(?:Output:)?[\s\d]*[:|→]?")
+_LINE_NUMBER = re.compile(r"^(?:Output:)?\s*(?:\S*SKILL\.md:)?[\s\d]*[:|→]?")
 _LINES_THAT_PROVE_A_READ = 3
 
 Pages = Callable[[], Mapping[str, set[str]]]
@@ -26,8 +27,26 @@ Pages = Callable[[], Mapping[str, set[str]]]
 def normalised_calls(reading: Reading, cell: Cell) -> list[Call]:
     """Every call in order, each with its common name, its server and the skills that it loaded."""
     pages: Pages = cache(lambda: _own_lines(cell))
-    named = (_named(call, cell) for step in reading.steps for call in step.calls)
+    made = (
+        call
+        for step in reading.steps
+        for call in step.calls
+        if call.name != FINAL_ANSWER or cell.variant.agent != "shell"
+    )
+    named = (_named(call, cell) for call in (*_by_the_prompt(reading, cell), *made))
     return [replace(each, skills=tuple(dict.fromkeys(_loaded(each, pages)))) for each in named]
+
+
+def _by_the_prompt(reading: Reading, cell: Cell) -> Iterator[Call]:
+    """The call that a prompt such as `/widgets …` stands for, which no transcript shows."""
+    found = re.match(rf"/({_NAME})(?!\S)", cell.eval.prompt)
+    if (
+        found
+        and reading.steps
+        and agent_of(cell.variant).TRAITS.slash_skills
+        and found[1] in cell.skill_pages()
+    ):
+        yield Call("prompt", "skill", {"skill": found[1]})
 
 
 def _named(call: Call, cell: Cell) -> Call:
@@ -49,7 +68,7 @@ def _named(call: Call, cell: Cell) -> Call:
 
 def _loaded(call: Call, pages: Pages) -> Iterator[str]:
     if call.command is not None:
-        yield from _printed(call, pages) if SKILL_FILE in call.command else ()
+        yield from _printed(call, pages) if "skill" in call.command.lower() else ()
     elif call.failed or call.server:
         return
     elif call.tool == "skill":

@@ -14,6 +14,7 @@ VERSION = "2.1.358"
 TRAITS = Traits(
     "Claude Code",
     skills=".claude/skills",
+    slash_skills=True,
     wires=("messages",),
     options=(*CLI_OPTIONS, "disabled_tools"),
     efforts=("low", "medium", "high", "xhigh", "max"),

@@ -36,6 +36,8 @@ class Traits:
     """For an agent that can't use the gateway: the hosts that it calls, with the real key."""
     mcp_prefix: str = "mcp__{}__"
     """What it puts before the name of an MCP tool, with {} for the server's name."""
+    slash_skills: bool = False
+    """Whether a prompt that starts with `/name` loads that skill."""
 
 
 def wire_of(variant: Variant, traits: Traits) -> Wire:

@@ -9,7 +9,7 @@ from ci_evals.agents.protocol import Agent, Traits
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
-from ci_evals.model.variant import Variant
+from ci_evals.model.variant import Variant, is_alias
 
 ENTRY_POINTS = "ci_evals.agents"
 BUILT_IN = ("claude-code", "codex", "gemini", "opencode", "copilot", "cursor", "shell", "command")
@@ -128,6 +128,8 @@ def _option_problem(variant: Variant, traits: Traits) -> str | None:
         return '`command` is missing. Add the command to run, as in command = "python3 agent.py".'
     if variant.effort and traits.efforts and variant.effort not in traits.efforts:
         return f"`effort` is `{variant.effort}`. {suggest(variant.effort, traits.efforts)}"
+    if variant.effort and variant.agent == "gemini" and is_alias(variant.model or ""):
+        return f"Gemini CLI takes `effort` only for a model's full name, not for `{variant.model}`."
     if traits.own_service and not variant.key_in_sandbox:
         return (
             f"`{variant.agent}` can't go through the gateway, so its real key would enter the "

@@ -25,6 +25,9 @@ TRAITS = Traits(
     options=("effort", "system_prompt", "temperature", "max_tokens", "max_turns"),
 )
 
+FINAL_ANSWER = "final_answer"
+"""The tool that ends the task. It is how the agent speaks, and no use of a tool."""
+
 _INSTRUCTIONS = (
     "You are a software engineer working in a project's folder. Use bash_tool to read, change and "
     "run things. Each call starts a new shell in that folder. When the task is complete, call "
@@ -37,7 +40,7 @@ _COMMAND_SECONDS = 300
 _MOST_PLAIN_MESSAGES = 10
 _TOOLS = {
     "bash_tool": ("command", "Runs a shell command, and returns its output and exit code."),
-    "final_answer": ("answer", "Ends the task, with your answer or a summary of your work."),
+    FINAL_ANSWER: ("answer", "Ends the task, with your answer or a summary of your work."),
 }
 
 
@@ -85,7 +88,7 @@ def run(task: Task) -> int | None:
         results = []
         for use, call in zip(said.uses, calls, strict=True):
             name, value = _understand(call)
-            if name == "final_answer" and value is not None:
+            if name == FINAL_ANSWER and value is not None:
                 return 0
             result = _bash(task, value) if value is not None else _correction(name)
             task.transcript(line({"role": "tool", "tool_call_id": call["id"], "content": result}))
@@ -153,7 +156,7 @@ def _understand(call: Event) -> tuple[str, str | None]:
         ]
     except (ValueError, TypeError, LookupError):
         return name, None
-    if name == "final_answer":
+    if name == FINAL_ANSWER:
         return name, text_of(value)
     return name, value if isinstance(value, str) and "\0" not in value else None
 
@@ -200,6 +203,6 @@ def _take(reading: Reading, event: Event) -> None:
             name, value = _understand(call)
             arguments = call.get("function") if value is None else {_TOOLS[name][0]: value}
             reading.add_call(step, call["id"], name, arguments, "bash_tool")
-            if name == "final_answer" and value is not None:
+            if name == FINAL_ANSWER and value is not None:
                 reading.final = value
                 break

@@ -19,7 +19,7 @@ from ci_evals.graders.judge import Judge
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
-from ci_evals.model.variant import Caller, Variant
+from ci_evals.model.variant import Caller, Variant, as_sent, is_alias
 from ci_evals.planning.runnable import runnable_cells, spending_notices
 from ci_evals.runner.mcp import require_servers
 from ci_evals.runner.progress import Progress
@@ -152,8 +152,12 @@ def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
             yield _checking(f"model of {caller.name}", call)
 
 
-def _call(gateway: Gateway, caller: Caller, variant: Variant) -> None:
+def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
     ticket, terms = Ticket(caller, gateway.budget), terms_of(variant)
+    if agent_of(variant).tool(variant):
+        if caller.provider.vendor and is_alias(caller.model):
+            return f"Not called: only the CLI knows what `{caller.model}` stands for. Try `smoke`."
+        terms = replace(terms, model=as_sent(caller.model))
     wire = wire_of(variant, agent_of(variant).TRAITS)
     dialogue = direct_dialogue(gateway, ticket, terms, lenient=False, wire=wire)
     ticket.has_dialogue = variant.agent == "shell"
@@ -165,6 +169,7 @@ def _call(gateway: Gateway, caller: Caller, variant: Variant) -> None:
         if "output limit was reached" not in str(problem):
             trouble = ticket.stop or ticket.trouble
             raise CiEvalsError(trouble.reason if trouble else str(problem)) from None
+    return None
 
 
 def _checking(name: str, check: Callable[[], str | None]) -> Probe:

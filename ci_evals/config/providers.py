@@ -37,6 +37,14 @@ def _azure(url: str) -> dict[Wire, str]:
     return {"responses": openai, "chat": openai, "messages": f"{foundry}/anthropic"}
 
 
+def _google(url: str) -> dict[Wire, str]:
+    root = url.removesuffix("/v1beta/openai")
+    compatible = f"{root}/v1beta/openai"
+    return (
+        {"chat": url, "gemini": root} if url == compatible else {"gemini": url, "chat": compatible}
+    )
+
+
 def _under(url: str, path: str) -> str:
     return url.removesuffix(path) + path
 
@@ -74,7 +82,7 @@ _BUILT_IN = (
         api="google",
         url="https://generativelanguage.googleapis.com",
         url_variable="GOOGLE_GEMINI_BASE_URL",
-        serves=lambda url: {"gemini": url, "chat": _under(url, "/v1beta/openai")},
+        serves=_google,
     ),
     _Preset(
         Provider(

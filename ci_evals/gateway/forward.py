@@ -174,8 +174,8 @@ def _stream(
             if begun and held:
                 client.chunk(held)
                 held = b""
-    except OSError as error:
-        cause = gateway.scrubber.text(root_cause(error))
+    except OSError as problem:
+        cause = gateway.scrubber.text(root_cause(problem))
     if not begun:
         return Failure(200, error or cause, stream=held if error else b"")
     if meter.error or not meter.finished:

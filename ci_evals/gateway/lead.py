@@ -1,14 +1,11 @@
 """Which model leads an attempt's main conversation, and so does the work that is scored."""
 
-import re
 from collections.abc import Iterator
 
 from ci_evals.gateway.routing import Request
 from ci_evals.gateway.wires import FORMATS
 from ci_evals.gateway.wires.format import tables
-from ci_evals.model.variant import ALIASES
-
-_ONE_MODEL = re.compile(r"^models/|\[\w+\]$|-(\d{8}|latest|customtools)$")
+from ci_evals.model.variant import is_alias, stands_for
 
 
 class Lead:
@@ -24,9 +21,7 @@ class Lead:
         """The place and the text of the message that holds the task."""
 
     def is_its_model(self, model: str) -> bool:
-        return self._model in ALIASES or _ONE_MODEL.sub("", model) == _ONE_MODEL.sub(
-            "", self._model
-        )
+        return stands_for(self._model, model)
 
     def is_side_call(self, request: Request) -> bool:
         return self._start is not None and not _has_tools(request)
@@ -38,8 +33,8 @@ class Lead:
         if self._start is None:
             at = max((at for at, e in enumerate(history) if e.get("role") == "user"), default=0)
             self._start = at, list(_texts(history[at : at + 1]))
-            # From here on, an alias stands for the model that the CLI took it for.
-            if self._model in ALIASES and self._model not in ("auto", "opusplan"):
+            # Unless it routes, an alias now stands for the model that the CLI took it for.
+            if is_alias(self._model) and not self._model.startswith(("auto", "opusplan")):
                 self._model = request.model
         at, texts = self._start
         return list(_texts(history[at : at + 1])) == texts

@@ -1,12 +1,11 @@
 """List prices: the user's own, or else from the table that genai-prices bundles."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import ALIASES, Caller, Provider
+from ci_evals.model.variant import Caller, Provider, as_sent, is_alias
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -34,7 +33,7 @@ def list_cost(
     `service` is what the response says of its tier and speed.
     """
     model = part.model or model
-    if pricing := provider.prices.get(model):
+    if pricing := provider.price_of(model):
         return pricing.cost(part.usage)
     listed = _listed_as(provider, model)
     context = {**(service or {}), **({"speed": "fast"} if model.endswith("-fast") else {})}
@@ -46,8 +45,8 @@ def is_priced(caller: Caller, model: str | None = None) -> bool:
     """Whether the cost of `model`, or else of the caller's own model, can be worked out."""
     provider, name = caller.provider, model or caller.model
     # An alias such as `sonnet` is priced when the CLI has said what it stands for.
-    is_alias = model is None and provider.vendor and name in ALIASES
-    known = caller.pricing or provider.states_cost or name in provider.prices or is_alias
+    unresolved = model is None and provider.vendor and is_alias(name)
+    known = caller.pricing or provider.states_cost or provider.price_of(name) or unresolved
     return bool(known or _listed_as(provider, name))
 
 
@@ -60,7 +59,7 @@ def context_window(provider: Provider, model: str) -> int | None:
 
 def _listed_as(provider: Provider, model: str) -> tuple[str, str] | None:
     """The provider and the name under which the price list has the model."""
-    model, own = re.sub(r"\[\w+\]$", "", model), provider.price_list
+    model, own = as_sent(model), provider.price_list
     vendor, _, name = provider.models.get(model, model).partition("/")
     names = [(own, name if model in provider.models else model)] if own and own != "vendors" else []
     if own == "vendors" or model in provider.models:

@@ -72,6 +72,8 @@ class Ticket:
         """Whether it may only replay."""
         self.has_dialogue = False
         """Whether its requests are those of a `Dialogue`, and not of some program."""
+        self.keeps_to_one_model = True
+        """False for a user's own program, whose first conversation may be a helper's."""
         self.requests = 0
         self.turns = 0
         self.retries = 0
@@ -118,7 +120,11 @@ class Ticket:
         limits = self._limits
         if self.closed:
             return "This trial is over."
-        if self.lead.is_main(request) and not self.lead.is_its_model(request.model):
+        if (
+            self.lead.is_main(request)
+            and self.keeps_to_one_model
+            and not self.lead.is_its_model(request.model)
+        ):
             self.end("wrong_model", self.lead.switch(request.model))
         if not request.free:
             if self._one_turn and self.turns:
@@ -146,6 +152,8 @@ class Ticket:
                 "Add it to [prices]."
             )
             self.trouble = Stop("provider_refusal", reason)
+            if self.lead.is_its_model(request.model):
+                self.end(*self.trouble)
             return reason
         return None
 

@@ -49,7 +49,9 @@ def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str
     done = [each for each in calls if not each.failed or each.skills]
 
     def places(wanted: Calls) -> list[int]:
-        return [at for at, each in enumerate(done) if _fits(each, wanted, searcher)]
+        # A script that fails may still have shown the model a skill.
+        counted = ((at, each) for at, each in enumerate(done) if wanted.skill or not each.failed)
+        return [at for at, each in counted if _fits(each, wanted, searcher)]
 
     start = min(places(check.after), default=len(done)) if check.after else -1
     end = min(places(check.before), default=len(done)) if check.before else len(done)

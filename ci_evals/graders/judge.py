@@ -24,6 +24,7 @@ PASS_OR_FAIL = ("pass", "fail")
 _MOST_TURNS = 16
 _MOST_VERDICTS = 100
 _MOST_REMINDERS = 2
+_REMINDER = "Give your verdict now, by calling `verdict`."
 _LONGEST_MATERIAL = 60_000
 _INSTRUCTIONS = """You grade the work of a coding agent, strictly and only as the task below asks.
 
@@ -80,10 +81,12 @@ class Judge:
             raise GraderError(f"The tests asked the judge over {_MOST_VERDICTS} times.")
         quoted = json.dumps({key: _shortened(text) for key, text in material.items()}, indent=1)
         self._dialogue.start(_INSTRUCTIONS + task, quoted)
-        reminders = 0
+        # The tools never change, since Anthropic binds a model's thinking to them.
+        tools, reminders = [*(DEFINITIONS if workspace else ()), _verdict_tool(verdicts)], 0
         for turn in range(1, _MOST_TURNS + 1):
-            reading = DEFINITIONS if workspace and turn < _MOST_TURNS else []
-            said = self._ask([*reading, _verdict_tool(verdicts)])
+            if turn == _MOST_TURNS:
+                self._dialogue.say(_REMINDER)
+            said = self._ask(tools)
             try:
                 calls = [(each, _parsed(each.arguments)) for each in said.uses]
                 given = [arguments for use, arguments in calls if use.name == "verdict"]
@@ -102,7 +105,7 @@ class Judge:
             else:
                 # Not every model can be made to call a tool, and Gemini drops a garbled call.
                 reminders += 1
-                self._dialogue.say("Give your verdict now, by calling `verdict`.")
+                self._dialogue.say(_REMINDER)
         raise GraderError(f"The judge gave no verdict in {_MOST_TURNS} turns.")
 
     def probe(self) -> None:

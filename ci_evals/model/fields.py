@@ -18,7 +18,7 @@ class Strict(BaseModel):
 def _compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression ({error}). Correct the pattern") from None
     return pattern
 

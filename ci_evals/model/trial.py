@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Limits, Pricing
+from ci_evals.model.variant import Limits, Pricing, stands_for
 
 FORMAT = 1
 _SHORT_LINE = 120
@@ -314,7 +314,9 @@ def spend_cost(spend: Spend, own_model: str | None, pricing: Pricing | None) -> 
 
     `[pricing]` is for the variant's model. A side model keeps its list price, if it has one.
     """
-    if pricing and (spend.model == own_model or spend.list_cost_usd is None):
+    if pricing and (
+        spend.list_cost_usd is None or (own_model and stands_for(own_model, spend.model))
+    ):
         return pricing.cost(spend.usage)
     return spend.list_cost_usd
 

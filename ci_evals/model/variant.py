@@ -19,8 +19,9 @@ Wire = Literal["messages", "responses", "chat", "gemini"]
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 """`${NAME}` or `${NAME:-default}`."""
 
-ALIASES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "flash", "flash-lite")
-"""Names that a CLI resolves to another model over time."""
+_FAMILIES = ("opus", "sonnet", "haiku", "fable", "pro", "flash", "flash-lite")
+_ALIAS = re.compile("|".join([*_FAMILIES, "default", "best", "opusplan", "auto(-gemini-.*)?"]))
+_SPELLING = re.compile(r"^models/|-(\d{8}|latest|customtools)$")
 
 Price = Annotated[float, Field(ge=0)]
 
@@ -60,9 +61,13 @@ class Provider:
     lacks: str | None = None
     """What has to be set before it can be used."""
 
+    def price_of(self, model: str) -> "Pricing | None":
+        return self.prices.get(model) or self.prices.get(as_sent(model))
+
     def behind(self, model: str) -> str:
         """The maker's name for a model, as far as that is known."""
-        return self.models.get(model, model).rpartition("/")[2]
+        name = self.models.get(model, model).rpartition("/")[2]
+        return re.sub(r"^(\w+\.)?anthropic\.", "", name)
 
     def wire_for(self, model: str) -> Wire:
         """The wire format in which it offers all that a model can do."""
@@ -224,3 +229,23 @@ def model_slug(listed_model: str) -> str:
 
 def pricing_advice(table: str) -> str:
     return f"Add a [{table}] table with `input` and `output`, in USD per million tokens."
+
+
+def as_sent(model: str) -> str:
+    """A model's name without an option such as `[1m]`, which a CLI takes off."""
+    return re.sub(r"\[\w+\]$", "", model)
+
+
+def is_alias(model: str) -> bool:
+    """Whether a CLI resolves the name to one model or another over time."""
+    return bool(_ALIAS.fullmatch(as_sent(model)))
+
+
+def stands_for(stated: str, sent: str) -> bool:
+    """Whether a request to the model `sent` is one to the model that an experiment states."""
+    if stated == sent:
+        return True
+    stated = as_sent(stated)
+    if is_alias(stated):
+        return stated in sent or stated not in _FAMILIES
+    return _SPELLING.sub("", stated) == _SPELLING.sub("", as_sent(sent))

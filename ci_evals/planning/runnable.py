@@ -1,6 +1,8 @@
 """Mistakes that only show once evals and experiments are put together."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from ci_evals.agents.registry import check_cell, check_variant
 from ci_evals.config.secrets import is_set_for_plan, missing_key_for_plan
@@ -8,7 +10,7 @@ from ci_evals.errors import UsageError, listed_problems, suggest
 from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
-from ci_evals.model.checks import SkillCheck
+from ci_evals.model.checks import CallCheck
 from ci_evals.model.eval import HarborTask, RefusedEval
 from ci_evals.model.variant import Caller, Variant
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
@@ -154,18 +156,38 @@ def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
                 f"{cell.variant.sources[0]}: `setup` and `image` don't apply to Harbor tasks, "
                 "which define their own container."
             )
-        checked = {e.skill for e in cell.eval.checks if isinstance(e, SkillCheck)}
-        if checked and cell.variant.model and not cell.variant.without_skills:
-            has = cell.skill_pages()
-            notices += [
-                f"{cell.eval.folder}: checks the skill `{name}`, which `{cell.variant.name}` "
-                f"doesn't get. {suggest(name, has) if has else 'Name its folder in `skills`.'}"
-                for name in sorted(checked - has.keys())
-            ]
         for name in cell.secret_names:
             if not is_set_for_plan(name, project.environment):
                 notices.append(f"Trials that need the secret {name} can't run until it is set.")
-    return list(dict.fromkeys(notices))
+    return list(dict.fromkeys([*notices, *_unmatched_names(cells)]))
+
+
+def _unmatched_names(cells: Sequence[Cell]) -> Iterator[str]:
+    """Notices about skills and servers that an eval's checks name, and none of its cells has."""
+    by_eval = defaultdict(list)
+    for cell in cells:
+        if (
+            cell.variant.model
+            and not cell.variant.without_skills
+            and any(isinstance(e, CallCheck) for e in cell.eval.checks)
+        ):
+            by_eval[cell.eval].append(cell)
+    for eval, own in by_eval.items():
+        skills = {name for cell in own for name in cell.skill_pages()}
+        servers = {name for cell in own for name in cell.mcp_servers}
+        checks = (each for each in eval.checks if isinstance(each, CallCheck))
+        for calls in filter(None, (one for e in checks for one in (e.calls, e.before, e.after))):
+            start = f"{eval.folder}: a check names the"
+            if calls.skill and calls.skill not in skills:
+                yield (
+                    f"{start} skill `{calls.skill}`, which no agent gets. "
+                    f"{suggest(calls.skill, skills)}"
+                )
+            if calls.server and not any(re.fullmatch(calls.server, each) for each in servers):
+                yield (
+                    f"{start} server `{calls.server}`, which no agent gets. "
+                    f"{suggest(calls.server, servers)}"
+                )
 
 
 def _check_judge(project: Project, judge: Caller, variant: Variant) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ci_evals.agents.atif import trajectory
 from ci_evals.agents.calls import normalised_calls
-from ci_evals.agents.registry import is_recorded
+from ci_evals.agents.registry import BUILT_IN, is_recorded
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import (
     GraderError,
@@ -97,6 +97,7 @@ def _ticket(session: Session, cell: Cell, reservation: Reservation) -> Ticket | 
     ticket = Ticket(caller, session.gateway.budget, cell.limits, one_turn=cell.eval.one_turn)
     ticket.disabled_tools, ticket.reservation = cell.variant.disabled_tools, reservation
     ticket.has_dialogue = cell.variant.agent == "shell"
+    ticket.keeps_to_one_model = cell.variant.agent in BUILT_IN and cell.variant.agent != "command"
     ticket.stays_offline = session.replay_only
     return ticket
 

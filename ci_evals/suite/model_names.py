@@ -3,7 +3,7 @@
 import re
 from urllib.parse import parse_qsl
 
-from ci_evals.model.variant import ALIASES, Variant
+from ci_evals.model.variant import Variant, is_alias
 
 _VENDORS = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "composer": "cursor"}
 
@@ -27,7 +27,7 @@ def pasted_model_problem(listed: str, *, has_provider: bool) -> str | None:
         return f'whose options can\'t go in its name. Write "{name}"{more}.'
     if has_provider:
         return None
-    if name in ALIASES:
+    if is_alias(name):
         return "which is an alias that moves. Name the model in full, as provider/model."
     example = f"{vendor_of(name) or 'anthropic'}/{name}"
     return f'which names no provider. Write it as provider/model, such as "{example}".'

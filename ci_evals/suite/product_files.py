@@ -48,7 +48,9 @@ def _resolved(
             listing = overlay(listing, _entry(target, path, tree, trusted, visible))
         except _Mistake as problem:
             raise _Mistake(str(problem), target) from None
-    listing = _with_links_followed(listing, tree)
+    listing = with_links_followed(listing, tree)
+    # A link may have led into a skill's evals/.
+    listing = without_skill_evals(listing) if visible else listing
     refuse_submodules(listing)
     return Shared(listing)
 
@@ -86,7 +88,7 @@ def _entry(
     return {posixpath.normpath(posixpath.join(target, key)): file for key, file in allowed.items()}
 
 
-def _with_links_followed(listing: Listing, tree: Tree) -> Listing:
+def with_links_followed(listing: Listing, tree: Tree) -> Listing:
     """The listing, with each link that would dangle replaced by what it names."""
     for _ in range(_LONGEST_CHAIN):
         links = {path: file for path, file in listing.items() if file.mode == "link"}

@@ -68,7 +68,7 @@ def load_variants(
                 scripts=tuple(keys.scripts),
                 # Prices that were written for the listed models say nothing about another.
                 pricing=(keys.pricing if listed in models else None)
-                or (provider.prices.get(model) if provider and model else None),
+                or (provider.price_of(model) if provider and model else None),
                 baseline=keys.baseline,
                 label=keys.label if alone or not keys.label else f"{keys.label} ({model})",
                 tier=keys.tier,
@@ -100,7 +100,7 @@ def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Caller:
         ),
         model=model,
         listed_model=stated.model,
-        pricing=stated.pricing or provider.prices.get(model),
+        pricing=stated.pricing or provider.price_of(model),
         model_key="judge.model",
         if_gone="" if stated.model == CURRENT_JUDGE else f'A current one is "{CURRENT_JUDGE}".',
         origin=SETTINGS_FILE,

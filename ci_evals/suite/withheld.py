@@ -12,8 +12,13 @@ REPORT_MARK = "ci-evals-data.js"
 """Every report's folder has this file."""
 
 CASES_FILE = "evals.json"
-TRIGGERS_FILE = re.compile(r"[^/]*(trigger|quer|eval[-_]set)[^/]*\.json")
+TRIGGERS_FILE = re.compile(r"[^/]*(trigger|quer|eval[-_]set)[^/]*\.json", re.IGNORECASE)
 
+_KEYS_OF_CASES = re.compile(
+    rb'"(skill_name|assertions|expectations|expected_(output|behavior)|ground_truth|should_trigger)"'
+)
+# Where skill-creator keeps the outputs and gradings of earlier runs.
+_EARLIER_RUNS = re.compile(r"-workspace/iteration-\d+/")
 _OF_A_PROJECT = ("evals", "experiments", "results", "agent-results.json", "ci-evals.toml")
 _TRIAL = re.compile(r".*/[0-9a-f]{32}(?=/\d{8}T\d{6}-[0-9a-f]{8}/attempt\.json$)")
 
@@ -51,7 +56,8 @@ def without_skill_evals(listing: Listing) -> Listing:
         if path.endswith(".json") or not path:
             name = posixpath.basename(file.source)
             is_cases = name == CASES_FILE and (
-                f"/{file.source}".endswith(f"/evals/{name}") or b"skill_name" in _letters(file)
+                f"/{file.source}".endswith(f"/evals/{name}")
+                or _KEYS_OF_CASES.search(_letters(file))
             )
             if is_cases or is_trigger_set(file):
                 out.add(path)
@@ -68,13 +74,19 @@ def _letters(file: File) -> bytes:
 
 
 def _of_skills(paths: Collection[str]) -> set[str]:
-    """The evals/ folder of each skill among `paths`, and each evals.json inside a skill."""
+    """The evals/ folder of each skill among `paths`, and any other evals or their results in it."""
     ends = f"/{SKILL_FILE}", f"/evals/{CASES_FILE}"
     marks = (f"/{path}" for path in paths if f"/{path}".endswith(ends))
     skills = tuple({each.removesuffix(ends[0]).removesuffix(ends[1]) + "/" for each in marks})
     folders = tuple(f"{each}evals/" for each in skills)
     inside = (path for path in paths if f"/{path}".startswith(skills)) if skills else ()
-    return {e for e in inside if f"/{e}".startswith(folders) or f"/{e}".endswith(f"/{CASES_FILE}")}
+    return {
+        each
+        for each in inside
+        if f"/{each}/".startswith(folders)
+        or f"/{each}".endswith(f"/{CASES_FILE}")
+        or _EARLIER_RUNS.search(each)
+    }
 
 
 def _outputs(sources: Collection[str]) -> set[str]:

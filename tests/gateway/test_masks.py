@@ -29,6 +29,14 @@ VARYING = [
         "<current_datetime>2026-12-25T18:58:11.500Z</current_datetime>",
         "<current_datetime>2027-01-02T01:00:00.000+14:00</current_datetime>",
     ),
+    (
+        f"/tmp/1798278105188-copilot-tool-output-56-{ONE}.txt",
+        f"/tmp/1798278199999-copilot-tool-output-61-{TWO}.txt",
+    ),
+    (
+        "shellId: s, pid: 97, mode: async, status: running, elapsed: 2s",
+        "shellId: s, pid: 104, mode: async, status: running, elapsed: 3s",
+    ),
     (" - OS Version: Linux 6.8.0-azure", " - OS Version: Linux 6.11.0-azure"),
     (
         f"/.claude/projects/-w/{ONE}/tool-results/bgvliyn2t",

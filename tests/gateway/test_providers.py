@@ -154,3 +154,33 @@ def test_preflight_sends_the_real_shape_of_request(project, model):
         .cli("preflight", "--live")
         .stdout
     )
+
+
+def test_a_compatible_url_is_spoken_to_as_that_and_needs_no_streaming(project, model):
+    refusal = Failure(422, "Extra inputs are not permitted: stream_options")
+    model.script = lambda call: refusal if "stream" in call.body else running(SOLVE)(call)
+    with_settings(project, f'[providers.google]\nbase_url = "{model.url}/v1beta/openai"\n')
+    trial = project.experiment(agent="shell", models=["google/gemini-2.5-pro"]).trial()
+    assert (trial["status"], [call.wire for call in model.calls]) == ("passed", ["chat"] * 3)
+
+
+def test_a_judge_that_reads_on_and_on_is_asked_for_its_verdict_with_its_thinking_intact(
+    project, model
+):
+    model.thinks, listing = True, Reply(tool=("list_files", {"prefix": ""}))
+    model.script = lambda call: PASS if "verdict now" in call.last_words else listing
+    project.eval(config=JUDGED).settings(judge={"model": "anthropic/claude-sonnet-5-5"})
+    assert (project.experiment().trial()["status"], len(model.calls)) == ("passed", 16)
+
+
+@pytest.mark.parametrize(("names", "ending"), [("helper m", "finished"), ("helper", "wrong_model")])
+def test_a_command_may_ask_a_helper_first_but_must_use_its_own_model(project, names, ending):
+    calling = """import json, os, sys, urllib.request as r
+for name in sys.argv[1:]:
+    body = json.dumps({"model": name, "tools": [{"name": "t"}]}).encode()
+    key = {"x-api-key": os.environ["CI_EVALS_API_KEY"]}
+    r.urlopen(r.Request(os.environ["CI_EVALS_API_URL"] + "/v1/messages", body, key))"""
+    project.eval(files={"call.py": calling}).experiment(
+        command=f"python3 call.py {names}", models=["anthropic/m"]
+    )
+    assert project.trial(code=None)["ending"] == ending

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import pytest
 
+from ci_evals.gateway.lead import Lead
 from ci_evals.gateway.metering import Meter
 from ci_evals.gateway.prices import Part, list_cost
+from ci_evals.model.trial import Spend, spend_cost
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import Provider
+from ci_evals.model.variant import Pricing, Provider
 from tests.support import wire_formats
 from tests.support.model_server import Events, Failure, Reply, running, shell
 from tests.support.project import SOLVE
@@ -225,3 +227,27 @@ def test_shell_goes_on_after_a_call_that_the_provider_could_not_parse(repo, mode
     model.script = lambda call: garbled.pop() if garbled else running(SOLVE)(call)
     trial = repo.eval().experiment(agent="shell", models=["openrouter/a/b"]).trial()
     assert (trial["status"], len(model.calls)) == ("passed", 3)
+
+
+def test_a_connection_that_breaks_before_the_first_content_is_retried(proxy, model, monkeypatch):
+    monkeypatch.setitem(wire_formats.OPENING_EVENTS, "responses", 0)
+    replies = [Reply("Lost", cut=True), Reply("At last.")]
+    model.script = lambda call: replies.pop(0)
+    assert b"At last." in post(proxy, PATHS["responses"], stream=True).read()
+
+
+@pytest.mark.parametrize(
+    ("stated", "sent", "same"),
+    [
+        ("claude-sonnet-4-6[1m]", "claude-sonnet-4-6", True),
+        ("claude-haiku-4-5", "claude-haiku-4-5-20251001", True),
+        ("sonnet[1m]", "claude-sonnet-5-6", True),
+        ("auto-gemini-3", "gemini-3.8-flash", True),
+        ("sonnet", "claude-haiku-4-5", False),
+        ("claude-sonnet-5-5", "claude-sonnet-5", False),
+    ],
+)
+def test_which_requests_are_to_the_experiments_model_and_get_its_pricing(stated, sent, same):
+    spend = Spend(model=sent, requests=1, usage=Usage(input=10**6), list_cost_usd=1)
+    assert spend_cost(spend, stated, Pricing(input=7, output=0)) == (7 if same else 1)
+    assert Lead(stated).is_its_model(sent) == same

@@ -72,3 +72,28 @@ def test_an_eval_that_only_forbids_a_skill_is_not_called_unsound(repo):
 )
 def test_a_mistake_in_a_check_on_calls(repo, keys, message):
     assert message in repo.eval(config=f"[[checks]]\n{keys}\n").cli("plan", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "loads"),
+    [
+        ("cat ~/.agents/skills/g/*", True),
+        ('grep -rn "" ~/.agents/skills/g', True),
+        ("cat ~/.agents/skills/g/SKILL.md; no-such-program", True),
+        ("cat g/SKILL.md 2>/dev/null || echo none", False),
+        ("head -2 ~/.agents/skills/g/SKILL.md", False),
+    ],
+)
+def test_what_a_command_printed_decides_whether_it_loaded_a_skill(repo, model, command, loads):
+    model.script = running(command)
+    config = 'skills = ["g"]\n[[checks]]\nskill = "g"\n'
+    config += '[[checks]]\ntool = "."\nargs = "no-such|All done"\nmax = 0\n'
+    repo.eval(config=config).write({"g/SKILL.md": "---\nname: g\n---\nOne.\nTwo.\n"})
+    repo.experiment(agent="shell", models=["openai/gpt-5.5"]).cli("run")
+    assert [each["passed"] for each in grade_of(repo)["checks"]] == [loads, True]
+
+
+def test_a_check_on_a_server_or_a_skill_that_no_agent_gets_has_a_notice(repo):
+    repo.eval(config='[[checks]]\nserver = "docs"\nmax = 0\nafter = {skill = "g"}\n')
+    said = repo.experiment(agent="shell", models=["openai/gpt-5.5"]).cli("plan").stderr
+    assert ("server `docs`, which no" in said, "skill `g`, which no" in said) == (True, True)

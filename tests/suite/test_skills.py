@@ -83,6 +83,11 @@ def test_every_spelling_is_the_same_eval(project, content):
             "`pattern` is not a regular",
         ),
         (cases(PORT | {"assertions": [5]}), "item 1 of `assertions`, `text` must be a string"),
+        (
+            cases(PORT | {"assertions": [{"type": "regex", "pattern": "a{99999999999}"}]}),
+            "`pattern`",
+        ),
+        (cases(PORT | {"files": ["a\0"]}), "`files` must be a list of paths"),
         ('{"evals": [], "cases": []}', "has both `evals` and `cases`"),
         ('[{"id": 3, "prompt": "A", "prompt": "B"}]', "case 3: `prompt` is there twice"),
         ('[\n{"id": 1,}]', "is not JSON: .* line 2"),
@@ -135,7 +140,7 @@ def test_a_project_that_is_itself_a_skill_needs_no_setting(repo):
 
 def test_typed_statements_need_no_judge_and_the_share_that_held_is_the_score(project):
     items = [
-        {"type": "contains", "value": "(#42)"},
+        {"type": "contains", "value": "IT (#42)", "case_sensitive": False},
         {"type": "not_contains", "phrase": "oops"},
         {"check": "substring_all", "values": ["Body", "fix"]},
         {"check": "regex", "pattern": "^FIX", "flags": "i", "scope": "subject"},
@@ -260,3 +265,47 @@ def test_from_init_to_one_line_on_what_the_skill_adds(repo, model):
 def test_a_case_of_claude_plugin_eval_is_refused_by_name(repo, files):
     refused = repo.experiment().write(files).cli("plan", code=2).stderr
     assert "evals/one: is a `claude plugin eval` case" in refused
+
+
+def test_links_lead_to_skills_pages_and_inputs_but_not_to_answers(project):
+    project.write(
+        {"packages/w/README.md": PAGE.format("widgets"), "data/a.csv": "1", "t/key.md": ""}
+    )
+    project.write({CASES: cases(PORT | {"files": ["evals/a.csv"]}), "skills/g/.env": "KEY=1"})
+    links = {
+        "skills/w": "../packages/w",
+        "packages/w/SKILL.md": "README.md",
+        "packages/w/evals": "../../t",
+        "skills/g/evals/a.csv": "../../../data/a.csv",
+    }
+    for path, target in links.items():
+        (project.root / path).symlink_to(target)
+    whole = load_project(project.experiment(command="true", skills=["skills/*"]).root, Selection())
+    skills = whole.variants["a"].skills
+    assert sorted(skills) == ["g/SKILL.md", "widgets/README.md", "widgets/SKILL.md"]
+    assert skills["widgets/SKILL.md"].read() == PAGE.format("widgets").encode()
+    assert whole.evals["g/1"].workspace["evals/a.csv"].read() == b"1"
+
+
+def test_a_trigger_at_a_plug_ins_root_is_checked_or_refused(repo):
+    case = PORT | {"should_trigger": True}
+    repo.settings(skills={"paths": ["p"]}).write(
+        {"p/skills/g/SKILL.md": "", "p/evals/evals.json": json.dumps([case])}
+    )
+    assert loaded(repo)["p/1"].checks[0].skill == "g"
+    with pytest.raises(UsageError, match="could mean g or h"):
+        loaded(repo.write({"p/skills/h/SKILL.md": ""}))
+    with pytest.raises(UsageError, match="correct `skill_name`"):
+        loaded(
+            repo.write({"p/evals/evals.json": json.dumps({"skill_name": "gg", "evals": [case]})})
+        )
+
+
+def test_cases_that_lie_apart_with_no_skill_name_are_withheld_too(project):
+    project.write({"skill-evals/g/evals.json": json.dumps([PORT]), "docs/evals.json": "[1]"})
+    files = (
+        load_project(project.experiment(command="true", files={".": "."}).root, Selection())
+        .variants["a"]
+        .files
+    )
+    assert [each for each in files if each.endswith(".json")] == ["docs/evals.json"]

@@ -20,7 +20,7 @@ def request(terms: Terms, history: list[Json]) -> tuple[str, Json]:
         "temperature": terms.temperature,
         "reasoning_effort": terms.effort,
         terms.provider.chat_token_cap: terms.max_tokens,
-        "stream": True,
+        "stream": terms.streams or None,
     }
 
 

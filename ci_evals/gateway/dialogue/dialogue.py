@@ -84,25 +84,20 @@ class Dialogue:
     def _adapts(self, status: int, complaint: str) -> bool:
         """Changes what the provider has complained of, unless the user asked for it."""
         terms = self.terms
-        if (
-            status == 400
-            and self._lenient
-            and terms.temperature is not None
-            and "temperature" in complaint
-        ):
+
+        def names(pattern: str) -> bool:
+            return status in (400, 422) and bool(re.search(pattern, complaint, re.IGNORECASE))
+
+        no_such_api = (
+            status in (404, 405) or names("/responses|endpoint|route")
+        ) and not names_no_model(complaint)
+        if self._lenient and terms.temperature is not None and names("temperature"):
             self.terms = replace(terms, temperature=None)
-        elif (
-            status == 400
-            and terms.must_call
-            and re.search(r"tool.choice|forced tool", complaint, re.I)
-        ):
+        elif terms.must_call and names("tool.choice|forced tool"):
             self.terms = replace(terms, must_call=False)
-        elif (
-            status in (404, 405)
-            and self.wire == "responses"
-            and len(self._history) == 1
-            and not names_no_model(complaint)
-        ):
+        elif self.wire == "chat" and terms.streams and names(r"\bstream"):
+            self.terms = replace(terms, streams=False)
+        elif self.wire == "responses" and len(self._history) == 1 and no_such_api:
             # OPENAI_BASE_URL often names a server that has only Chat Completions.
             self.wire = "chat"
         else:

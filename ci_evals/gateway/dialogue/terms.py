@@ -38,6 +38,8 @@ class Terms:
     effort: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+    streams: bool = True
+    """False for a Chat Completions server that refuses to."""
 
 
 class Use(NamedTuple):

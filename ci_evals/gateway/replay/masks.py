@@ -72,6 +72,15 @@ MASKS = (
         marker="<current_datetime>",
     ),
     _mask(
+        "Copilot CLI keeps long output in a file that is named after the time.",
+        r"/(\d{13}-copilot-tool-output-[\w-]+)\.txt",
+        is_id=True,
+    ),
+    _mask(
+        "Copilot CLI lists each background command with its process id and its age.",
+        r"shellId: \S+, pid: (\d+), mode: \w+, status: [^,]+, elapsed: (\d+)s",
+    ),
+    _mask(
         "Claude Code tells the model the kernel's version, which is that of the machine.",
         r"^ *-? ?OS Version: Linux (\S+)$",
     ),

@@ -7,7 +7,7 @@ from typing import Any
 from ci_evals.config.experiments import ExperimentFile
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
-from ci_evals.model.variant import ALIASES
+from ci_evals.model.variant import is_alias
 from ci_evals.suite.agent_eval.literals import CODE, exported_config
 from ci_evals.suite.model_names import split_effort, vendor_of
 
@@ -95,7 +95,7 @@ def _models(done: Translation, stated: Any, *, via_gateway: bool) -> None:
         done.lose("model", "name it in `models`, as provider/model")
         return
     names, efforts = zip(*map(split_effort, listed), strict=True)
-    if aliases := [each for each in names if each in ALIASES]:
+    if aliases := [each for each in names if is_alias(each)]:
         done.lose("model", f"`{aliases[0]}` is an alias that moves; name the model in `models`")
         return
     if len(set(efforts)) > 1:

@@ -12,8 +12,10 @@ from ci_evals.errors import UsageError
 from ci_evals.model.checks import Check, JudgeCheck, SkillCheck
 from ci_evals.model.eval import SkillCase
 from ci_evals.model.listing import File, Listing, Tree
+from ci_evals.model.skills import skill_names
+from ci_evals.suite.product_files import with_links_followed
 from ci_evals.suite.questions import name_from_text
-from ci_evals.suite.skills.statements import Mistake, statements_of, text_under
+from ci_evals.suite.skills.statements import NOT_TEXT, Mistake, statements_of, text_under
 from ci_evals.suite.withheld import CASES_FILE, is_trigger_set, withheld
 
 _LARGEST_FILE = 8 << 20
@@ -142,20 +144,26 @@ def _loading(case: Mapping[str, Any], subject: Subject, *, alone: bool) -> list[
     should, expected = case.get("should_trigger"), case.get("expected_skill", subject.name)
     if not isinstance(should, bool | None):
         raise Mistake(f"`should_trigger` must be true or false, without quotes, but is {should!r}.")
-    if f"{subject.name}/SKILL.md" not in subject.skills:
-        return []
-    if should is None and expected not in (None, subject.name):
-        return []
+    offered = sorted(skill_names(subject.skills))
     required = should is not None or (alone and "expected_skill" in case)
     if should is False or (should is None and expected is None):
-        name = f"doesn't load {subject.name}"
-        return [SkillCheck(skill=subject.name, max=0, name=name, required=required)]
-    return [SkillCheck(skill=subject.name, name=f"loads {subject.name}", required=required)]
+        return [
+            SkillCheck(skill=e, max=0, name=f"doesn't load {e}", required=required) for e in offered
+        ]
+    if expected not in offered and len(offered) == 1 and (should or expected == subject.name):
+        expected = offered[0]
+    if should and expected not in offered:
+        raise Mistake(
+            f"`should_trigger` could mean {' or '.join(offered)}. Name one in `expected_skill`."
+        )
+    return [
+        SkillCheck(skill=e, name=f"loads {e}", required=required) for e in offered if e == expected
+    ]
 
 
-def _inputs(paths: object, subject: Subject, tree: Tree) -> dict[str, File]:
+def _inputs(paths: object, subject: Subject, tree: Tree) -> Listing:
     """A case's input files, each at the path in the workspace by which the case names it."""
-    if not (isinstance(paths, list) and all(each and isinstance(each, str) for each in paths)):
+    if not (isinstance(paths, list) and all(map(_is_path, paths))):
         raise Mistake("`files` must be a list of paths, each in quotes.")
     inputs: dict[str, File] = {}
     for stated in paths:
@@ -173,7 +181,11 @@ def _inputs(paths: object, subject: Subject, tree: Tree) -> dict[str, File]:
         target = re.sub(r"^(\.\.(/|$))+", "", path)
         for key, file in _allowed(found[0], stated, subject, tree).items():
             inputs[posixpath.normpath(posixpath.join(target, key))] = file
-    return inputs
+    return with_links_followed(inputs, tree)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and bool(value) and not NOT_TEXT.search(value)
 
 
 def _allowed(listed: Listing, stated: str, subject: Subject, tree: Tree) -> Listing:

@@ -60,7 +60,7 @@ def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase],
             stated[home] = file.skill_name
             if home == "." and home in skills:
                 names[home] = name_of(skills[home], file.skill_name or names[home])
-            name, folders = _subject(file, home, names)
+            name, folders = _subject(file, home, names, tree)
             roots = home, posixpath.dirname(path) or ".", *folders.values()
             subject = Subject(name, skill_files(folders, tree, file.source), roots)
             evals += load_cases(file, subject, tree)
@@ -69,7 +69,9 @@ def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase],
     return evals, problems
 
 
-def _subject(file: CaseFile, home: str, names: dict[str, str]) -> tuple[str, dict[str, str]]:
+def _subject(
+    file: CaseFile, home: str, names: dict[str, str], tree: Tree
+) -> tuple[str, dict[str, str]]:
     """The name of a file's evals, and the folder of each skill to install for them."""
     if home in names:
         return names[home], {names[home]: home}
@@ -84,7 +86,8 @@ def _subject(file: CaseFile, home: str, names: dict[str, str]) -> tuple[str, dic
             )
         if folders:
             return names[folders[0]], {names[folders[0]]: folders[0]}
-    if inside := {name: folder for folder, name in names.items() if home in _above(folder)}:
+    inside = {name: folder for folder, name in names.items() if home in _above(folder)}
+    if inside and (file.skill_name in (None, own) or tree.files(f"{home}/.claude-plugin")):
         return "skills" if home == "." else own, inside
     raise UsageError(
         f"{file.source}: no {SKILL_FILE} under `skills.paths` is named "

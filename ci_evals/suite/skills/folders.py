@@ -1,8 +1,10 @@
 """Finding the skills that some paths name, and listing each one's files."""
 
+import os
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import takewhile
@@ -14,10 +16,13 @@ from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, Shared, Tree, parents
 from ci_evals.model.skills import SKILL_FILE
 from ci_evals.suite.product_files import resolve_files
+from ci_evals.suite.withheld import CASES_FILE
 
 _NAME_LINE = re.compile(
     r"""\A\s*---\s*\n(?:(?!---).*\n)*?name:[ \t]*["']?(\w[\w.-]*)["']?\s*?(?:#.*)?\n"""
 )
+# Keys, and the workflows of a repository that is itself the skill.
+_NO_PART_OF_A_SKILL = re.compile(r"/\.env(\.(?!example|sample|template)[^/]*)?$|^[^/]+/\.github/")
 
 
 def files_under(patterns: Sequence[str], tree: Tree, where: str) -> dict[str, File]:
@@ -37,26 +42,53 @@ def files_under(patterns: Sequence[str], tree: Tree, where: str) -> dict[str, Fi
                 f"{where} names `{stated}`, which is outside the repository. Move it in."
             )
         listed = tree.files(start)
-        keys = list(GitIgnoreSpec.from_lines([f"/{rest}/"]).match_files(listed) if rest else listed)
+        keys = list(listed)
+        if rest:
+            links = (key for key, file in listed.items() if file.mode == "link")
+            spec = GitIgnoreSpec.from_lines([f"/{rest}/"])
+            keys = [*spec.match_files(listed), *(e for e in links if spec.match_file(f"{e}/x"))]
         if not keys:
             raise UsageError(
                 f"{where} names `{stated}`, where git lists no file. Check the path, which starts "
                 "at the project's root."
             )
-        found |= {posixpath.normpath(posixpath.join(start, key)): listed[key] for key in keys}
+        for key in keys:
+            found |= _followed(posixpath.normpath(posixpath.join(start, key)), listed[key], tree)
     return found
 
 
+def _followed(path: str, file: File, tree: Tree) -> dict[str, File]:
+    """A file by its path or, if it is a link to a skill or stands for a SKILL.md, what it names."""
+    if file.mode != "link":
+        return {path: file}
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(file.read())))
+    listed = {} if tree.source(target).split("/")[0] in ("..", "") else tree.files(target)
+    if posixpath.basename(path) == SKILL_FILE and "" in listed:
+        return {path: _standing_for(file, listed[""])}
+    if SKILL_FILE in listed and posixpath.basename(path) != SKILL_FILE:
+        files = {f"{target}/{key}": each for key, each in listed.items()}
+        page = listed[SKILL_FILE]
+        return files | _followed(f"{target}/{SKILL_FILE}", page, tree)
+    return {path: file}
+
+
+def _standing_for(page: File, real: File) -> File:
+    """A SKILL.md with the text of `real`, in the one encoding that every agent reads."""
+    return replace(page, mode=real.mode, digest=real.digest, reader=lambda _: as_utf8(real.read()))
+
+
 def skill_folders(files: Listing) -> dict[str, File]:
-    """Each skill's folder with its SKILL.md. One inside another skill is a part of that one."""
+    """Each skill's folder with its SKILL.md. One inside another counts only if it has evals."""
     pages = {
         posixpath.dirname(k): f for k, f in files.items() if posixpath.basename(k) == SKILL_FILE
     }
-    return {
-        folder or ".": page
-        for folder, page in sorted(pages.items())
-        if not (folder and any(each in pages for each in ("", *parents(folder))))
-    }
+
+    def stands_alone(folder: str) -> bool:
+        if not (folder and any(each in pages for each in ("", *parents(folder)))):
+            return True
+        return f"{folder}/evals/{CASES_FILE}" in files and "evals" not in folder.split("/")
+
+    return {folder or ".": page for folder, page in sorted(pages.items()) if stands_alone(folder)}
 
 
 def name_of(page: File, otherwise: str = "skill") -> str:
@@ -102,6 +134,11 @@ def by_name(pages: Listing, where: str) -> dict[str, str]:
 
 def skill_files(folders: dict[str, str], tree: Tree, owner: str) -> Shared:
     """The files of some skills, less their evals, each skill in a folder of its name."""
-    files = resolve_files(folders, tree, owner, key="skills")
-    assert isinstance(files, Shared)
-    return files
+    listed = resolve_files(folders, tree, owner, key="skills")
+    files = {path: file for path, file in listed.items() if not _NO_PART_OF_A_SKILL.search(path)}
+    for name, folder in folders.items():
+        page = _followed(f"{folder}/{SKILL_FILE}", tree.files(folder)[SKILL_FILE], tree).popitem()[
+            1
+        ]
+        files[f"{name}/{SKILL_FILE}"] = _standing_for(page, page)
+    return Shared(files)

@@ -5,6 +5,8 @@ from typing import Any
 
 from ci_evals.model.checks import Check, JudgeCheck, TypedStatement
 
+NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+
 _LITERAL = ("contains", "not_contains", "contains_phrase", "substring", "substring_all")
 _PATTERN = ("contains_pattern", "not_contains_pattern", "regex", "absent_regex")
 _VALUE_KEYS = ("value", "values", "phrase", "pattern")
@@ -21,7 +23,7 @@ def text_under(table: dict[str, Any], *keys: str) -> str | None:
     for key in (each for each in keys if table.get(each) is not None):
         if not isinstance(table[key], str):
             raise Mistake(f"`{key}` must be a string, in quotes, but is {table[key]!r:.80}.")
-        if re.search(r"[\0\ud800-\udfff]", table[key]):
+        if NOT_TEXT.search(table[key]):
             raise Mistake(f"`{key}` holds a NUL, or half of a character. Remove that escape.")
         if table[key].strip():
             found.setdefault(table[key], key)
@@ -67,11 +69,14 @@ def _typed(item: dict[str, Any], kind: str, name: str | None) -> TypedStatement:
     values = [text_under(item, "value", "phrase", "pattern") or item.get("value")]
     if kind == "substring_all":
         values = item["values"] if isinstance(item.get("values"), list) else []
-    texts = [each for each in values if each and isinstance(each, str)]
+    texts = [
+        each for each in values if each and isinstance(each, str) and not NOT_TEXT.search(each)
+    ]
     if not texts or len(texts) < len(values):
         key = "values" if kind == "substring_all" else "pattern" if kind in _PATTERN else "value"
         raise Mistake(f"`{key}` is missing or empty, and `{kind}` needs it. Add it.")
     flags, scope = text_under(item, "flags") or "", text_under(item, "scope") or "full"
+    flags += "i" if item.get("case_sensitive") is False else ""
     if scope not in _SCOPES:
         raise Mistake(f"`scope` must be one of {', '.join(_SCOPES)}, but is {scope!r}.")
     if set(flags) - set("imsxgu"):
@@ -99,6 +104,6 @@ def _with_flags(pattern: str, flags: str) -> str:
     try:
         re.compile(pattern, re.VERBOSE * ("x" in flags))
         re.compile(whole)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise Mistake(f"`pattern` is not a regular expression ({error}). Correct it.") from None
     return whole
