@@ -3,11 +3,17 @@
 import json
 from shlex import join
 
-from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
+from ci_evals.agents.install import (
+    MCP_START_SECONDS,
+    mcp_table,
+    npm_cli,
+    typed_remote,
+    write_settings,
+)
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.usage import Usage
-from ci_evals.model.variant import McpServer, Variant
+from ci_evals.model.variant import Variant
 from ci_evals.sandbox.protocol import Tool
 
 VERSION = "2.1.358"
@@ -51,7 +57,7 @@ def run(task: Task) -> int | None:
         files["instructions.md"] = variant.system_prompt
         flags += ["--append-system-prompt-file", f"{folder}/instructions.md"]
     if variant.mcp_servers:
-        files["servers.json"] = json.dumps({"mcpServers": mcp_table(variant, _remote)})
+        files["servers.json"] = json.dumps({"mcpServers": mcp_table(variant, typed_remote)})
         flags += ["--mcp-config", f"{folder}/servers.json"]
     write_settings(task, folder, files)
     env = {
@@ -91,10 +97,6 @@ def _way_to_the_model(task: Task) -> dict[str, str]:
             "ANTHROPIC_FOUNDRY_API_KEY": task.api_key,
         }
     return {"ANTHROPIC_BASE_URL": task.api_url, "ANTHROPIC_API_KEY": task.api_key}
-
-
-def _remote(server: McpServer) -> dict[str, object]:
-    return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers}
 
 
 def read(transcript: bytes) -> Reading:

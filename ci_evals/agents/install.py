@@ -25,6 +25,11 @@ def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
     put(task.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
 
 
+def typed_remote(server: McpServer) -> dict[str, object]:
+    """A remote MCP server as Claude Code and Copilot CLI name it."""
+    return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers}
+
+
 def mcp_table(
     variant: Variant, remote: Callable[[McpServer], dict[str, object]]
 ) -> dict[str, dict[str, object]]:

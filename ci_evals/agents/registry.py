@@ -8,7 +8,6 @@ from typing import cast
 from ci_evals.agents.protocol import Agent, Traits
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Variant, is_alias
 
 ENTRY_POINTS = "ci_evals.agents"
@@ -73,9 +72,8 @@ def check_cell(cell: Cell) -> None:
     what = None
     if cell.eval.mcp_servers and "mcp_servers" not in traits.options:
         what = "MCP servers"
-    elif not traits.skills and not cell.variant.without_skills:
-        lent = isinstance(cell.eval, HarborTask) and cell.eval.skills_dir
-        what = "skills" if lent or cell.skills else None
+    elif not traits.skills and (cell.skills_dir or cell.skills):
+        what = "skills"
     if what and traits.model == "required":
         raise UsageError(
             f"{cell.variant.sources[0]}: the agent `{cell.variant.agent}` can't use the {what} of "

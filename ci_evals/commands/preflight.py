@@ -137,10 +137,8 @@ def _serve(session: Session, cell: Cell) -> None:
 
 def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
     """Sends each model one short request, with tools and the options that its caller sets."""
-    gateway, variants = (
-        replace(session.gateway, retries=1),
-        {e.variant.name: e.variant for e in cells},
-    )
+    gateway = replace(session.gateway, retries=1)
+    variants = {cell.variant.name: cell.variant for cell in cells}
     for caller in _callers(cells):
         if caller.provider.base_urls and not missing_key(caller.provider, gateway.environment):
             variant = variants.get(caller.name)
@@ -167,8 +165,7 @@ def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
     except NoReply as problem:
         # A reasoning model can use up a small `max_tokens` before it says a word.
         if "output limit was reached" not in str(problem):
-            trouble = ticket.stop or ticket.trouble
-            raise CiEvalsError(trouble.reason if trouble else str(problem)) from None
+            raise CiEvalsError(ticket.reason_for(problem)) from None
     return None
 
 

@@ -40,5 +40,4 @@ def direct_dialogue(
             raise NoReply(ticket.stop.reason)
         return reply.status, reply.body
 
-    ticket.has_dialogue = True
     return Dialogue(terms, send, lenient=lenient, wire=wire)

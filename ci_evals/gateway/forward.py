@@ -111,8 +111,7 @@ def _exchange(
             else:
                 failure = _whole(gateway, ticket, pending, response, client)
             # A request that fails before the model has made anything is free, unless it says not.
-            meter = pending.meter
-            billed &= failure is None or meter.usage is not None
+            billed &= failure is None or pending.meter.usage is not None
             return failure
     except OSError as error:
         return Failure(None, gateway.scrubber.text(root_cause(error)))

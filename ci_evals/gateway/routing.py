@@ -95,10 +95,11 @@ def provider_headers(provider: Provider, wire: Wire, key: str | None) -> dict[st
     """The provider's own headers, among them the one that carries the real key."""
     if key is None:
         return dict(provider.headers)
-    if provider.auth_header in (None, "authorization"):
-        usual = bearer if provider.auth_header else FORMATS[wire].key_headers
-        return {**provider.headers, **usual(key)}
-    return {**provider.headers, str(provider.auth_header): key}
+    if provider.auth_header is None:
+        return {**provider.headers, **FORMATS[wire].key_headers(key)}
+    if provider.auth_header == "authorization":
+        return {**provider.headers, **bearer(key)}
+    return {**provider.headers, provider.auth_header: key}
 
 
 def error_body(status: int, message: str) -> bytes:

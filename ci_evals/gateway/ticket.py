@@ -245,6 +245,11 @@ class Ticket:
         else:
             self.trouble = Stop(ending, reason)
 
+    def reason_for(self, problem: Exception) -> str:
+        """Why a request failed: what the gateway saw, or else what `problem` says."""
+        seen = self.stop or self.trouble
+        return seen.reason if seen else str(problem)
+
     def stand_in(self) -> Stop | None:
         """The end of an attempt that has had responses, but none from its own model."""
         models = [each.model for each in self._spend]

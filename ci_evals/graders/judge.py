@@ -55,6 +55,7 @@ class Judge:
     def __init__(self, gateway: Gateway, caller: Caller, stop: threading.Event) -> None:
         self._gateway, self._caller, self._stop = gateway, caller, stop
         self._ticket = Ticket(caller, gateway.budget)
+        self._ticket.has_dialogue = True
         self._verdicts = 0
         # Google warns that Gemini 3 can loop at a temperature under 1.
         loops = re.match(r"gemini-(?![12]\b)", caller.provider.behind(caller.model))
@@ -119,10 +120,8 @@ class Judge:
         try:
             return self._dialogue.ask(tools)
         except NoReply as problem:
-            trouble = self._ticket.stop or self._ticket.trouble
-            raise GraderError(
-                f"The judge is unavailable. {trouble.reason if trouble else problem}"
-            ) from None
+            reason = self._ticket.reason_for(problem)
+            raise GraderError(f"The judge is unavailable. {reason}") from None
 
 
 def _verdict_tool(verdicts: Sequence[str]) -> Offer:

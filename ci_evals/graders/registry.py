@@ -108,7 +108,7 @@ def tools_of(cell: Cell) -> tuple[Tool, ...]:
 
 
 def check_gradable(cell: Cell) -> None:
-    required = tuple(each for each in cell.eval.checks if each.required)
+    required = any(each.required for each in cell.eval.checks)
     if graders_of(cell if required else Cell(cell.variant, replace(cell.eval, checks=()))):
         return
     if cell.eval.checks:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ci_evals.model.eval import Eval
+from ci_evals.model.eval import Eval, HarborTask
 from ci_evals.model.listing import File, Listing, apart_from, uncovered, without
 from ci_evals.model.skills import (
     SKILL_FILE,
@@ -71,6 +71,13 @@ class Cell:
         return (
             {} if self.variant.without_skills else together(self.eval.skills, self.variant.skills)
         )
+
+    @property
+    def skills_dir(self) -> str | None:
+        """The folder in a Harbor task's container whose skills are installed for the agent too."""
+        if isinstance(self.eval, HarborTask) and not self.variant.without_skills:
+            return self.eval.skills_dir
+        return None
 
     def skill_pages(self) -> dict[str, File]:
         """The SKILL.md of each skill that is installed or lies in the workspace, by its name."""

@@ -4,7 +4,6 @@ from shlex import quote
 
 from ci_evals.agents.registry import agent_of
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.sandbox.transfer import entries, put
@@ -12,9 +11,8 @@ from ci_evals.sandbox.transfer import entries, put
 
 def install_skills(sandbox: Sandbox, cell: Cell, home: str) -> str | None:
     """Installs the skills in the agent's home, and returns their folder if there are any."""
-    place = agent_of(cell.variant).TRAITS.skills
-    lent = cell.eval.skills_dir if isinstance(cell.eval, HarborTask) else None
-    if not place or cell.variant.without_skills or not (lent or cell.skills):
+    place, lent = agent_of(cell.variant).TRAITS.skills, cell.skills_dir
+    if not place or not (lent or cell.skills):
         return None
     folder = f"{home}/{place}"
     if lent:

@@ -65,9 +65,9 @@ def _entry(
 ) -> Listing:
     """The files that one line of a `[files]` table brings in, less those that are withheld."""
     target = posixpath.normpath(target)
-    if _escapes(target) or ".git" in target.split("/"):
+    if escapes(target) or ".git" in target.split("/"):
         raise _Mistake("must be a relative path inside the workspace, outside .git.")
-    if posixpath.isabs(path) or _escapes(tree.source(path)):
+    if posixpath.isabs(path) or escapes(tree.source(path)):
         raise _Mistake(f"names `{path}`, which is outside the repository. Move it in.")
     listed = tree.files(path)
     if not listed:
@@ -114,7 +114,8 @@ def _beside(path: str, target: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
 
 
-def _escapes(path: str) -> bool:
+def escapes(path: str) -> bool:
+    """Whether a normalised path leads out of the folder that it starts from."""
     return posixpath.isabs(path) or path.split("/")[0] == ".."
 
 

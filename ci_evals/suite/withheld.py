@@ -12,8 +12,8 @@ REPORT_MARK = "ci-evals-data.js"
 """Every report's folder has this file."""
 
 CASES_FILE = "evals.json"
-TRIGGERS_FILE = re.compile(r"[^/]*(trigger|quer|eval[-_]set)[^/]*\.json", re.IGNORECASE)
 
+_TRIGGERS_FILE = re.compile(r"[^/]*(trigger|quer|eval[-_]set)[^/]*\.json", re.IGNORECASE)
 _KEYS_OF_CASES = re.compile(
     rb'"(skill_name|assertions|expectations|expected_(output|behavior)|ground_truth|should_trigger)"'
 )
@@ -65,7 +65,7 @@ def without_skill_evals(listing: Listing) -> Listing:
 
 
 def is_trigger_set(file: File) -> bool:
-    named = TRIGGERS_FILE.fullmatch(posixpath.basename(file.source))
+    named = _TRIGGERS_FILE.fullmatch(posixpath.basename(file.source))
     return bool(named) and b'"should_trigger"' in _letters(file)
 
 

@@ -15,12 +15,14 @@ from ci_evals.config.text import as_utf8
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, Shared, Tree, parents
 from ci_evals.model.skills import SKILL_FILE
-from ci_evals.suite.product_files import resolve_files
+from ci_evals.suite.product_files import escapes, resolve_files
 from ci_evals.suite.withheld import CASES_FILE
 
 _NAME_LINE = re.compile(
     r"""\A\s*---\s*\n(?:(?!---).*\n)*?name:[ \t]*["']?(\w[\w.-]*)["']?\s*?(?:#.*)?\n"""
 )
+# How a message about the key starts. The caller puts the name of the key's file before it.
+_KEY = ": `skills`"
 # Keys, and the workflows of a repository that is itself the skill.
 _NO_PART_OF_A_SKILL = re.compile(r"/\.env(\.(?!example|sample|template)[^/]*)?$|^[^/]+/\.github/")
 
@@ -37,7 +39,7 @@ def files_under(patterns: Sequence[str], tree: Tree, where: str) -> dict[str, Fi
         parts = pattern.split("/")
         fixed = list(takewhile(lambda part: not set(part) & set("*?["), parts))
         start, rest = "/".join(fixed) or ".", "/".join(parts[len(fixed) :])
-        if posixpath.isabs(pattern) or tree.source(start).split("/")[0] == "..":
+        if posixpath.isabs(pattern) or escapes(tree.source(start)):
             raise UsageError(
                 f"{where} names `{stated}`, which is outside the repository. Move it in."
             )
@@ -111,22 +113,22 @@ def resolve_skills(patterns: Sequence[str], tree: Tree, owner: str) -> Listing:
 @lru_cache(maxsize=64)
 def _resolved(patterns: tuple[str, ...], tree: Tree) -> Listing:
     for pattern in (each for each in patterns if not each.startswith("!")):
-        if not skill_folders(files_under([pattern], tree, ": `skills`")):
+        if not skill_folders(files_under([pattern], tree, _KEY)):
             raise UsageError(
-                f": `skills` names `{pattern}`, which has no {SKILL_FILE}. Name the skill's "
+                f"{_KEY} names `{pattern}`, which has no {SKILL_FILE}. Name the skill's "
                 "folder; the case of that file's name matters."
             )
-    folders = by_name(skill_folders(files_under(patterns, tree, ": `skills`")), ": `skills`")
+    folders = _by_name(skill_folders(files_under(patterns, tree, _KEY)))
     return skill_files(folders, tree, "")
 
 
-def by_name(pages: Listing, where: str) -> dict[str, str]:
+def _by_name(pages: Listing) -> dict[str, str]:
     """Each skill's folder, by the skill's name."""
     folders: dict[str, str] = {}
     for folder, page in pages.items():
         if (other := folders.setdefault(name := name_of(page), folder)) != folder:
             raise UsageError(
-                f"{where} has two skills called `{name}`, in {other} and {folder}. Rename one, or "
+                f"{_KEY} has two skills called `{name}`, in {other} and {folder}. Rename one, or "
                 f'leave it out with "!{folder}".'
             )
     return folders
@@ -137,8 +139,6 @@ def skill_files(folders: dict[str, str], tree: Tree, owner: str) -> Shared:
     listed = resolve_files(folders, tree, owner, key="skills")
     files = {path: file for path, file in listed.items() if not _NO_PART_OF_A_SKILL.search(path)}
     for name, folder in folders.items():
-        page = _followed(f"{folder}/{SKILL_FILE}", tree.files(folder)[SKILL_FILE], tree).popitem()[
-            1
-        ]
+        (page,) = _followed(f"{folder}/{SKILL_FILE}", tree.files(folder)[SKILL_FILE], tree).values()
         files[f"{name}/{SKILL_FILE}"] = _standing_for(page, page)
     return Shared(files)
