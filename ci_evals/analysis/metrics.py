@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from ci_evals.analysis.assessment import Money, money
-from ci_evals.analysis.redraws import within_limits
+from ci_evals.analysis.discarded import within_limits
 from ci_evals.analysis.slots import CellTrials, as_last_graded, cell_trials
 from ci_evals.analysis.statistics import (
     Count,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ci_evals.analysis.redraws import is_replayable, redrawn, within_limits
+from ci_evals.analysis.discarded import is_replayable, redrawn, within_limits
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import (

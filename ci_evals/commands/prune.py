@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ci_evals.analysis.redraws import is_replayable
+from ci_evals.analysis.discarded import is_replayable
 from ci_evals.config.host import cache_folder
 from ci_evals.errors import SandboxError, UsageError
 from ci_evals.git.mirror import MIRRORS_FOLDER

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ci_evals.analysis.redraws import is_replayable
+from ci_evals.analysis.discarded import is_replayable
 from ci_evals.analysis.slots import CellTrials, cell_trials
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target

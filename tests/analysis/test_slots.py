@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_evals.analysis.redraws import within_limits
+from ci_evals.analysis.discarded import within_limits
 from ci_evals.analysis.slots import cell_trials, graded
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.trial import FIRST_SET, History, Spend, TrialSet

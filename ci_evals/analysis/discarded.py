@@ -1,4 +1,4 @@
-"""Which attempts of a set no longer count, so that no redraw depends on an outcome.
+"""When a whole set is rerun, since rerunning only its failures would inflate the pass rate.
 
 Keeping the trials that passed under a limit, or that didn't notice a change, and drawing the others
 again from the start would bias a cell's rate. So the others must go on from their recordings. Where
