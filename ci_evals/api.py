@@ -74,20 +74,10 @@ def run(
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
     opened, beside = _opened(plan, adopted)
-    return _run.run(
-        project,
-        opened,
-        base=base,
-        force=force,
-        shard=shard,
-        output=_path(output),
-        adopted=beside,
-        sandbox=sandbox,
-        jobs=jobs,
-        verbose=verbose,
-        replay_only=replay_only,
-        progress=progress,
+    options = _run.RunOptions(
+        base, force, shard, _path(output), beside, sandbox, jobs, verbose, replay_only
     )
+    return _run.run(project, opened, options, progress)
 
 
 def merge(

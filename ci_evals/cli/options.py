@@ -40,6 +40,11 @@ _OVERRIDES = (
 )
 
 
+def is_given(value: object) -> bool:
+    """Whether an option was on the command line. Zero counts, although it equals False."""
+    return value is not None and value is not False and value != ()
+
+
 def overrides(command: Command) -> Command:
     for option in reversed(_OVERRIDES):
         command = option(command)

@@ -34,37 +34,31 @@ _MOST_JOBS = 16
 
 
 @dataclass(frozen=True)
-class _Options:
-    sandbox: str | None
-    jobs: int | None
-    verbose: bool
-    replay_only: bool
+class RunOptions:
+    """The flags of `run`, apart from the selectors. docs/python-api.md describes them."""
+
+    base: str | None = None
+    force: bool = False
+    shard: str | None = None
+    output: Path | None = None
+    adopted: Path | None = None
+    sandbox: str | None = None
+    jobs: int | None = None
+    verbose: bool = False
+    replay_only: bool = False
 
 
-def run(
-    project: Project,
-    plan: Plan | None,
-    *,
-    base: str | None,
-    force: bool,
-    shard: str | None,
-    output: Path | None,
-    adopted: Path | None,
-    sandbox: str | None,
-    jobs: int | None,
-    verbose: bool,
-    replay_only: bool,
-    progress: Progress,
-) -> Summary:
-    """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
+def run(project: Project, plan: Plan | None, options: RunOptions, progress: Progress) -> Summary:
+    """Runs what `plan`, or a new plan, still lacks, into results/ or the output bundle."""
+    shard, replay_only = options.shard, options.replay_only
     project = project.reselected(plan.selection) if plan else project
     store = open_store(project, progress.note)
-    store = store.reading_also(adopted) if adopted else store
-    store = store.writing_to(output) if output else store
+    store = store.reading_also(options.adopted) if options.adopted else store
+    store = store.writing_to(options.output) if options.output else store
     if rescued := take_rescued(cache_folder(project.environment), store):
         progress.note(f"Trials that the last run couldn't store, and now are: {rescued}.")
     if plan is None:
-        plan = make_plan(project, store, resolve_base(project, base), force=force)
+        plan = make_plan(project, store, resolve_base(project, options.base), force=options.force)
     elif plan.hold and not replay_only:
         raise UsageError("This plan is on hold, so it has no shards to run.")
     cells, budget = _shard_of(plan, shard)
@@ -80,7 +74,6 @@ def run(
             progress.note(notice)
     progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
     resolved = resolve_cells(project, plan, cells)
-    options = _Options(sandbox, jobs, verbose, replay_only)
     ran = _run_cells(project, store, plan, resolved, budget, options, progress)
     own = plan if shard is None else plan.model_copy(update={"cells": tuple(cells)})
     assessment = assess(own, store.histories)
@@ -120,7 +113,7 @@ def _run_cells(
     plan: Plan,
     cells: Sequence[ResolvedCell],
     budget: float | None,
-    options: _Options,
+    options: RunOptions,
     progress: Progress,
 ) -> list[Trial]:
     """Checks that the cells can run, opens a session, and fills their slots."""
