@@ -7,7 +7,7 @@ from typing import Any
 from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
-from ci_evals.gateway.dialogue.gemini import BUDGETS, thinking
+from ci_evals.gateway.apis.gemini import THINKING_BUDGETS, thinking_config
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
@@ -19,7 +19,7 @@ TRAITS = Traits(
     mcp_prefix="mcp_{}_",
     wires=("gemini",),
     options=(*CLI_OPTIONS, "disabled_tools"),
-    efforts=tuple(BUDGETS),
+    efforts=tuple(THINKING_BUDGETS),
 )
 
 
@@ -40,7 +40,7 @@ def run(task: Task) -> int | None:
         "mcpServers": mcp_table(variant, _remote),
     }
     if variant.effort:
-        config = {"thinkingConfig": thinking(variant.model, variant.effort)}
+        config = {"thinkingConfig": thinking_config(variant.model, variant.effort)}
         override = {
             "match": {"model": variant.model},
             "modelConfig": {"generateContentConfig": config},

@@ -7,7 +7,7 @@ from typing import Any
 from ci_evals.agents.install import MCP_START_SECONDS, npm_cli, write_settings
 from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits, wire_of
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
-from ci_evals.gateway.dialogue.gemini import thinking
+from ci_evals.gateway.apis.gemini import thinking_config
 from ci_evals.gateway.prices import context_window
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
@@ -91,7 +91,7 @@ def _provider(task: Task) -> tuple[str, dict[str, Any]]:
     elif wire == "gemini":
         config = {
             k: v.lower() if isinstance(v, str) else v
-            for k, v in thinking(variant.model, effort).items()
+            for k, v in thinking_config(variant.model, effort).items()
         }
         name, path, package, reasoning = "google", "/v1beta", {}, {"thinkingConfig": config}
     elif wire == "responses":

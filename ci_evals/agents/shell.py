@@ -12,8 +12,8 @@ from shlex import quote
 
 from ci_evals.agents.protocol import ALL_WIRES, WITH_ORDERED_SEARCH, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, line, read_events, text_of
-from ci_evals.gateway.dialogue.dialogue import HEADERS, Dialogue, NoReply
-from ci_evals.gateway.dialogue.terms import Terms, offer
+from ci_evals.gateway.apis.protocol import RequestOptions, function_spec
+from ci_evals.gateway.dialogue import HEADERS, Dialogue, NoResponse
 from ci_evals.model.variant import Variant
 from ci_evals.sandbox.commands import Capture, require
 
@@ -48,14 +48,17 @@ def tool(variant: Variant) -> None:
     return None
 
 
-def terms_of(variant: Variant, skills: str = "") -> Terms:
+def request_options(variant: Variant, skills: str = "") -> RequestOptions:
     """What it asks of its model. `skills` is the part of the system prompt that lists them."""
     assert variant.provider and variant.model
-    return Terms(
+    return RequestOptions(
         variant.provider,
         variant.model,
         "\n\n".join(filter(None, [_INSTRUCTIONS, skills, variant.system_prompt])),
-        [offer(name, text, **{key: {"type": "string"}}) for name, (key, text) in _TOOLS.items()],
+        [
+            function_spec(name, text, **{key: {"type": "string"}})
+            for name, (key, text) in _TOOLS.items()
+        ],
         effort=variant.effort,
         temperature=variant.temperature,
         max_tokens=variant.max_tokens,
@@ -64,16 +67,16 @@ def terms_of(variant: Variant, skills: str = "") -> Terms:
 
 def run(task: Task) -> int | None:
     """Asks the model and runs its commands in turn, until it gives its final answer."""
-    terms = terms_of(task.variant, _skills(task))
-    dialogue = Dialogue(terms, partial(_send, task))
-    dialogue.start(terms.system, task.prompt)
-    task.transcript(line({"role": "system", "content": terms.system}))
+    options = request_options(task.variant, _skills(task))
+    dialogue = Dialogue(options, partial(_send, task))
+    dialogue.start(options.system, task.prompt)
+    task.transcript(line({"role": "system", "content": options.system}))
     task.transcript(line({"role": "user", "content": task.prompt}))
     plain = 0
     for turn in count():
         try:
-            said = dialogue.ask()
-        except NoReply as problem:
+            response = dialogue.ask()
+        except NoResponse as problem:
             task.stderr(str(problem).encode(errors="replace"))
             return None if task.until() else 1
         calls = [
@@ -81,12 +84,16 @@ def run(task: Task) -> int | None:
                 "id": e.id or f"call_{turn}_{at}",
                 "function": {"name": e.name, "arguments": e.arguments},
             }
-            for at, e in enumerate(said.uses)
+            for at, e in enumerate(response.calls)
         ]
-        message = {"content": said.text, "reasoning_content": said.reasoning, "tool_calls": calls}
+        message = {
+            "content": response.text,
+            "reasoning_content": response.reasoning,
+            "tool_calls": calls,
+        }
         task.transcript(line({"role": "assistant", **{k: v for k, v in message.items() if v}}))
         results = []
-        for use, call in zip(said.uses, calls, strict=True):
+        for use, call in zip(response.calls, calls, strict=True):
             name, value = _understand(call)
             if name == FINAL_ANSWER and value is not None:
                 return 0
@@ -99,9 +106,9 @@ def run(task: Task) -> int | None:
         if plain == _MOST_PLAIN_MESSAGES:
             break
         if calls:
-            dialogue.answer(results)
+            dialogue.add_results(results)
         else:
-            dialogue.say(_REMINDER)
+            dialogue.add_message(_REMINDER)
             task.transcript(line({"role": "user", "content": _REMINDER}))
     task.stderr(f"The model sent {plain} messages in a row without calling a tool.".encode())
     return 1
@@ -118,7 +125,7 @@ sed -n '1{{/---/!q;d;}};/^---/q;p' "$page"; done"""
 
 
 def _send(task: Task, path: str, body: bytes) -> tuple[int, bytes]:
-    """Posts a request to the gateway. Raises `NoReply` if the agent must stop meanwhile."""
+    """Posts a request to the gateway. Raises `NoResponse` if the agent must stop meanwhile."""
     connection, status, reply = HTTPConnection("gateway"), 502, b""
     connection.sock = link = task.connect()
     done = threading.Event()
@@ -142,7 +149,7 @@ def _send(task: Task, path: str, body: bytes) -> tuple[int, bytes]:
         done.set()
         connection.close()
     if task.until():
-        raise NoReply("The agent was stopped.")
+        raise NoResponse("The agent was stopped.")
     return status, reply
 
 

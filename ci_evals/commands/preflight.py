@@ -7,11 +7,10 @@ from functools import partial
 
 from ci_evals.agents.protocol import wire_of
 from ci_evals.agents.registry import agent_of
-from ci_evals.agents.shell import terms_of
+from ci_evals.agents.shell import request_options
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import CiEvalsError, UsageError
-from ci_evals.gateway.dialogue.dialogue import NoReply
-from ci_evals.gateway.direct import direct_dialogue
+from ci_evals.gateway.dialogue import Dialogue, NoResponse, direct_sender
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.github.workflow import WORKFLOW_FILE, mismatches
@@ -151,18 +150,18 @@ def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
 
 
 def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
-    ticket, terms = Ticket(caller, gateway.budget), terms_of(variant)
+    ticket, options = Ticket(caller, gateway.budget), request_options(variant)
     if agent_of(variant).tool(variant):
         if caller.provider.vendor and is_alias(caller.model):
             return f"Not called: only the CLI knows what `{caller.model}` stands for. Try `smoke`."
-        terms = replace(terms, model=as_sent(caller.model))
+        options = replace(options, model=as_sent(caller.model))
     wire = wire_of(variant, agent_of(variant).TRAITS)
-    dialogue = direct_dialogue(gateway, ticket, terms, lenient=False, wire=wire)
+    dialogue = Dialogue(options, direct_sender(gateway, ticket), wire=wire)
     ticket.has_dialogue = variant.agent == "shell"
-    dialogue.start(terms.system, _PROMPT)
+    dialogue.start(options.system, _PROMPT)
     try:
         dialogue.ask()
-    except NoReply as problem:
+    except NoResponse as problem:
         # A reasoning model can use up a small `max_tokens` before it says a word.
         if "output limit was reached" not in str(problem):
             raise CiEvalsError(ticket.reason_for(problem)) from None

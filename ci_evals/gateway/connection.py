@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.client import responses
+from typing import Protocol
 
 import h11
 
@@ -28,6 +29,22 @@ class Incoming:
     headers: dict[str, str]
     """By name in lower case, less those that concern this connection alone."""
     body: bytes
+
+
+class ResponseWriter(Protocol):
+    """Where a response is written for the agent. Writing to one that has gone is no error."""
+
+    @property
+    def gone(self) -> bool:
+        """Whether the agent has stopped waiting."""
+
+    def whole(self, status: int, content_type: str, body: bytes) -> None: ...
+
+    def begin(self) -> None: ...
+
+    def chunk(self, content: bytes) -> None: ...
+
+    def end(self, *, cut: bool) -> None: ...
 
 
 class Connection:

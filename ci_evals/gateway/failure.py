@@ -24,7 +24,7 @@ class Failure:
 
     @property
     def fault(self) -> Fault:
-        return "passing" if self.status is None else classify(self.status, self.text)
+        return "transient" if self.status is None else classify(self.status, self.text)
 
     @property
     def is_rate_limit(self) -> bool:
@@ -51,7 +51,7 @@ def note_failure(gateway: Gateway, ticket: Ticket, request: Request, failure: Fa
         )
     elif fault == "block":
         note_block(ticket, request, gist(failure.text))
-    elif fault == "passing":
+    elif fault == "transient":
         ticket.note_trouble(request, "provider_fault", reason)
         ticket.broken_streams += 1
         if ticket.broken_streams > min(gateway.retries, EARLY_RETRIES):

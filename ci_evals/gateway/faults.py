@@ -12,7 +12,7 @@ from typing import Literal
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
-Fault = Literal["passing", "key", "model", "overflow", "block", "malformed", "request"]
+Fault = Literal["transient", "key", "model", "overflow", "block", "malformed", "request"]
 """Worth retrying; the account is refused; the model is; the context is full; a safety filter
 stopped it; the model's own tool call can't be read; anything else."""
 
@@ -74,10 +74,10 @@ def classify(status: int, text: str) -> Fault:
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
         return "overflow"
     if status in (408, 409, 429) or status >= 500:
-        return "passing"
+        return "transient"
     if status in (403, 404) or 300 <= status < 400 or names_no_model(text):
         return "model"
-    return "passing" if status == 200 else "request"
+    return "transient" if status == 200 else "request"
 
 
 def names_no_model(text: str) -> bool:

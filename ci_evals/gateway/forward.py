@@ -1,4 +1,4 @@
-"""Taking one request to the provider and its response back, through any passing faults."""
+"""Taking one request to the provider and its response back, through any transient faults."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -7,12 +7,11 @@ from requests import Response
 
 from ci_evals.config.secrets import find_key
 from ci_evals.errors import root_cause
+from ci_evals.gateway.connection import ResponseWriter
 from ci_evals.gateway.failure import EARLY_RETRIES, Failure, note_block, note_failure
 from ci_evals.gateway.faults import LONGEST_WAIT, stated_wait
-from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.reply import ReplyWriter
+from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.gateway.routing import Request, error_body, provider_headers
-from ci_evals.gateway.streams import chunks_of, lines_of
 from ci_evals.gateway.ticket import PendingRequest, Ticket
 from ci_evals.model.usage import Usage
 
@@ -22,16 +21,16 @@ def forward(
     ticket: Ticket,
     request: Request,
     headers: Mapping[str, str],
-    client: ReplyWriter,
+    client: ResponseWriter,
     *,
     continues: bool = False,
 ) -> None:
     """Takes one request to the provider with the real key, and its response to the agent.
 
-    The request is refused if the ticket has reached a limit. A passing fault is waited out and the
-    request sent again, with the wait taken off the agent's clock. Any other failure is noted on the
-    ticket, which decides whose fault the attempt's end is, and then passed on. `continues` says
-    that the request holds replayed responses.
+    The request is refused if the ticket has reached a limit. After a transient fault it is retried,
+    and the wait is taken off the agent's clock. Any other failure is noted on the ticket, which
+    decides whose fault the attempt's end is, and then passed on. `continues` says that the request
+    holds replayed responses.
     """
     provider = ticket.provider
     backoff = gateway.backoff(provider.name, request.model)
@@ -64,7 +63,7 @@ def forward(
         failure = _exchange(gateway, ticket, request, headers, client)
         if failure is None:
             return
-        if request.free or failure.fault != "passing":
+        if request.free or failure.fault != "transient":
             break
         ticket.credit(started)
         failures, held = failures + 1, True
@@ -81,7 +80,7 @@ def forward(
         said = failure.told(provider.name)
         ticket.end("provider_fault", f"The provider refused a replayed conversation. {said}")
     note_failure(gateway, ticket, request, failure)
-    if failure.stream and failure.fault != "passing":
+    if failure.stream and failure.fault != "transient":
         # An agent may know what to do about it, such as to compact, only in this form.
         client.begin()
         client.chunk(failure.stream)
@@ -97,7 +96,7 @@ def _exchange(
     ticket: Ticket,
     request: Request,
     headers: Mapping[str, str],
-    client: ReplyWriter,
+    client: ResponseWriter,
 ) -> Failure | None:
     """Sends a request once and meters its response. Returns a failure that is still unseen."""
     pending = ticket.begin_request(request)
@@ -124,7 +123,7 @@ def _whole(
     ticket: Ticket,
     pending: PendingRequest,
     response: Response,
-    client: ReplyWriter,
+    client: ResponseWriter,
 ) -> Failure | None:
     body = gateway.scrubber.bytes(b"".join(_chunks(response, pending)))
     if response.status_code == 200:
@@ -143,7 +142,7 @@ def _stream(
     ticket: Ticket,
     pending: PendingRequest,
     response: Response,
-    client: ReplyWriter,
+    client: ResponseWriter,
 ) -> Failure | None:
     """Passes a stream on as it comes, from its first content.
 
@@ -180,7 +179,7 @@ def _stream(
     if meter.error or not meter.finished:
         failure = Failure(200, meter.error or cause)
         note_failure(gateway, ticket, request, failure)
-        if meter.error and failure.fault == "passing":
+        if meter.error and failure.fault == "transient":
             wait = stated_wait({}, failure.text)
             backoff = gateway.backoff(ticket.provider.name, request.model)
             backoff.hold(wait and min(wait, LONGEST_WAIT), ticket.broken_streams)

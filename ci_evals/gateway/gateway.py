@@ -1,8 +1,8 @@
-"""What all of a run's trials share on the way to their providers."""
+"""The gateway's client side, which all of a run's trials share: sending, and reading responses."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from http.cookiejar import DefaultCookiePolicy
@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from urllib3.exceptions import HTTPError
 
 from ci_evals.config.secrets import Scrubber
 from ci_evals.gateway.budget import RunBudget
@@ -18,6 +19,7 @@ from ci_evals.gateway.ticket import Stop
 from ci_evals.model.variant import Caller
 
 _TIMEOUTS = (20, 900)
+_LARGEST_RESPONSE = 64 << 20
 
 
 @dataclass(eq=False)
@@ -74,3 +76,26 @@ def _access(caller: Caller) -> Hashable:
     provider = caller.provider
     where = provider.name, tuple(provider.base_urls.values()), provider.key_variables
     return caller.name, caller.model, where
+
+
+def chunks_of(response: requests.Response) -> Iterator[bytes]:
+    """Each part of a response's body as soon as it is there. A broken one raises `OSError`."""
+    received = 0
+    try:
+        # Unlike `iter_content`, this doesn't wait for a buffer to fill.
+        while chunk := response.raw.read1(1 << 16, decode_content=True):
+            received += len(chunk)
+            if received > _LARGEST_RESPONSE:
+                raise OSError(f"the response is over {_LARGEST_RESPONSE >> 20} MB")
+            yield chunk
+    except HTTPError as error:
+        raise ConnectionError from error
+
+
+def lines_of(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The whole lines of each chunk, so that no secret or event is seen in halves."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield [line + b"\n" for line in lines]
+    yield [rest]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.fields import objects_at
 from ci_evals.gateway.routing import Request
-from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import tables
 from ci_evals.model.variant import is_alias, stands_for
 
 
@@ -29,7 +29,7 @@ class Lead:
     def is_main(self, request: Request) -> bool:
         if request.free or not _has_tools(request):
             return False
-        history = tables(request.fields, FORMATS[request.wire].history)
+        history = objects_at(request.fields, APIS[request.wire].history)
         if self._start is None:
             at = max((at for at, e in enumerate(history) if e.get("role") == "user"), default=0)
             self._start = at, list(_texts(history[at : at + 1]))
@@ -50,7 +50,7 @@ class Lead:
 
 def _has_tools(request: Request) -> bool:
     # Codex gives its newest models their tools as an item of the conversation.
-    items = tables(request.fields, "input")
+    items = objects_at(request.fields, "input")
     return bool(request.fields.get("tools")) or any(each.get("tools") for each in items)
 
 

@@ -12,8 +12,7 @@ from ci_evals.config.secrets import Scrubber
 from ci_evals.errors import root_cause
 from ci_evals.gateway.connection import Connection, Incoming
 from ci_evals.gateway.faults import gist
-from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.streams import chunks_of, lines_of
+from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.model.variant import REFERENCE, McpServer
 
 PATH = "/mcp"

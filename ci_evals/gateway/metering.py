@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass, field
 
+from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at
 from ci_evals.gateway.prices import Part
-from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import Json, count, table, tables
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Wire
 
@@ -34,7 +34,7 @@ class Meter:
         if not line.startswith(b"data:"):
             return {}
         data = line[5:].strip()
-        if data == FORMATS[self.wire].last_data:
+        if data == APIS[self.wire].last_data:
             self.finished = self._saw_last_line = True
         event = _parse(data)
         return self._event(event) if isinstance(event, dict) else {}
@@ -49,23 +49,25 @@ class Meter:
             self.size += len(body)
             self._event(event)
             self.finished = True
-            self.error = self.error or FORMATS[self.wire].flaw(event)
+            self.error = self.error or APIS[self.wire].body_error(event)
         return events
 
     def _event(self, event: Json) -> Json:
         self.size += 4
         # Anthropic and Responses wrap the interesting part of some events.
-        inner = table(event, "message") or table(event, "response") or event
-        counts = table(inner, "usage") or table(inner, "usageMetadata")
-        counts = counts or table(table(inner, "x_groq"), "usage")
+        inner = object_at(event, "message") or object_at(event, "response") or event
+        counts = object_at(inner, "usage") or object_at(inner, "usageMetadata")
+        counts = counts or object_at(object_at(inner, "x_groq"), "usage")
         self.counts |= {name: value for name, value in counts.items() if value is not None}
-        of_choices = next(filter(None, (e.get("error") for e in tables(inner, "choices"))), None)
+        of_choices = next(
+            filter(None, (e.get("error") for e in objects_at(inner, "choices"))), None
+        )
         if problem := inner.get("error") or of_choices or (event.get("type") == "error" and event):
             self.error = json.dumps(problem)
-        format = FORMATS[self.wire]
-        self.finished |= format.is_end(event)
-        self.has_content |= not (self.error or format.is_opening(event))
-        if block := format.block(event):
+        api = APIS[self.wire]
+        self.finished |= api.is_end(event)
+        self.has_content |= not (self.error or api.is_opening(event))
+        if block := api.block_reason(event):
             self.block = str(block)
         for name in ("service_tier", "speed"):
             if isinstance(value := counts.get(name) or inner.get(name), str):
@@ -84,17 +86,17 @@ class Meter:
         """
         return [
             Part(
-                FORMATS[self.wire].usage(each),
+                APIS[self.wire].usage(each),
                 each["model"] if isinstance(each.get("model"), str) else None,
-                count(table(each, "cache_creation"), "ephemeral_1h_input_tokens"),
+                count_at(object_at(each, "cache_creation"), "ephemeral_1h_input_tokens"),
             )
-            for each in tables(self.counts, "iterations") or [self.counts]
+            for each in objects_at(self.counts, "iterations") or [self.counts]
         ]
 
     @property
     def fallback(self) -> str | None:
         """The model that answered, if the provider gave the request to another."""
-        turns = tables(self.counts, "iterations")
+        turns = objects_at(self.counts, "iterations")
         return next(
             (str(e.get("model")) for e in turns if e.get("type") == "fallback_message"), None
         )
@@ -105,7 +107,7 @@ class Meter:
         costs = [self.counts.get("cost")]
         if self.counts.get("is_byok"):
             # With the user's own key, `cost` is only the gateway's fee.
-            costs.append(table(self.counts, "cost_details").get("upstream_inference_cost"))
+            costs.append(object_at(self.counts, "cost_details").get("upstream_inference_cost"))
         known = [each for each in costs if isinstance(each, int | float) and 0 <= each < 1e6]
         return float(sum(known)) if len(known) == len(costs) else None
 
@@ -116,7 +118,7 @@ class Meter:
     @property
     def usage_is_final(self) -> bool:
         """Whether no later part of the stream can change the token counts."""
-        return self._saw_last_line or (self.finished and FORMATS[self.wire].usage_at_end)
+        return self._saw_last_line or (self.finished and APIS[self.wire].usage_at_end)
 
 
 def _parse(data: bytes) -> object:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import bearer, table
+from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.fields import object_at
+from ci_evals.gateway.apis.protocol import bearer
 from ci_evals.model.variant import Provider, Wire
 
 # Tools that the provider runs would reach the web from outside the sandbox, unmetered.
@@ -46,11 +47,11 @@ def route(provider: Provider, target: str, body: bytes, disabled: Collection[str
     """The request for the provider. Raises `Unroutable` if `target` is no model endpoint."""
     parts = urlsplit(target)
     for wire, base in provider.base_urls.items():
-        if match := FORMATS[wire].path.fullmatch(parts.path):
+        if match := APIS[wire].path.fullmatch(parts.path):
             taken = {"key", *dict(parse_qsl(provider.query))}
             asked = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in taken])
             query = "&".join(filter(None, [asked, provider.query]))
-            url = FORMATS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
+            url = APIS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
             return _request(wire, url, match.groupdict(), body, disabled)
     raise Unroutable(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
 
@@ -73,7 +74,7 @@ def _request(
     fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
     if isinstance(tools := fields.get("tools"), list):
         fields["tools"] = [tool for tool in tools if not (_hosted(tool) or _name(tool) in disabled)]
-    added = FORMATS[wire].asking_for_usage(fields) if streamed else {}
+    added = APIS[wire].usage_options(fields) if streamed else {}
     fields |= added
     body = body if fields == sent else json.dumps(fields).encode()
     return Request(wire, url, model, body, fields, streamed, bool(path.get("free")), bool(added))
@@ -82,7 +83,7 @@ def _request(
 def _name(tool: object) -> str:
     if not isinstance(tool, dict):
         return ""
-    return str(tool.get("name") or table(tool, "function").get("name") or tool.get("type"))
+    return str(tool.get("name") or object_at(tool, "function").get("name") or tool.get("type"))
 
 
 def _hosted(tool: object) -> bool:
@@ -96,7 +97,7 @@ def provider_headers(provider: Provider, wire: Wire, key: str | None) -> dict[st
     if key is None:
         return dict(provider.headers)
     if provider.auth_header is None:
-        return {**provider.headers, **FORMATS[wire].key_headers(key)}
+        return {**provider.headers, **APIS[wire].key_headers(key)}
     if provider.auth_header == "authorization":
         return {**provider.headers, **bearer(key)}
     return {**provider.headers, provider.auth_header: key}

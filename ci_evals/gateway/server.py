@@ -2,7 +2,8 @@
 
 import socket
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hmac import compare_digest
@@ -11,10 +12,11 @@ from urllib.parse import parse_qs, urlsplit
 import h11
 
 from ci_evals.gateway import tunnel
-from ci_evals.gateway.answer import answer
 from ci_evals.gateway.connection import Connection, Incoming
+from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
-from ci_evals.gateway.routing import Unroutable, route
+from ci_evals.gateway.replay.writer import TranslatingWriter
+from ci_evals.gateway.routing import Request, Unroutable, error_body, route
 from ci_evals.gateway.ticket import Ticket
 
 _MOST_BLOCKED = 20
@@ -74,7 +76,7 @@ class SandboxProxy:
         headers = {name: value for name, value in request.headers.items() if name not in dropped}
         headers["content-type"] = "application/json"
         routed = route(ticket.provider, request.target, request.body, ticket.disabled_tools)
-        answer(gateway, ticket, routed, headers, connection)
+        _replay_or_forward(gateway, ticket, routed, headers, connection)
 
     def _connect(self, host: str, port: int) -> socket.socket:
         try:
@@ -110,3 +112,38 @@ class SandboxProxy:
             remote.settimeout(None)
             remote.sendall((h11.Connection(h11.CLIENT).send(head) or b"") + request.body)
             tunnel.pump(remote.recv, connection.socket)
+
+
+def _replay_or_forward(
+    gateway: Gateway,
+    ticket: Ticket,
+    request: Request,
+    headers: Mapping[str, str],
+    client: Connection,
+) -> None:
+    """Answers a model request from a recording if one fits, and else from its provider.
+
+    A replayed response counts towards every limit but the run's budget.
+    """
+    replayer, started = ticket.replayer, time.monotonic()
+    if replayer is None:
+        forward(gateway, ticket, request, headers, client)
+        return
+    exchange = None if ticket.limit_reached(request) else replayer.take(request)
+    if exchange is None:
+        request, continues = replayer.for_provider(request)
+        ticket.credit(started)
+        writer = (
+            TranslatingWriter(client, replayer, request.wire) if replayer.translates else client
+        )
+        forward(gateway, ticket, request, headers, writer, continues=continues)
+        return
+    ticket.credit(started)
+    if reason := ticket.count_replayed(request, exchange):
+        client.whole(400, "application/json", error_body(400, reason))
+    elif exchange.streamed:
+        client.begin()
+        client.chunk(replayer.serve(exchange))
+        client.end(cut=False)
+    else:
+        client.whole(200, "application/json", replayer.serve(exchange))

@@ -10,9 +10,13 @@ from typing import Any
 
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import GraderError, Interrupted
-from ci_evals.gateway.dialogue.dialogue import NoReply
-from ci_evals.gateway.dialogue.terms import Offer, Said, Terms, offer
-from ci_evals.gateway.direct import direct_dialogue
+from ci_evals.gateway.apis.protocol import (
+    FunctionSpec,
+    ModelResponse,
+    RequestOptions,
+    function_spec,
+)
+from ci_evals.gateway.dialogue import Dialogue, NoResponse, direct_sender
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.graders.judge_tools import DEFINITIONS, use_tool
@@ -59,10 +63,10 @@ class Judge:
         self._verdicts = 0
         # Google warns that Gemini 3 can loop at a temperature under 1.
         loops = re.match(r"gemini-(?![12]\b)", caller.provider.behind(caller.model))
-        terms = Terms(
+        options = RequestOptions(
             caller.provider, caller.model, "", (), must_call=True, temperature=None if loops else 0
         )
-        self._dialogue = direct_dialogue(gateway, self._ticket, terms, lenient=True)
+        self._dialogue = Dialogue(options, direct_sender(gateway, self._ticket), lenient=True)
 
     def close(self) -> tuple[Spend, ...]:
         return self._ticket.close(self._stop)
@@ -86,27 +90,27 @@ class Judge:
         tools, reminders = [*(DEFINITIONS if workspace else ()), _verdict_tool(verdicts)], 0
         for turn in range(1, _MOST_TURNS + 1):
             if turn == _MOST_TURNS:
-                self._dialogue.say(_REMINDER)
-            said = self._ask(tools)
+                self._dialogue.add_message(_REMINDER)
+            response = self._ask(tools)
             try:
-                calls = [(each, _parsed(each.arguments)) for each in said.uses]
+                calls = [(each, _parsed(each.arguments)) for each in response.calls]
                 given = [arguments for use, arguments in calls if use.name == "verdict"]
-                if not calls and (whole := _whole_json(said.text)):
+                if not calls and (whole := _whole_json(response.text)):
                     given = [whole]
                 if given or (not calls and reminders == _MOST_REMINDERS):
                     (stated,) = given
                     return _ruling(stated, verdicts)
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-                shown = json.dumps(said.uses or said.text)[:300]
+                shown = json.dumps(response.calls or response.text)[:300]
                 raise GraderError(f"The judge's verdict is unreadable: {shown}") from None
             if calls:
-                self._dialogue.answer(
+                self._dialogue.add_results(
                     [(use, use_tool(use.name, arguments, workspace)) for use, arguments in calls]
                 )
             else:
                 # Not every model can be made to call a tool, and Gemini drops a garbled call.
                 reminders += 1
-                self._dialogue.say(_REMINDER)
+                self._dialogue.add_message(_REMINDER)
         raise GraderError(f"The judge gave no verdict in {_MOST_TURNS} turns.")
 
     def probe(self) -> None:
@@ -114,18 +118,18 @@ class Judge:
         self._dialogue.start(f"{_INSTRUCTIONS}call `verdict` with a pass.", "{}")
         self._ask([_verdict_tool(PASS_OR_FAIL)])
 
-    def _ask(self, tools: Sequence[Offer]) -> Said:
+    def _ask(self, tools: Sequence[FunctionSpec]) -> ModelResponse:
         if self._stop.is_set():
             raise Interrupted("Interrupted.")
         try:
             return self._dialogue.ask(tools)
-        except NoReply as problem:
+        except NoResponse as problem:
             reason = self._ticket.reason_for(problem)
             raise GraderError(f"The judge is unavailable. {reason}") from None
 
 
-def _verdict_tool(verdicts: Sequence[str]) -> Offer:
-    return offer(
+def _verdict_tool(verdicts: Sequence[str]) -> FunctionSpec:
+    return function_spec(
         "verdict",
         "Gives your verdict, and ends the grading.",
         reason={"type": "string", "description": "One or two sentences."},

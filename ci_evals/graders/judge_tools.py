@@ -4,7 +4,7 @@ import json
 from itertools import islice
 from typing import Any
 
-from ci_evals.gateway.dialogue.terms import offer
+from ci_evals.gateway.apis.protocol import function_spec
 from ci_evals.sandbox.scan import Scan, inside
 
 _MOST_LINES = 400
@@ -15,14 +15,16 @@ _LONGEST_RESULT = 30_000
 
 _TEXT = {"type": "string"}
 DEFINITIONS = [
-    offer("list_files", "Lists the files whose path starts with `prefix`.", prefix=_TEXT),
-    offer(
+    function_spec("list_files", "Lists the files whose path starts with `prefix`.", prefix=_TEXT),
+    function_spec(
         "read_file",
         f"Reads {_MOST_LINES} lines of a file.",
         path=_TEXT,
         first_line={"type": "integer"},
     ),
-    offer("search", "Finds exact text in the files under `prefix`.", text=_TEXT, prefix=_TEXT),
+    function_spec(
+        "search", "Finds exact text in the files under `prefix`.", text=_TEXT, prefix=_TEXT
+    ),
 ]
 
 

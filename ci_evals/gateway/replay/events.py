@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
-from ci_evals.gateway.wires import FORMATS
-from ci_evals.gateway.wires.format import Fragment, Json
+from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.fields import Json
+from ci_evals.gateway.apis.protocol import Fragment
 from ci_evals.model.variant import Wire
 
 _CALL_KEYS = ("input", "arguments", "args", "partial_json")
@@ -19,7 +20,7 @@ def event_of(line: bytes) -> Json | None:
 
 
 def fragments_of(wire: Wire, event: Json) -> list[Fragment]:
-    found = FORMATS[wire].fragments(event)
+    found = APIS[wire].fragments(event)
     return [each for each in found if isinstance(each.holder.get(each.field), str)]
 
 

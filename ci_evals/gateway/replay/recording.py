@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt
 
+from ci_evals.gateway.apis import APIS
 from ci_evals.gateway.replay.events import joined
 from ci_evals.gateway.routing import Request
-from ci_evals.gateway.wires import FORMATS
 from ci_evals.model.trial import FORMAT, Record, Spend, Versioned
 from ci_evals.model.variant import Wire
 
@@ -43,7 +43,7 @@ class Conversation:
 
     @classmethod
     def of(cls, request: Request) -> "Conversation":
-        fields, key = request.fields, FORMATS[request.wire].history
+        fields, key = request.fields, APIS[request.wire].history
         settings = {name: each for name, each in fields.items() if name not in _NOT_FOR_THE_MODEL}
         messages = settings.pop(key) if isinstance(fields.get(key), list) else []
         return cls(request.wire, urlsplit(request.url).path.rpartition("/")[2], settings, messages)

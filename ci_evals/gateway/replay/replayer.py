@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ci_evals.gateway.apis import APIS
 from ci_evals.gateway.replay.comparer import DIFFERENT, Comparer
 from ci_evals.gateway.replay.events import joined, within_calls
 from ci_evals.gateway.replay.forks import describe_fork
 from ci_evals.gateway.replay.recording import Conversation, Exchange, common_length
 from ci_evals.gateway.routing import Request
-from ci_evals.gateway.wires import FORMATS
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Fork
 from ci_evals.model.variant import Wire
@@ -96,7 +96,7 @@ class Replayer:
             for name in asked.settings.keys() & nearest.settings.keys():
                 value = self._comparer.reconcile(nearest.settings[name], asked.settings[name])
                 fields[name] = fields[name] if value is DIFFERENT else value
-            fields[FORMATS[request.wire].history] = [*start, *asked.messages[len(start) :]]
+            fields[APIS[request.wire].history] = [*start, *asked.messages[len(start) :]]
         return replace(request, fields=fields, body=json.dumps(fields).encode()), True
 
     @property

@@ -1,15 +1,15 @@
 """Passing a live response on after a replay, when its tool calls may name recorded ids."""
 
+from ci_evals.gateway.connection import ResponseWriter
 from ci_evals.gateway.replay.events import event_of, fragments_of
 from ci_evals.gateway.replay.replayer import Replayer
-from ci_evals.gateway.reply import ReplyWriter
 from ci_evals.model.variant import Wire
 
 
 class TranslatingWriter:
-    """A `ReplyWriter` that holds a stream back from its first tool call, to rewrite that whole."""
+    """A `ResponseWriter` that buffers a stream from its first tool call, to rewrite that whole."""
 
-    def __init__(self, client: ReplyWriter, replayer: Replayer, wire: Wire) -> None:
+    def __init__(self, client: ResponseWriter, replayer: Replayer, wire: Wire) -> None:
         self._client, self._replayer, self._wire = client, replayer, wire
         self._held = b""
 

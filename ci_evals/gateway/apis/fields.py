@@ -1,0 +1,24 @@
+"""Reading fields of JSON that came from outside. One of the wrong type counts as missing."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def object_at(parent: Json, name: str) -> Json:
+    value = parent.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def objects_at(parent: Json, name: str) -> list[Json]:
+    items = parent.get(name)
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+
+
+def count_at(parent: Json, name: str) -> int:
+    value = parent.get(name)
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+
+
+def without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,127 @@
+"""What the gateway has to know of an API, in types that are the same for all of them."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ci_evals.gateway.apis.fields import Json
+from ci_evals.model.usage import Usage
+from ci_evals.model.variant import Provider
+
+
+class FunctionSpec(NamedTuple):
+    """A tool that the model may call. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+def function_spec(name: str, description: str, **parameters: Json) -> FunctionSpec:
+    """A tool whose parameters are all required."""
+    schema = {"type": "object", "properties": parameters, "required": list(parameters)}
+    return FunctionSpec(name, description, schema)
+
+
+@dataclass(frozen=True)
+class RequestOptions:
+    """All of a request but its conversation."""
+
+    provider: Provider
+    model: str
+    system: str
+    tools: Sequence[FunctionSpec]
+    must_call: bool = False
+    """Whether to force a tool call, where the provider allows that."""
+    effort: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    stream: bool = True
+    """False for a Chat Completions server that refuses to stream."""
+
+
+class FunctionCall(NamedTuple):
+    """One call of a tool by the model."""
+
+    id: str
+    """Empty if the provider gave it none."""
+    name: str
+    arguments: Any
+    """An object, or the JSON text of one, which may be malformed."""
+
+
+ToolResults = Sequence[tuple[FunctionCall, str]]
+
+
+@dataclass
+class ModelResponse:
+    """One response of the model."""
+
+    text: str = ""
+    reasoning: str = ""
+    calls: list[FunctionCall] = field(default_factory=list)
+    items: list[Json] = field(default_factory=list)
+    """The response as later requests repeat it, with its signatures."""
+
+
+class ApiClient(NamedTuple):
+    """How ci-evals itself calls an API. Any change to a request's bytes voids users' recordings."""
+
+    request: Callable[[RequestOptions, list[Json]], tuple[str, Json]]
+    """The path and the body of the request for a conversation. Fields that are None aren't sent."""
+    user_message: Callable[[str], Json]
+    tool_results: Callable[[ToolResults], list[Json]]
+    parse_response: Callable[[Sequence[Json]], ModelResponse]
+    """Assembles a stream's events. A body that was not streamed counts as one event."""
+
+
+class Fragment(NamedTuple):
+    """A piece of a string that a stream sends in several events: `holder[field]`."""
+
+    of: Hashable
+    """What all the pieces of one string have in common."""
+    holder: Json
+    field: str
+    is_call: bool
+    """Whether the string is the arguments of a tool call."""
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"}
+
+
+@dataclass(frozen=True)
+class Api:
+    """One API for calling a model. Most need only the fields that have no default."""
+
+    path: re.Pattern[str]
+    """The paths that an agent may call.
+
+    The group `rest` goes after the provider's root. `free` matches where tokens are only counted,
+    and `model` where the path names the model.
+    """
+    client: ApiClient
+    usage: Callable[[Json], Usage]
+    """Turns the provider's token counts into ours."""
+    is_end: Callable[[Json], bool]
+    """Whether an event of a stream shows that the model has finished."""
+    history: str
+    """The key of a request's conversation."""
+    fragments: Callable[[Json], Iterable[Fragment]]
+    """The pieces of longer strings that an event of a stream holds, for replay to rewrite."""
+    is_opening: Callable[[Json], bool] = lambda _: False
+    """Whether an event of a stream has no output of the model yet."""
+    block_reason: Callable[[Json], object] = lambda _: None
+    """The provider's reason, if an event says that a safety filter stopped the response."""
+    root: Callable[[str, re.Match[str]], str] = lambda base, _: base
+    """The start of the provider's URL, from its base URL and the path that the agent called."""
+    key_headers: Callable[[str], dict[str, str]] = bearer
+    last_data: bytes | None = None
+    """The data of a stream's last line, in an API that marks its end in this way."""
+    usage_at_end: bool = True
+    """Whether the event that shows the end has the final token counts."""
+    usage_options: Callable[[Json], Json] = lambda _: {}
+    """The fields to add to a streamed request whose response would not report its tokens."""
+    body_error: Callable[[Json], str | None] = lambda _: None
+    """What is wrong with a body that has a status of 200 but is of no use."""
