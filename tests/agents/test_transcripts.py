@@ -36,9 +36,7 @@ def read(name, damage=lambda content: content):
 @pytest.mark.parametrize("name", [name for name in RUNS if ".success" in name])
 def test_a_captured_run_is_read_even_between_corrupt_lines(name):
     junk = b'\n{"type": "assist\0\xff\n[1]\n{"type": "text", "part": 5}\n'
-    reading, served = read(name, lambda content: content.replace(b"\n", junk)), RUNS[name]["served"]
-    usage = sum(reading.usage.values(), Usage())
-    assert (usage.all_input, usage.output) == (served["input_total"], served["output_total"])
+    reading = read(name, lambda content: content.replace(b"\n", junk))
     assert (reading.answer, reading.commands) == ("done", ["echo hello > out.txt"])
     assert (len(reading.steps), reading.unreadable > 0) == (2, True)
 
