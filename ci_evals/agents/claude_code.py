@@ -12,7 +12,6 @@ from ci_evals.agents.install import (
 )
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
-from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Variant
 from ci_evals.sandbox.protocol import Tool
 
@@ -121,8 +120,10 @@ def read(transcript: bytes) -> Reading:
         elif event["type"] == "system" and event.get("subtype") == "init":
             servers = event.get("mcp_servers", ())
             reading.dead_servers = [each["name"] for each in servers if each["status"] == "failed"]
+        elif event["type"] == "result" and event.get("is_error"):
+            reading.error = text_of(event.get("result") or event.get("errors"))
         elif event["type"] == "result":
-            _add_result(reading, event)
+            reading.final = text_of(event.get("result"))
 
     return read_events(transcript, take)
 
@@ -134,20 +135,3 @@ def _add_block(reading: Reading, step: Step, block: Event) -> None:
         step.reasoning += block["thinking"]
     elif block["type"] == "tool_use":
         reading.add_call(step, block["id"], block["name"], block["input"], "Bash")
-
-
-def _add_result(reading: Reading, event: Event) -> None:
-    if event.get("is_error"):
-        reading.error = text_of(event.get("result") or event.get("errors"))
-    else:
-        reading.final = text_of(event.get("result"))
-    # Unlike `usage`, this includes subagents.
-    reading.usage = {
-        model: Usage(
-            input=counts["inputTokens"],
-            cache_read=counts["cacheReadInputTokens"],
-            cache_write=counts["cacheCreationInputTokens"],
-            output=counts["outputTokens"],
-        )
-        for model, counts in event.get("modelUsage", {}).items()
-    }

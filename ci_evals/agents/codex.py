@@ -7,7 +7,6 @@ import tomli_w
 from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
-from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
@@ -76,11 +75,6 @@ def _take(reading: Reading, event: Event) -> None:
         _add_item(reading, event["item"], event["type"] == "item.completed")
     elif event["type"] == "turn.failed":
         reading.error = text_of(event["error"]["message"])
-    elif event["type"] == "turn.completed":
-        counts = event["usage"]
-        read, write = counts["cached_input_tokens"], counts.get("cache_write_input_tokens", 0)
-        fresh, output = counts["input_tokens"] - read - write, counts["output_tokens"]
-        reading.add_usage("", Usage(input=fresh, cache_read=read, cache_write=write, output=output))
 
 
 def _add_item(reading: Reading, item: Event, completed: bool) -> None:

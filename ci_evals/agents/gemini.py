@@ -8,7 +8,6 @@ from ci_evals.agents.install import mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.gateway.apis.gemini import THINKING_BUDGETS, thinking_config
-from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 
@@ -81,8 +80,3 @@ def _take(reading: Reading, event: Event) -> None:
         reading.add_result(event["tool_id"], result, failed=event.get("status") == "error")
     elif event["type"] == "result":
         reading.error = text_of(event.get("error", {}).get("message"))
-        for model, counts in event["stats"]["models"].items():
-            # `output_tokens` leaves reasoning out.
-            output = counts["total_tokens"] - counts["input_tokens"]
-            usage = Usage(input=counts["input"], cache_read=counts["cached"], output=output)
-            reading.add_usage(model, usage)

@@ -9,7 +9,6 @@ from ci_evals.agents.protocol import ALL_WIRES, CLI_OPTIONS, Task, Traits, wire_
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.gateway.apis.gemini import thinking_config
 from ci_evals.gateway.prices import context_window
-from ci_evals.model.usage import Usage
 from ci_evals.model.variant import McpServer, Variant
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.transfer import Entry, put
@@ -124,14 +123,5 @@ def _take(reading: Reading, event: Event) -> None:
         )
         call.result = text_of(state.get("output") or state.get("error"))
         call.failed = state.get("status") == "error" or bool(state.get("metadata", {}).get("exit"))
-    elif event["type"] == "step_finish":
-        counts = part["tokens"]
-        usage = Usage(
-            input=counts["input"],
-            cache_read=counts["cache"]["read"],
-            cache_write=counts["cache"]["write"],
-            output=counts["output"] + counts["reasoning"],
-        )
-        reading.add_usage("", usage)
     elif event["type"] == "error":
         reading.error = text_of(event["error"].get("data", {}).get("message") or event["error"])

@@ -31,7 +31,7 @@ class Traits:
     skills: str | None = None
     """Where in the home folder it looks for skills."""
     sandboxed: bool = True
-    """False if its model calls come from the host, so that the sandbox needs no gateway."""
+    """Ignored. It stays, in this position, because released plug-ins may pass it."""
     own_service: tuple[str, ...] = ()
     """For an agent that can't use the gateway: the hosts that it calls, with the real key."""
     mcp_prefix: str = "mcp__{}__"

@@ -21,7 +21,6 @@ TRAITS = Traits(
     "Shell",
     wires=ALL_WIRES,
     skills=".agents/skills",
-    sandboxed=False,
     options=("effort", "system_prompt", "temperature", "max_tokens", "max_turns"),
 )
 
