@@ -64,11 +64,11 @@ class RunBudget:
         return self.limit is not None and self.spent >= self.limit
 
     @property
-    def complaint(self) -> str:
+    def stop_reason(self) -> str:
+        """What to tell the user of a trial that the budget stopped."""
         return (
             f"What is left of this run's ${self.limit:.4g} of `run_usd` won't pay for the trial. "
-            "Run "
-            "again to go on from here, or raise `budget.run_usd` in ci-evals.toml."
+            "Run again to go on from here, or raise `budget.run_usd` in ci-evals.toml."
         )
 
     def _fits(self, reservation: Reservation) -> bool:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import h11
 
-from ci_evals.gateway.routing import Unroutable, error_body
+from ci_evals.gateway.routing import RefusedRequest, error_body
 
 _LARGEST_REQUEST = 64 << 20
 _LARGEST_HEAD = 256 << 10
@@ -65,7 +65,7 @@ class Connection:
                 self._http.start_next_cycle()
         except h11.RemoteProtocolError as problem:
             self.refuse(problem.error_status_hint, f"The request is malformed: {problem}")
-        except Unroutable as problem:
+        except RefusedRequest as problem:
             self.refuse(problem.status, str(problem))
 
     @property
@@ -125,7 +125,7 @@ class Connection:
         while isinstance(event := self._next_event(), h11.Data):
             body += event.data
             if len(body) > _LARGEST_REQUEST:
-                raise Unroutable(413, f"The request is over {_LARGEST_REQUEST >> 20} MB.")
+                raise RefusedRequest(413, f"The request is over {_LARGEST_REQUEST >> 20} MB.")
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         kept = {name: value for name, value in headers.items() if name not in _HOP_HEADERS}
         return Incoming(head.method.decode(), head.target.decode(), kept, bytes(body))

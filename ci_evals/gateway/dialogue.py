@@ -8,11 +8,11 @@ from dataclasses import replace
 from ci_evals.gateway.apis import APIS
 from ci_evals.gateway.apis.fields import Json, without_none
 from ci_evals.gateway.apis.protocol import FunctionSpec, ModelResponse, RequestOptions, ToolResults
-from ci_evals.gateway.faults import classify, gist, names_no_model
+from ci_evals.gateway.faults import classify, error_message, is_unknown_model
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.metering import Meter
-from ci_evals.gateway.routing import Unroutable, route
+from ci_evals.gateway.routing import RefusedRequest, route
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.model.variant import Wire
 
@@ -78,7 +78,7 @@ class Dialogue:
             retry = fault == "transient" if status == 200 else self._fall_back(status, error)
             if not retry:
                 break
-        raise NoResponse(gist(error))
+        raise NoResponse(error_message(error))
 
     def _add_response(self, events: list[Json]) -> ModelResponse:
         try:
@@ -99,7 +99,7 @@ class Dialogue:
             return status in (400, 422) and bool(re.search(pattern, error, re.IGNORECASE))
 
         not_found = status in (404, 405) or mentions("/responses|endpoint|route")
-        no_such_api = not_found and not names_no_model(error)
+        no_such_api = not_found and not is_unknown_model(error)
         if self._lenient and options.temperature is not None and mentions("temperature"):
             self.options = replace(options, temperature=None)
         elif options.must_call and mentions("tool.choice|forced tool"):
@@ -129,7 +129,7 @@ def direct_sender(gateway: Gateway, ticket: Ticket) -> Send:
         response = _BufferedResponse()
         try:
             forward(gateway, ticket, route(ticket.provider, path, body), HEADERS, response)
-        except Unroutable as problem:
+        except RefusedRequest as problem:
             raise NoResponse(str(problem)) from None
         if ticket.stop:
             raise NoResponse(ticket.stop.reason)

@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ci_evals.gateway.faults import Fault, classify, gist, names_no_model, status_within
+from ci_evals.gateway.faults import (
+    Fault,
+    classify,
+    embedded_status,
+    error_message,
+    is_unknown_model,
+)
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.routing import Request
 from ci_evals.gateway.ticket import Stop, Ticket
@@ -28,13 +34,13 @@ class Failure:
 
     @property
     def is_rate_limit(self) -> bool:
-        return (status_within(self.text) if self.status == 200 else self.status) == 429
+        return (embedded_status(self.text) if self.status == 200 else self.status) == 429
 
     def told(self, provider: str) -> str:
         if self.status is None:
-            return f"The connection to `{provider}` failed: {gist(self.text)}"
+            return f"The connection to `{provider}` failed: {error_message(self.text)}"
         how = "broke off its response" if self.status == 200 else f"answered {self.status}"
-        return f"`{provider}` {how}: {gist(self.text)}"
+        return f"`{provider}` {how}: {error_message(self.text)}"
 
 
 def note_failure(gateway: Gateway, ticket: Ticket, request: Request, failure: Failure) -> None:
@@ -50,7 +56,7 @@ def note_failure(gateway: Gateway, ticket: Ticket, request: Request, failure: Fa
             request, "context_overflow", f"The agent overflowed its context. {reason}"
         )
     elif fault == "block":
-        note_block(ticket, request, gist(failure.text))
+        note_block(ticket, request, error_message(failure.text))
     elif fault == "transient":
         ticket.note_trouble(request, "provider_fault", reason)
         ticket.broken_streams += 1
@@ -66,9 +72,9 @@ def note_block(ticket: Ticket, request: Request, why: str) -> None:
 
 
 def _refuses_the_model(ticket: Ticket, request: Request, failure: Failure) -> bool:
-    if not ticket.lead.is_its_model(request.model):
+    if not ticket.main.is_its_model(request.model):
         return False
-    if failure.status == 403 or names_no_model(failure.text):
+    if failure.status == 403 or is_unknown_model(failure.text):
         return True
     # After a success, a bare 404 is about something else in the request. Before one, it may be
     # from a server that lacks the Responses API, which a `Dialogue` then does without.

@@ -52,7 +52,7 @@ _WAIT = re.compile(
 )
 
 
-def status_within(error: str) -> int:
+def embedded_status(error: str) -> int:
     """The HTTP status that an error inside a response stands for, or 200 if it shows none."""
     if stated := re.search(r'"(?:code|status_code)":\s*"?([45]\d\d)\b', error):
         return int(stated[1])
@@ -61,7 +61,7 @@ def status_within(error: str) -> int:
 
 def classify(status: int, text: str) -> Fault:
     """The kind of fault that an error is. A status of 200 stands for one inside a response."""
-    status = status_within(text) if status == 200 else status
+    status = embedded_status(text) if status == 200 else status
     if status in (401, 402) or (status < 500 and _ACCOUNT.search(text)):
         return "key"
     if status < 500 and _BLOCK.search(text):
@@ -75,17 +75,17 @@ def classify(status: int, text: str) -> Fault:
         return "overflow"
     if status in (408, 409, 429) or status >= 500:
         return "transient"
-    if status in (403, 404) or 300 <= status < 400 or names_no_model(text):
+    if status in (403, 404) or 300 <= status < 400 or is_unknown_model(text):
         return "model"
     return "transient" if status == 200 else "request"
 
 
-def names_no_model(text: str) -> bool:
+def is_unknown_model(text: str) -> bool:
     """Whether the provider says that it has no such model."""
     return bool(_MODEL.search(text))
 
 
-def gist(text: str) -> str:
+def error_message(text: str) -> str:
     """The provider's own sentence, without the JSON around it."""
     with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
         parsed = json.loads(text)
@@ -95,7 +95,7 @@ def gist(text: str) -> str:
     return " ".join(text.split())[:300]
 
 
-def stated_wait(headers: Mapping[str, str], text: str) -> float | None:
+def retry_after(headers: Mapping[str, str], text: str) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, InvalidHeader):

@@ -9,7 +9,7 @@ from ci_evals.config.secrets import find_key
 from ci_evals.errors import root_cause
 from ci_evals.gateway.connection import ResponseWriter
 from ci_evals.gateway.failure import EARLY_RETRIES, Failure, note_block, note_failure
-from ci_evals.gateway.faults import LONGEST_WAIT, stated_wait
+from ci_evals.gateway.faults import LONGEST_WAIT, retry_after
 from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.gateway.routing import Request, error_body, provider_headers
 from ci_evals.gateway.ticket import PendingRequest, Ticket
@@ -67,7 +67,7 @@ def forward(
             break
         ticket.credit(started)
         failures, held = failures + 1, True
-        stated = stated_wait(failure.headers, failure.text)
+        stated = retry_after(failure.headers, failure.text)
         patient = ticket.turns or failure.is_rate_limit
         allowed = gateway.retries if patient else min(gateway.retries, EARLY_RETRIES)
         if failures > allowed or (stated or 0) > LONGEST_WAIT:
@@ -180,7 +180,7 @@ def _stream(
         failure = Failure(200, meter.error or cause)
         note_failure(gateway, ticket, request, failure)
         if meter.error and failure.fault == "transient":
-            wait = stated_wait({}, failure.text)
+            wait = retry_after({}, failure.text)
             backoff = gateway.backoff(ticket.provider.name, request.model)
             backoff.hold(wait and min(wait, LONGEST_WAIT), ticket.broken_streams)
     _settle(ticket, pending)

@@ -11,7 +11,7 @@ from requests import Response
 from ci_evals.config.secrets import Scrubber
 from ci_evals.errors import root_cause
 from ci_evals.gateway.connection import Connection, Incoming
-from ci_evals.gateway.faults import gist
+from ci_evals.gateway.faults import error_message
 from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.model.variant import REFERENCE, McpServer
 
@@ -30,13 +30,16 @@ INITIALIZE = json.dumps(
     }
 )
 """The first request of any MCP client."""
-ASKING = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+REQUEST_HEADERS = {
+    "content-type": "application/json",
+    "accept": "application/json, text/event-stream",
+}
 
 _PASSED_BACK = ("content-type", "mcp-session-id", "mcp-protocol-version")
 _MOST_REDIRECTS = 3
 
 
-def filled_in(text: str, variables: Mapping[str, str]) -> str:
+def expand_variables(text: str, variables: Mapping[str, str]) -> str:
     """`text` with each `${NAME}` replaced. One with no value and no default stays as it is."""
     return REFERENCE.sub(lambda m: variables.get(m[1], m[0] if m[2] is None else m[2]), text)
 
@@ -46,8 +49,10 @@ class RemoteServer:
 
     def __init__(self, server: McpServer, gateway: Gateway, scrubber: Scrubber) -> None:
         environment = gateway.environment
-        self._url = filled_in(server.url or "", environment)
-        self._headers = {k.lower(): filled_in(v, environment) for k, v in server.headers.items()}
+        self._url = expand_variables(server.url or "", environment)
+        self._headers = {
+            k.lower(): expand_variables(v, environment) for k, v in server.headers.items()
+        }
         self._sse, self._gateway, self._scrubber = server.sse, gateway, scrubber
         # The headers go to these alone, or an agent could use their token on the host's other APIs.
         self._endpoints = {PATH: self._url}
@@ -58,7 +63,7 @@ class RemoteServer:
         """Why the server doesn't start a session, or None if it does."""
         method, body = ("GET", b"") if self._sse else ("POST", INITIALIZE.encode())
         try:
-            with self._send(method, self._url, body, ASKING) as response:
+            with self._send(method, self._url, body, REQUEST_HEADERS) as response:
                 said = b""
                 for chunk in chunks_of(response):
                     said += chunk
@@ -66,7 +71,7 @@ class RemoteServer:
                         return None
         except (OSError, ValueError) as error:
             return f"the connection failed: {root_cause(error)}"
-        return f"it answered {response.status_code}: {gist(said.decode(errors='replace'))}"
+        return f"it answered {response.status_code}: {error_message(said.decode(errors='replace'))}"
 
     def serve(self, client: socket.socket) -> None:
         with client, suppress(OSError):

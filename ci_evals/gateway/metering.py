@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ci_evals.gateway.apis import APIS
 from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at
-from ci_evals.gateway.prices import Part
+from ci_evals.gateway.prices import BilledUsage
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Wire
 
@@ -76,16 +76,16 @@ class Meter:
 
     @property
     def usage(self) -> Usage | None:
-        return sum((each.usage for each in self.parts), Usage()) if self.counts else None
+        return sum((each.usage for each in self.usage_by_model), Usage()) if self.counts else None
 
     @property
-    def parts(self) -> list[Part]:
+    def usage_by_model(self) -> list[BilledUsage]:
         """The tokens by the model that used them.
 
         Anthropic lists compaction, advisors and fallbacks as iterations, outside its own totals.
         """
         return [
-            Part(
+            BilledUsage(
                 APIS[self.wire].usage(each),
                 each["model"] if isinstance(each.get("model"), str) else None,
                 count_at(object_at(each, "cache_creation"), "ephemeral_1h_input_tokens"),

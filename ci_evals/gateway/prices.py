@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _VENDORS = {"xai": "x-ai", "zai": "zhipuai", "amazon": "aws"}
 
 
-class Part(NamedTuple):
+class BilledUsage(NamedTuple):
     """Tokens of one response that are billed at one model's rates."""
 
     usage: Usage
@@ -25,19 +25,19 @@ class Part(NamedTuple):
 
 
 def list_cost(
-    provider: Provider, model: str, part: Part, service: Mapping[str, str] | None = None
+    provider: Provider, model: str, billed: BilledUsage, service: Mapping[str, str] | None = None
 ) -> float | None:
     """The cost of one request in dollars, or None if the model has no list price.
 
     Requests are priced one by one, since a long prompt can move a whole one into a dearer tier.
     `service` is what the response says of its tier and speed.
     """
-    model = part.model or model
+    model = billed.model or model
     if pricing := provider.price_of(model):
-        return pricing.cost(part.usage)
+        return pricing.cost(billed.usage)
     listed = _listed_as(provider, model)
     context = {**(service or {}), **({"speed": "fast"} if model.endswith("-fast") else {})}
-    found = _priced(listed[0], listed[1], part, context) if listed else None
+    found = _priced(listed[0], listed[1], billed, context) if listed else None
     return float(found.total_price) if found else None
 
 
@@ -53,7 +53,7 @@ def is_priced(caller: Caller, model: str | None = None) -> bool:
 def context_window(provider: Provider, model: str) -> int | None:
     """How many tokens a model can be shown, if the price list knows it under any provider."""
     owner, name = _listed_as(provider, model) or (None, provider.behind(model))
-    found = _priced(owner, name, Part(Usage()), {})
+    found = _priced(owner, name, BilledUsage(Usage()), {})
     return found.model.context_window if found else None
 
 
@@ -71,20 +71,20 @@ def _listed_as(provider: Provider, model: str) -> tuple[str, str] | None:
 
 @lru_cache
 def _is_listed(provider: str, model: str) -> bool:
-    return _priced(provider, model, Part(Usage(input=1, output=1)), {}) is not None
+    return _priced(provider, model, BilledUsage(Usage(input=1, output=1)), {}) is not None
 
 
 def _priced(
-    provider: str | None, model: str, part: Part, context: Mapping[str, str]
+    provider: str | None, model: str, billed: BilledUsage, context: Mapping[str, str]
 ) -> "PriceCalculation | None":
     import genai_prices  # Slow to load, and most commands price nothing.
 
-    usage = part.usage
+    usage = billed.usage
     tokens = genai_prices.Usage(
         input_tokens=usage.all_input,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
-        cache_write_1h_tokens=min(part.hour_long_writes, usage.cache_write),
+        cache_write_1h_tokens=min(billed.hour_long_writes, usage.cache_write),
         output_tokens=usage.output,
     )
     try:

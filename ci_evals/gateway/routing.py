@@ -35,7 +35,7 @@ class Request:
     """The client didn't ask for the stream's usage chunk, so it shouldn't get it."""
 
 
-class Unroutable(Exception):
+class RefusedRequest(Exception):
     """A request that the gateway refuses, with the status to answer it with."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -44,7 +44,7 @@ class Unroutable(Exception):
 
 
 def route(provider: Provider, target: str, body: bytes, disabled: Collection[str] = ()) -> Request:
-    """The request for the provider. Raises `Unroutable` if `target` is no model endpoint."""
+    """The request for the provider. Raises `RefusedRequest` if `target` is no model endpoint."""
     parts = urlsplit(target)
     for wire, base in provider.base_urls.items():
         if match := APIS[wire].path.fullmatch(parts.path):
@@ -53,7 +53,7 @@ def route(provider: Provider, target: str, body: bytes, disabled: Collection[str
             query = "&".join(filter(None, [asked, provider.query]))
             url = APIS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
             return _request(wire, url, match.groupdict(), body, disabled)
-    raise Unroutable(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
+    raise RefusedRequest(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
 
 
 def _request(
@@ -64,12 +64,12 @@ def _request(
     except (ValueError, RecursionError):
         sent = None
     if not isinstance(sent, dict):
-        raise Unroutable(400, "The request's body must be a JSON object.")
+        raise RefusedRequest(400, "The request's body must be a JSON object.")
     model = path.get("model") or sent.get("model")
     if not isinstance(model, str) or not model:
-        raise Unroutable(400, "The request names no `model`.")
+        raise RefusedRequest(400, "The request names no `model`.")
     if model.endswith(":online"):
-        raise Unroutable(400, "ci-evals lets no model search the web from outside the sandbox.")
+        raise RefusedRequest(400, "ci-evals lets no model search the web from outside the sandbox.")
     streamed = bool(sent.get("stream")) or ":streamGenerateContent?" in url
     fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
     if isinstance(tools := fields.get("tools"), list):

@@ -16,7 +16,7 @@ from ci_evals.gateway.connection import Connection, Incoming
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.replay.writer import TranslatingWriter
-from ci_evals.gateway.routing import Request, Unroutable, error_body, route
+from ci_evals.gateway.routing import RefusedRequest, Request, error_body, route
 from ci_evals.gateway.ticket import Ticket
 
 _MOST_BLOCKED = 20
@@ -41,7 +41,7 @@ class SandboxProxy:
             for request in connection.requests():
                 try:
                     self._answer(request, connection)
-                except Unroutable as problem:
+                except RefusedRequest as problem:
                     connection.refuse(problem.status, str(problem))
                 except tunnel.Forbidden as problem:
                     connection.refuse(403, str(problem))
@@ -69,9 +69,9 @@ class SandboxProxy:
     def _call_model(self, request: Incoming, connection: Connection) -> None:
         gateway, ticket = self.gateway, self.ticket
         if not gateway or not ticket or request.method != "POST":
-            raise Unroutable(404, "ci-evals opens only model endpoints, to POST requests.")
+            raise RefusedRequest(404, "ci-evals opens only model endpoints, to POST requests.")
         if ticket.closed or not self._has_placeholder(request):
-            raise Unroutable(401, "That is not this trial's placeholder key.")
+            raise RefusedRequest(401, "That is not this trial's placeholder key.")
         dropped = (*_KEY_HEADERS, *_ACCOUNT_HEADERS)
         headers = {name: value for name, value in request.headers.items() if name not in dropped}
         headers["content-type"] = "application/json"

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ci_evals.gateway.budget import Reservation, RunBudget
-from ci_evals.gateway.lead import Lead
+from ci_evals.gateway.main_conversation import MainConversation
 from ci_evals.gateway.metering import Meter
-from ci_evals.gateway.prices import Part, is_priced, list_cost
+from ci_evals.gateway.prices import BilledUsage, is_priced, list_cost
 from ci_evals.gateway.replay.recording import Conversation, Exchange
 from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.gateway.routing import Request
@@ -87,7 +87,7 @@ class Ticket:
         """How the attempt ends unless a later response succeeds."""
         self.side_trouble: Stop | None = None
         """The same for a side call, which matters only if the agent then gives up."""
-        self.lead = Lead(caller.model)
+        self.main = MainConversation(caller.model)
         self.closed = False
         self._budget, self._limits, self._one_turn = budget, limits, one_turn
         self._dollars = 0.0
@@ -121,11 +121,11 @@ class Ticket:
         if self.closed:
             return "This trial is over."
         if (
-            self.lead.is_main(request)
+            self.main.includes(request)
             and self.keeps_to_one_model
-            and not self.lead.is_its_model(request.model)
+            and not self.main.is_its_model(request.model)
         ):
-            self.end("wrong_model", self.lead.switch(request.model))
+            self.end("wrong_model", self.main.wrong_model_reason(request.model))
         if not request.free:
             if self._one_turn and self.turns:
                 self.end("finished", "")
@@ -142,7 +142,7 @@ class Ticket:
         if self.stays_offline:
             self.end("run_usd", "It needs its model, and this run may only replay.")
         elif not request.free and not self._may_spend():
-            self.end("run_usd", self._budget.complaint)
+            self.end("run_usd", self._budget.stop_reason)
         if self.stop:
             return self.stop.reason
         capped = self._limits.trial_usd is not None or self._budget.limit is not None
@@ -152,7 +152,7 @@ class Ticket:
                 "Add it to [prices]."
             )
             self.trouble = Stop("provider_refusal", reason)
-            if self.lead.is_its_model(request.model):
+            if self.main.is_its_model(request.model):
                 self.end(*self.trouble)
             return reason
         return None
@@ -194,8 +194,8 @@ class Ticket:
                 return
             request, meter = pending.request, pending.meter
             spend = self._pay_for(pending) if billed and not request.free else None
-            if meter.fallback and self.lead.is_main(request):
-                self.end("wrong_model", self.lead.switch(meter.fallback))
+            if meter.fallback and self.main.includes(request):
+                self.end("wrong_model", self.main.wrong_model_reason(meter.fallback))
             elif billed and meter.succeeded:
                 if spend:
                     self._count_turn(request)
@@ -209,7 +209,9 @@ class Ticket:
         meter, model = pending.meter, pending.request.model
         ended = meter.finished or bool(meter.error and not meter.has_content)
         complete = ended and meter.usage is not None
-        costs = [list_cost(self.provider, model, each, meter.service) for each in meter.parts]
+        costs = [
+            list_cost(self.provider, model, each, meter.service) for each in meter.usage_by_model
+        ]
         cost = total(costs) if meter.stated_cost is None else meter.stated_cost
         usage = meter.usage or Usage()
         spend = charged = Spend(
@@ -219,7 +221,7 @@ class Ticket:
             # What the provider didn't report still counts against the caps, as an estimate.
             guess = meter.usage or Usage(input=len(pending.request.body) // _BYTES_PER_TOKEN)
             guess += Usage(output=meter.size // _BYTES_PER_TOKEN)
-            cost = list_cost(self.provider, model, Part(guess))
+            cost = list_cost(self.provider, model, BilledUsage(guess))
             charged = spend.model_copy(update={"usage": guess, "list_cost_usd": cost})
         dollars = self._dollars_of(charged)
         self._budget.charge(dollars)
@@ -236,11 +238,11 @@ class Ticket:
     def _count_turn(self, request: Request) -> None:
         self.turns += 1
         self.broken_streams, self.side_trouble = 0, None
-        if not self.lead.is_side_call(request):
+        if not self.main.is_side_call(request):
             self.trouble = None
 
     def note_trouble(self, request: Request, ending: Ending, reason: str) -> None:
-        if self.lead.is_side_call(request):
+        if self.main.is_side_call(request):
             self.side_trouble = Stop(ending, reason)
         else:
             self.trouble = Stop(ending, reason)
@@ -253,8 +255,8 @@ class Ticket:
     def stand_in(self) -> Stop | None:
         """The end of an attempt that has had responses, but none from its own model."""
         models = [each.model for each in self._spend]
-        if self.turns and not any(map(self.lead.is_its_model, models)):
-            return Stop("wrong_model", self.lead.switch(models[-1]))
+        if self.turns and not any(map(self.main.is_its_model, models)):
+            return Stop("wrong_model", self.main.wrong_model_reason(models[-1]))
         return None
 
     def _dollars_of(self, spend: Spend) -> float:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-EVERYTHING = "*:*"
+ALLOW_ALL = "*:*"
 """The rule of a Harbor task's phase that has a public network."""
 
 _LOOPBACK = ("127.0.0.1", "localhost", ".localhost", "0.0.0.0", "::1")
@@ -59,7 +59,7 @@ def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
 
 def _may_reach(rule: str, address: str) -> bool:
     parsed = ipaddress.ip_address(address)
-    if rule == EVERYTHING:
+    if rule == ALLOW_ALL:
         # As from a container with an open network, which can't reach the host's loopback either.
         return not (parsed.is_loopback or parsed.is_link_local or parsed.is_unspecified)
     return parsed.is_global

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ci_evals.analysis.statistics import mean
-from ci_evals.gateway.prices import Part, list_cost
+from ci_evals.gateway.prices import BilledUsage, list_cost
 from ci_evals.model.cell import Cell
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, History, total
 from ci_evals.model.usage import Usage
@@ -113,5 +113,5 @@ def _repriced(attempt: Attempt, variant: Variant) -> Iterator[float | None]:
         # As average requests: priced as one, a whole trial would land in a long-context tier.
         requests = max(1, spend.requests)
         one = Usage(**{name: count // requests for name, count in spend.usage})
-        cost = list_cost(variant.provider, variant.model, Part(one))
+        cost = list_cost(variant.provider, variant.model, BilledUsage(one))
         yield None if cost is None else cost * requests

@@ -14,7 +14,7 @@ from ci_evals.agents.transcript import Reading
 from ci_evals.config.secrets import find_key
 from ci_evals.errors import Interrupted, SandboxError, SetupError
 from ci_evals.gateway.mcp import RemoteServer
-from ci_evals.gateway.prices import Part, list_cost
+from ci_evals.gateway.prices import BilledUsage, list_cost
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.graders.registry import tools_of
@@ -212,7 +212,7 @@ def _spend_from_transcript(session: Session, cell: Cell, record: AttemptRecord) 
     spend = []
     for name, usage in record.reading.usage.items():
         model = name or variant.model
-        cost = list_cost(variant.provider, model, Part(usage))
+        cost = list_cost(variant.provider, model, BilledUsage(usage))
         spend.append(Spend(model=model, requests=record.turns, usage=usage, list_cost_usd=cost))
         session.gateway.budget.charge(spend_cost(spend[-1], variant.model, variant.pricing) or 0)
     record.spend = tuple(spend) or None

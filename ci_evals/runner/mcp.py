@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from ci_evals.agents.install import MCP_START_SECONDS
 from ci_evals.agents.registry import agent_of
 from ci_evals.errors import SandboxError, ServerError
-from ci_evals.gateway.mcp import ASKING, INITIALIZE, PATH, RemoteServer, filled_in
+from ci_evals.gateway.mcp import INITIALIZE, PATH, REQUEST_HEADERS, RemoteServer, expand_variables
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import McpServer
@@ -106,10 +106,10 @@ def _is_remote(cell: Cell, server: McpServer) -> bool:
 def _inside(server: McpServer, env: Mapping[str, str]) -> McpServer:
     """A server in the sandbox, with the agent's variables, which some CLIs wouldn't pass on."""
     stated = {
-        "url": server.url and filled_in(server.url, env),
-        "headers": {key: filled_in(text, env) for key, text in server.headers.items()},
-        "args": [filled_in(each, env) for each in server.args],
-        "env": {**env, **{key: filled_in(text, env) for key, text in server.env.items()}},
+        "url": server.url and expand_variables(server.url, env),
+        "headers": {key: expand_variables(text, env) for key, text in server.headers.items()},
+        "args": [expand_variables(each, env) for each in server.args],
+        "env": {**env, **{key: expand_variables(text, env) for key, text in server.env.items()}},
     }
     return server.model_copy(update=stated)
 
@@ -149,7 +149,7 @@ def _probe_inside(sandbox: Sandbox, server: McpServer, tool: Tool | None) -> str
         # An agent's CLI brings its own Node, which the eval's image may lack.
         own = f"{quote(sandbox.tool_path(tool))}/bin:" if tool else ""
         script = f'PATH={own}"$PATH"; ! command -v node >/dev/null || node -e {quote(_PROBE_URL)}'
-        headers = json.dumps(ASKING | server.headers)
+        headers = json.dumps(REQUEST_HEADERS | server.headers)
         env |= {"PROBED": server.url or "", "HEADERS": headers, "SSE": "1" if server.sse else ""}
     output = run(sandbox, script, timeout=2 * MCP_START_SECONDS, env=env)
     if output.code == 0:

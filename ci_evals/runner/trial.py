@@ -169,7 +169,7 @@ def _reason_not_to_start(session: Session, cell: Cell, reservation: Reservation)
     if names := missing_key(caller.provider, session.context.environment):
         return Stop("account_refusal", f"{names} is not set.")
     if not budget.admit(reservation, session.context.stop) or budget.used_up:
-        return Stop("run_usd", budget.complaint)
+        return Stop("run_usd", budget.stop_reason)
     return session.gateway.refusal_of(caller)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.gateway.tunnel import EVERYTHING, proxy_environment
+from ci_evals.gateway.tunnel import ALLOW_ALL, proxy_environment
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import HarborTask
 from ci_evals.model.machine import Network
@@ -107,13 +107,13 @@ def _access(
     if isinstance(cell.eval, HarborTask):
         machine = cell.eval.machine
         network = phase or Network(machine.network, cell.eval.world.allow_hosts)
-        hosts = [EVERYTHING] if network.public else [f"{each}:*" for each in network.hosts]
+        hosts = [ALLOW_ALL] if network.public else [f"{each}:*" for each in network.hosts]
         rules = [*hosts, *cell.variant.world.allow_hosts, *also]
         inside += [each.name for each in machine.sidecars]
         is_open = isinstance(sandbox, SwitchesNetwork) and sandbox.use_network(network.public)
         rules = [] if is_open else rules
     env: dict[str, str] = {}
-    if world.registries or EVERYTHING in rules:
+    if world.registries or ALLOW_ALL in rules:
         env |= mirror_environment(session.project.environment)
     if world.registries and not is_open:
         rules += session.workspaces.registries(cell)

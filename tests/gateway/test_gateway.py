@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ci_evals.gateway.budget import RunBudget
-from ci_evals.gateway.faults import classify, stated_wait
+from ci_evals.gateway.faults import classify, retry_after
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.gateway.tunnel import matching_rule
@@ -113,13 +113,13 @@ def test_what_an_error_means(status, text, fault):
 
 
 def test_every_way_of_stating_a_wait():
-    assert stated_wait({"retry-after": "7"}, "") == 7
-    assert stated_wait({"retry-after-ms": "250", "retry-after": "1"}, "") == 0.25
-    assert stated_wait({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, "") == 0
-    assert stated_wait({}, '{"retryDelay": "12s"}') == 12
-    assert stated_wait({}, "Rate limit reached. Please try again in 1m11.5s.") == 71.5
-    assert stated_wait({}, "Please try again in 250ms.") == 0.25
-    assert stated_wait({"retry-after": "soon"}, "") is None
+    assert retry_after({"retry-after": "7"}, "") == 7
+    assert retry_after({"retry-after-ms": "250", "retry-after": "1"}, "") == 0.25
+    assert retry_after({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, "") == 0
+    assert retry_after({}, '{"retryDelay": "12s"}') == 12
+    assert retry_after({}, "Rate limit reached. Please try again in 1m11.5s.") == 71.5
+    assert retry_after({}, "Please try again in 250ms.") == 0.25
+    assert retry_after({"retry-after": "soon"}, "") is None
 
 
 @pytest.fixture

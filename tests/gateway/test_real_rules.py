@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from ci_evals.gateway.lead import Lead
+from ci_evals.gateway.main_conversation import MainConversation
 from ci_evals.gateway.metering import Meter
-from ci_evals.gateway.prices import Part, list_cost
+from ci_evals.gateway.prices import BilledUsage, list_cost
 from ci_evals.model.trial import Spend, spend_cost
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Pricing, Provider
@@ -203,7 +203,9 @@ def test_the_tier_that_served_a_request_sets_its_price(proxy, model):
     ],
 )
 def test_names_that_the_price_list_spells_otherwise(price_list, name, per_million):
-    cost = list_cost(Provider("p", {}, (), price_list=price_list), name, Part(Usage(input=1000)))
+    cost = list_cost(
+        Provider("p", {}, (), price_list=price_list), name, BilledUsage(Usage(input=1000))
+    )
     assert cost == pytest.approx(per_million / 1000)
 
 
@@ -250,4 +252,4 @@ def test_a_connection_that_breaks_before_the_first_content_is_retried(proxy, mod
 def test_which_requests_are_to_the_experiments_model_and_get_its_pricing(stated, sent, same):
     spend = Spend(model=sent, requests=1, usage=Usage(input=10**6), list_cost_usd=1)
     assert spend_cost(spend, stated, Pricing(input=7, output=0)) == (7 if same else 1)
-    assert Lead(stated).is_its_model(sent) == same
+    assert MainConversation(stated).is_its_model(sent) == same

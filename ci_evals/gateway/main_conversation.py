@@ -8,7 +8,7 @@ from ci_evals.gateway.routing import Request
 from ci_evals.model.variant import is_alias, stands_for
 
 
-class Lead:
+class MainConversation:
     """Follows the conversation that the first request with tools began.
 
     Subagents have conversations of their own, and side calls offer no tools. Either may use
@@ -26,7 +26,7 @@ class Lead:
     def is_side_call(self, request: Request) -> bool:
         return self._start is not None and not _has_tools(request)
 
-    def is_main(self, request: Request) -> bool:
+    def includes(self, request: Request) -> bool:
         if request.free or not _has_tools(request):
             return False
         history = objects_at(request.fields, APIS[request.wire].history)
@@ -39,7 +39,7 @@ class Lead:
         at, texts = self._start
         return list(_texts(history[at : at + 1])) == texts
 
-    def switch(self, model: str) -> str:
+    def wrong_model_reason(self, model: str) -> str:
         """The reason for ending an attempt whose work went to `model`."""
         return (
             f"The experiment asks for `{self._model}`, but the work was given to `{model}`, so a "
