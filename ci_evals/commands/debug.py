@@ -15,7 +15,6 @@ from shlex import join
 from ci_evals.commands.validate import plain_variant
 from ci_evals.errors import CiEvalsError, UsageError, suggest
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.plan import Selection
 from ci_evals.model.trial import Attempt
 from ci_evals.planning.runnable import check_cells
@@ -25,7 +24,7 @@ from ci_evals.runner.requirements import require_world
 from ci_evals.runner.restore import BrokenInstall, restored, stored_work
 from ci_evals.runner.session import open_session
 from ci_evals.runner.skills import install_skills
-from ci_evals.runner.world import agent_access, sandbox_for, services_log, start_services
+from ci_evals.runner.world import agent_access, furnish, sandbox_for, services_log, start_services
 from ci_evals.sandbox.abilities import HasTerminal
 from ci_evals.sandbox.commands import LineSink
 from ci_evals.sandbox.protocol import Sandbox
@@ -33,7 +32,6 @@ from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_experiments, select_cells
-from ci_evals.workspace.harbor import furnish
 from ci_evals.workspace.services import Services
 
 _SHELL = 'exec "$(command -v bash || echo sh)"'
@@ -77,7 +75,7 @@ def debug_sandbox(
             except BrokenInstall as error:
                 raise CiEvalsError(f"The trial's changes can't be installed. {error}") from None
         sandbox = stack.enter_context(sandbox_for(session, cell, spec))
-        if isinstance(cell.eval, HarborTask):
+        if cell.eval.machine:
             furnish(sandbox, cell, solved=False)
         if finish:
             finish(sandbox)
@@ -158,12 +156,11 @@ def _find_trial(
     fingerprinter = Fingerprinter(project.settings)
     for cell in cells:
         for history in store.histories(fingerprinter.target(cell).attempt_fingerprint):
-            if history.attempt.id == trial and isinstance(cell.eval, HarborTask):
+            if history.attempt.id == trial and cell.eval.keeps == "nothing":
                 raise UsageError("A Harbor task keeps no patch to restore. Drop --trial.")
             if history.attempt.id == trial:
                 return cell, history.attempt
     raise UsageError(
         f"`{cells[0].eval.name}` as it is now has no trial `{trial}`. `ci-evals show --trials` "
-        "lists "
-        "them. For one of an earlier version, check that version out."
+        "lists them. For one of an earlier version, check that version out."
     )

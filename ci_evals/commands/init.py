@@ -12,15 +12,15 @@ from ci_evals.config.experiments import EXPERIMENTS_FOLDER
 from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.errors import UsageError
+from ci_evals.formats.evals_json.discovery import searched_paths
 from ci_evals.git.repository import Repository, default_branch, find_repository
 from ci_evals.git.working_tree import WorkingTree
 from ci_evals.github.install_source import action_of, install_source
 from ci_evals.github.next_steps import next_steps
 from ci_evals.github.workflow import WORKFLOW_FILE, is_unedited, workflow_text
-from ci_evals.model.eval import SkillCase
+from ci_evals.model.eval import EVALS_FOLDER
 from ci_evals.model.plan import Selection
 from ci_evals.store.writing import replace_file
-from ci_evals.suite.discovery import EVALS_FOLDER
 from ci_evals.suite.project import Project, load_what_loads
 
 
@@ -68,8 +68,7 @@ def initialise(
     else:
         _write_workflow(path, _workflow(project, repository, source, branch), done)
     done.next_steps = next_steps(project)
-    has_cases = any(isinstance(each, SkillCase) for each in project.evals.values())
-    if not (has_cases or project.settings.skills.paths) and (paths := find_skills(tree)[0]):
+    if not searched_paths(project.tree, project.settings) and (paths := find_skills(tree)[0]):
         step = f"To run your skills' evals, add [skills] with paths = {json.dumps(paths)}"
         done.next_steps.insert(0, f"{step} to {SETTINGS_FILE}")
     return done

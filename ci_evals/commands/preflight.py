@@ -17,7 +17,6 @@ from ci_evals.github.workflow import WORKFLOW_FILE, mismatches
 from ci_evals.graders.judge import Judge
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Caller, Variant, as_sent, is_alias
 from ci_evals.planning.runnable import runnable_cells, spending_notices
 from ci_evals.runner.mcp import require_servers
@@ -93,7 +92,7 @@ def _price(project: Project, caller: Caller) -> str:
 
 
 def _sandbox(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
-    plain = [cell for cell in cells if not isinstance(cell.eval, HarborTask)]
+    plain = [cell for cell in cells if not cell.eval.machine]
     for image in dict.fromkeys(cell.image or default_image(cell.workspace()) for cell in plain):
         yield _checking(
             f"{session.backend.kind} sandbox for {image}", partial(_start, session, image)

@@ -2,8 +2,8 @@
 
 from ci_evals.config.experiments import ExperimentFile
 from ci_evals.config.settings import Settings
+from ci_evals.formats.questions import SetFile
 from ci_evals.model.fields import Strict
-from ci_evals.suite.questions import SetFile
 
 # A question set's eval.toml has all the keys of any other, and two more.
 _MODELS: dict[str, type[Strict]] = {

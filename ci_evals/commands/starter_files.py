@@ -7,10 +7,10 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from ci_evals.config.settings import SETTINGS_FILE
+from ci_evals.config.skills import name_of, skill_folders
+from ci_evals.formats.evals_json.discovery import case_files
+from ci_evals.model.eval import EVALS_FOLDER
 from ci_evals.model.listing import Listing, Tree
-from ci_evals.suite.discovery import EVALS_FOLDER
-from ci_evals.suite.skills.discovery import case_files
-from ci_evals.suite.skills.folders import name_of, skill_folders
 
 _EXPERIMENT, _BASELINE = "experiments/claude.toml", "experiments/claude-without-skills.toml"
 _WITHOUT_SKILLS = """# The same agent with no skills, which shows what they add.

@@ -13,7 +13,7 @@ from ci_evals.graders.registry import graders_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import Eval, SkillCase
+from ci_evals.model.eval import Eval
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Trial, TrialSet
 from ci_evals.model.variant import Limits, Variant
@@ -32,7 +32,6 @@ from ci_evals.suite.selection import check_selection, select_cells
 Soundness = Literal["unsound", "flaky", "error", "unproven", "sound"]
 _WORST_FIRST: tuple[Soundness, ...] = ("unsound", "flaky", "error", "unproven", "sound")
 _SOLUTION_SECONDS = 1800
-_NO_SOLUTION_IN_THE_FORMAT = "It loads, but a skill's case has no solution to prove it with."
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,9 @@ def validate(
         if cell.judge and (names := missing_key(cell.judge.provider, project.environment))
     }
     untried |= {
-        cell.eval.name: Validation(cell.eval.name, "unproven", _NO_SOLUTION_IN_THE_FORMAT)
+        cell.eval.name: Validation(cell.eval.name, "unproven", cell.eval.unprovable)
         for cell in cells
-        if isinstance(cell.eval, SkillCase)
+        if cell.eval.unprovable
     }
     cells = [cell for cell in cells if cell.eval.name not in untried]
     if not cells:
@@ -160,7 +159,7 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validat
     if any(each.status == "passed" for each in untouched):
         if all(
             isinstance(e, CallCheck) and not e.least for e in cell.eval.checks if e.required
-        ) and graders_of(cell) == [call_checks]:
+        ) and [each.grade for each in graders_of(cell)] == [call_checks.grade]:
             return found("unproven", "It only forbids some calls, so it passes with no work done.")
         return found("unsound", "It passes with no work done. Add a check that fails at the start.")
     for trial in solved:

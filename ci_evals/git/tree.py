@@ -4,7 +4,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -80,7 +80,7 @@ class CommitTree(GitTree):
             found.append(self._file(source, MODES.get(mode, "file"), digest))
         return keyed(folder, found)
 
-    def files_even_if_ignored(self, path: str) -> Listing:
+    def files_even_if_ignored(self, path: str, markers: Collection[str] = ()) -> Listing:
         return self.files(path)
 
 

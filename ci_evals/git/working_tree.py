@@ -3,7 +3,7 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -12,7 +12,6 @@ from ci_evals.git.content import on_disk
 from ci_evals.git.repository import CommandError, Repository, split_z
 from ci_evals.git.tree import MODES, GitTree, keyed
 from ci_evals.git.walk import walk
-from ci_evals.model.eval import DEFINING_FILES
 from ci_evals.model.listing import File, Listing, Mode, blob_id, parents
 
 _QUESTIONS = (
@@ -46,14 +45,14 @@ class WorkingTree(GitTree):
                 own = [e for e in known if e.source.startswith(start) or e.source == folder]
                 self._listed[folder] = keyed(folder, own)
 
-    def files_even_if_ignored(self, path: str) -> Listing:
+    def files_even_if_ignored(self, path: str, markers: Collection[str] = ()) -> Listing:
         folder = self.source(path)
         listed = dict(self.files(path))
         # A submodule, or a clone inside this repository, is a folder that git doesn't list.
         unlisted = [listed.pop(key).source for key, f in list(listed.items()) if self._is_clone(f)]
         if not (self._root / folder).is_dir():
             return listed
-        unlisted += self._unlisted_folders(folder, listed) if listed else [folder]
+        unlisted += self._unlisted_folders(folder, listed, markers) if listed else [folder]
         for each in unlisted:
             listed |= keyed(folder, self._walked(each, despite_ignore=True))
         return listed
@@ -61,10 +60,12 @@ class WorkingTree(GitTree):
     def _is_clone(self, file: File) -> bool:
         return file.mode == "submodule" and (self._root / file.source / ".git").exists()
 
-    def _unlisted_folders(self, folder: str, listed: Listing) -> Iterator[str]:
+    def _unlisted_folders(
+        self, folder: str, listed: Listing, markers: Collection[str]
+    ) -> Iterator[str]:
         """Folders beside the listed evals, in which git lists nothing."""
         places = [key.rpartition("/") for key in listed]
-        evals = {place for place, _, name in places if name in DEFINING_FILES}
+        evals = {place for place, _, name in places if name in markers}
         holders = {place for place, _, _ in places} - {""}
         known = holders | {parent for place in holders for parent in parents(place)}
         groups = {each for each in known if evals.isdisjoint([each, *parents(each)])}

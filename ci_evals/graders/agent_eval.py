@@ -10,7 +10,7 @@ from typing import Any
 
 from ci_evals.errors import CiEvalsError
 from ci_evals.graders.judge_checks import readable, rule_on_work
-from ci_evals.graders.protocol import AttemptOutput, Room
+from ci_evals.graders.protocol import AttemptOutput, GradingContext
 from ci_evals.model.tool_call import BUILT_IN_TOOLS, Call
 from ci_evals.sandbox.transfer import Entry, put_over
 
@@ -20,35 +20,35 @@ _KINDS = (*(each for each in BUILT_IN_TOOLS if each != "skill"), "unknown")
 
 
 @contextmanager
-def agent_eval_support(room: Room) -> Iterator[dict[str, str]]:
+def agent_eval_support(context: GradingContext) -> Iterator[dict[str, str]]:
     """Gives the tests agent-eval's files and judge for the block.
 
     Yields the variables that guest/agent-eval.mjs reads.
     """
-    hidden = room.cell.eval.hidden
-    env = {"CI_EVALS_BY_AGENT": "1" if room.output.by_agent else ""}
-    with _judge_port(room) as port:
-        results = json.dumps({"o11y": observations(room.output)}).encode()
-        files = {"results.json": Entry(results), "transcript.txt": Entry(room.output.transcript)}
-        put_over(room.sandbox, {f"{FOLDER}/{name}": entry for name, entry in files.items()})
+    hidden = context.cell.eval.hidden
+    env = {"CI_EVALS_BY_AGENT": "1" if context.output.by_agent else ""}
+    with _judge_port(context) as port:
+        results = json.dumps({"o11y": observations(context.output)}).encode()
+        files = {"results.json": Entry(results), "transcript.txt": Entry(context.output.transcript)}
+        put_over(context.sandbox, {f"{FOLDER}/{name}": entry for name, entry in files.items()})
         yield env | {"CI_EVALS_JUDGE_PORT": str(port)}
     if not any(path.startswith(f"{FOLDER}/") for path in hidden):
-        put_over(room.sandbox, {}, [FOLDER])
+        put_over(context.sandbox, {}, [FOLDER])
 
 
 @contextmanager
-def _judge_port(room: Room) -> Iterator[int]:
+def _judge_port(context: GradingContext) -> Iterator[int]:
     """A port in the sandbox on which tests can ask the judge.
 
     The judge stays on the host with its key. A test sends it one line of JSON, and gets one.
     """
-    if not room.cell.eval.judged:
+    if not context.cell.eval.judged:
         yield 0
         return
     failures: list[CiEvalsError] = []
     # The graders' own files would tell the judge what to find.
-    with readable(room) as whole:
-        workspace = whole.without(room.cell.eval.hidden)
+    with readable(context) as whole:
+        workspace = whole.without(context.cell.eval.hidden)
 
         def serve(connection: socket.socket) -> None:
             with connection, suppress(OSError, ValueError, LookupError, TypeError):
@@ -56,13 +56,13 @@ def _judge_port(room: Room) -> Iterator[int]:
                 subject = workspace if asked["subject"] == "environment" else None
                 try:
                     if not failures:
-                        ruling = rule_on_work(room, str(asked["criterion"]), subject)
+                        ruling = rule_on_work(context, str(asked["criterion"]), subject)
                         connection.sendall(json.dumps(asdict(ruling)).encode() + b"\n")
                 except CiEvalsError as failure:
                     failures.append(failure)
 
         try:
-            yield room.sandbox.listen(serve)
+            yield context.sandbox.listen(serve)
         finally:
             # Whatever the tests made of a missing verdict, it isn't the agent's doing.
             if failures:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ci_evals.graders.patterns import Searcher
-from ci_evals.graders.protocol import Room
+from ci_evals.graders.protocol import GradingContext
 from ci_evals.model.checks import CallCheck, Calls, SkillCheck
 from ci_evals.model.tool_call import Call
 from ci_evals.model.trial import CheckResult
@@ -14,19 +14,17 @@ _NAMES_SHOWN = 12
 _RESULT_SHOWN = 300
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
-    results, searcher = [], Searcher(room.timeout)
-    for check in (each for each in room.cell.eval.checks if isinstance(each, CallCheck)):
-        if not room.output.by_agent:
+def grade(context: GradingContext) -> list[CheckResult]:
+    results, searcher = [], Searcher(context.timeout)
+    for check in (each for each in context.cell.eval.checks if isinstance(each, CallCheck)):
+        if not context.output.by_agent:
             results.append(check.skipped(_name(check), "Skipped for a solution."))
-        elif room.cell.variant.without_skills and _needs_a_skill(check):
+        elif context.cell.variant.without_skills and _needs_a_skill(check):
             results.append(check.skipped(_name(check), "Skipped, since there are no skills."))
         else:
-            results.append(check.result(_name(check), _problem(check, room.output.calls, searcher)))
+            results.append(
+                check.result(_name(check), _problem(check, context.output.calls, searcher))
+            )
     return results
 
 

@@ -3,7 +3,7 @@
 from pathspec import GitIgnoreSpec
 
 from ci_evals.graders.patterns import Searcher
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import FileCheck, each_of
 from ci_evals.model.trial import CheckResult
@@ -17,16 +17,12 @@ def _checks(cell: Cell) -> list[FileCheck]:
     return [check for check in cell.eval.checks if isinstance(check, FileCheck)]
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
-    checks = _checks(room.cell)
+def grade(context: GradingContext) -> list[CheckResult]:
+    checks = _checks(context.cell)
     named = {part for check in checks for part in check.file.split("/")} & set(LEFT_OUT)
     try:
-        with scanned(room.sandbox, room.spool, _LARGEST_WORKSPACE, named) as workspace:
-            searcher = Searcher(room.timeout)
+        with scanned(context.sandbox, context.spool, _LARGEST_WORKSPACE, named) as workspace:
+            searcher = Searcher(context.timeout)
             problems = [_problem(check, workspace, searcher) for check in checks]
     except TooLarge as size:
         raise Inconclusive(f"The `file` checks would have to read {size}.") from None

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 from ci_evals.errors import GraderError
 from ci_evals.graders.judge import Ruling
-from ci_evals.graders.protocol import Room
+from ci_evals.graders.protocol import GradingContext
 from ci_evals.model.checks import JudgeCheck
-from ci_evals.model.eval import SkillCase
+from ci_evals.model.eval import Rubric
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.scan import Scan, TooLarge, scanned
 
@@ -16,14 +16,10 @@ _LARGEST_WORKSPACE = 4 << 30
 _RESULT_SHOWN = 1000
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
-    checks = [check for check in room.cell.eval.checks if isinstance(check, JudgeCheck)]
-    with readable(room) as workspace:
-        rulings = [rule_on_work(room, check.judge, workspace) for check in checks]
+def grade(context: GradingContext) -> list[CheckResult]:
+    checks = [check for check in context.cell.eval.checks if isinstance(check, JudgeCheck)]
+    with readable(context) as workspace:
+        rulings = [rule_on_work(context, check.judge, workspace) for check in checks]
     return [
         CheckResult(
             name=check.name or check.judge,
@@ -36,33 +32,36 @@ def grade(room: Room) -> list[CheckResult]:
 
 
 @contextmanager
-def readable(room: Room) -> Iterator[Scan]:
+def readable(context: GradingContext) -> Iterator[Scan]:
     with ExitStack() as stack:
         try:
-            workspace = stack.enter_context(scanned(room.sandbox, room.spool, _LARGEST_WORKSPACE))
+            workspace = stack.enter_context(
+                scanned(context.sandbox, context.spool, _LARGEST_WORKSPACE)
+            )
         except TooLarge as size:
             raise GraderError(f"The judge can't read a workspace of {size}.") from None
         yield workspace
 
 
-def rule_on_work(room: Room, criterion: str, workspace: Scan | None) -> Ruling:
+def rule_on_work(context: GradingContext, criterion: str, workspace: Scan | None) -> Ruling:
     """Asks the judge whether a criterion holds of the workspace or, with none, the transcript."""
-    if room.judge is None:
+    if context.judge is None:
         return Ruling("pass", 1, "Not judged: this run only tries the tests out.")
-    material = {"prompt": room.cell.eval.prompt, "final_answer": room.output.answer}
+    material = {"prompt": context.cell.eval.prompt, "final_answer": context.output.answer}
     if workspace:
-        material["diff"] = room.output.diff
+        material["diff"] = context.output.diff
     else:
-        material["transcript"] = room.output.transcript.decode(errors="replace")
+        material["transcript"] = context.output.transcript.decode(errors="replace")
     subject = "the workspace as the agent left it" if workspace else "the agent's transcript"
-    task, eval = f"decide whether this holds of {subject}: {criterion}", room.cell.eval
-    if isinstance(eval, SkillCase):
+    task = f"decide whether this holds of {subject}: {criterion}"
+    if rubric := context.cell.eval.grader(Rubric):
         # Its statements are as often about what the agent said or did as about what it left.
         calls = (
-            e.described() | {"result": (e.result or "")[:_RESULT_SHOWN]} for e in room.output.calls
+            e.described() | {"result": (e.result or "")[:_RESULT_SHOWN]}
+            for e in context.output.calls
         )
         material["tool_calls"] = "\n".join(json.dumps(each, ensure_ascii=False) for each in calls)
         task = f"decide whether this holds of the agent's answer, calls and files: {criterion}"
-        if eval.expected:
-            task += f"\n\nJudge that alone. As background, a good result is: {eval.expected}"
-    return room.judge.rule(task, material, workspace)
+        if rubric.expected:
+            task += f"\n\nJudge that alone. As background, a good result is: {rubric.expected}"
+    return context.judge.rule(task, material, workspace)

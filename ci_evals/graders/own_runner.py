@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from shlex import quote
 from typing import Any
 
-from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive, OutOfTime
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.transfer import Entry, put
 
@@ -14,7 +14,7 @@ _LARGEST_REPORT = 32 << 20
 
 
 def run_tests(
-    room: Room,
+    context: GradingContext,
     runner: str,
     files: Mapping[str, str],
     script: str,
@@ -25,13 +25,13 @@ def run_tests(
     `script` finds `files` in the folder $OWN, and must write $OWN/report.json.
     """
     # Unguessable, so that nothing which the agent left can lie in wait there.
-    folder = f"{room.sandbox.scratch}/{secrets.token_hex(8)}"
-    put(room.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
-    output = room.run(f"OWN={quote(folder)}\n{script}", {"NO_COLOR": "1"})
+    folder = f"{context.sandbox.scratch}/{secrets.token_hex(8)}"
+    put(context.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
+    output = context.run(f"OWN={quote(folder)}\n{script}", {"NO_COLOR": "1"})
     if output.code is None:
-        raise OutOfTime(runner, room.timeout)
-    env = {"PATH": room.sandbox.system_path}
-    report = room.run(f"cat {quote(folder)}/report.json", env, limit=_LARGEST_REPORT)
+        raise OutOfTime(runner, context.timeout)
+    env = {"PATH": context.sandbox.system_path}
+    report = context.run(f"cat {quote(folder)}/report.json", env, limit=_LARGEST_REPORT)
     try:
         results = results_of(json.loads(report.stdout))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

@@ -1,10 +1,10 @@
 """What a grader is, and what it is given."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal
 
 from ci_evals.graders.judge import Judge
 from ci_evals.model.cell import Cell
@@ -49,7 +49,7 @@ class OutOfTime(Inconclusive):
 
 
 @dataclass(frozen=True)
-class Room:
+class GradingContext:
     """Where a grader works: a sandbox with the agent's changes and no agent."""
 
     cell: Cell
@@ -92,11 +92,15 @@ class Room:
         )
 
 
-class Grader(Protocol):
-    """One way of grading. Each is a module with these two functions."""
+@dataclass(frozen=True, eq=False)
+class Grader:
+    """One way of grading, and what it needs."""
 
-    def tool(self) -> Tool | None:
-        """The program that it needs in the sandbox, if any."""
-
-    def grade(self, room: Room) -> list[CheckResult]:
-        """Its results. Raises `Inconclusive` if it can reach none."""
+    grade: Callable[[GradingContext], list[CheckResult]]
+    """Gives its results. Raises `Inconclusive` if it can reach none."""
+    applies: Callable[[Cell], object]
+    phase: Literal["before", "tests", "after"] = "before"
+    """Whether it runs before the hidden files are added, with them, or after the tests are gone."""
+    runs_commands: bool = False
+    """Whether it runs the eval's own commands, which may need its network and services."""
+    tool: Tool | None = None

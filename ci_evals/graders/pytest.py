@@ -5,30 +5,27 @@ from typing import Any
 
 from ci_evals.graders import guest
 from ci_evals.graders.own_runner import run_tests
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive
 from ci_evals.model.eval import PYTEST_FILE
 from ci_evals.model.trial import CheckResult
-from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import pip_tool
 
 _NO_PYTHON = f"{PYTEST_FILE} needs python3, which the sandbox lacks. Set `image` in eval.toml."
 
-
-def tool() -> Tool:
-    # The last pytest for Python 3.9, and what it needs there, since the eval chooses the Python.
-    return pip_tool(
-        "pytest", "pytest==8.4.2", "iniconfig==2.1.0", "exceptiongroup==1.3.0", "tomli==2.2.1"
-    )
+# The last pytest for Python 3.9, and what it needs there, since the eval chooses the Python.
+TOOL = pip_tool(
+    "pytest", "pytest==8.4.2", "iniconfig==2.1.0", "exceptiongroup==1.3.0", "tomli==2.2.1"
+)
 
 
-def grade(room: Room) -> list[CheckResult]:
-    conftest = "" if "conftest.py" in room.cell.eval.hidden else "--noconftest"
+def grade(context: GradingContext) -> list[CheckResult]:
+    conftest = "" if "conftest.py" in context.cell.eval.hidden else "--noconftest"
     script = (
         f"command -v python3 >/dev/null || {{ echo {quote(_NO_PYTHON)}; exit 1; }}\n"
-        f'python3 -I -B "$OWN/run.py" {quote(room.sandbox.tool_path(tool()))} "$OWN" {conftest}'
+        f'python3 -I -B "$OWN/run.py" {quote(context.sandbox.tool_path(TOOL))} "$OWN" {conftest}'
     )
     files = {"run.py": guest.source("run_pytest.py"), "pytest.ini": "[pytest]\n"}
-    return run_tests(room, "pytest", files, script, _results)
+    return run_tests(context, "pytest", files, script, _results)
 
 
 def _results(report: Any) -> list[CheckResult]:

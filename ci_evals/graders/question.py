@@ -3,8 +3,8 @@
 import json
 
 from ci_evals.graders.judge_checks import readable
-from ci_evals.graders.protocol import Room
-from ci_evals.model.eval import Question
+from ci_evals.graders.protocol import GradingContext
+from ci_evals.model.eval import Evidence
 from ci_evals.model.trial import CheckResult
 
 SCORES = {"correct": 1.0, "partially_correct": 0.5, "incorrect": 0.0}
@@ -13,26 +13,23 @@ all that matters), `partially_correct` (right in part, or with a real gap) or `i
 answer would rest on this evidence, in any words: """
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
+def grade(context: GradingContext) -> list[CheckResult]:
     """Has the judge rule on the answer, and measures how much of the evidence it quotes."""
-    eval, output = room.cell.eval, room.output
-    assert isinstance(eval, Question) and room.judge
+    eval, output = context.cell.eval, context.output
+    evidence = eval.grader(Evidence)
+    assert evidence and context.judge
     verdict, reason = "incorrect", "There is no answer."
     if output.answer.strip():
         material = {"question": eval.prompt, "answer": output.answer}
-        task = _TASK + json.dumps(eval.evidence.model_dump())
-        with readable(room) as codebase:
-            ruling = room.judge.rule(task, material, codebase, list(SCORES))
+        task = _TASK + json.dumps(evidence.model_dump())
+        with readable(context) as codebase:
+            ruling = context.judge.rule(task, material, codebase, list(SCORES))
         verdict, reason = ruling.verdict, ruling.reason
     answer = output.answer.lower()
     coverage = {
         f"{name.removeprefix('required_')}_coverage": sum(e.lower() in answer for e in wanted)
         / len(wanted)
-        for name, wanted in eval.evidence
+        for name, wanted in evidence
         if wanted
     }
     result = CheckResult(

@@ -1,8 +1,8 @@
 """Every grader of a cell, in the order in which they run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import assert_never
+from types import UnionType
 
 from ci_evals.errors import UsageError
 from ci_evals.graders import (
@@ -17,40 +17,36 @@ from ci_evals.graders import (
     transcript_checks,
     vitest,
 )
-from ci_evals.graders.protocol import Grader, Inconclusive, Room
+from ci_evals.graders.protocol import Grader, GradingContext, Inconclusive
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck, Check, FileCheck, JudgeCheck, RunCheck, TranscriptCheck
-from ci_evals.model.eval import (
-    PYTEST_FILE,
-    TEST_FILES,
-    VITEST_FILES,
-    HarborTask,
-    Question,
-)
+from ci_evals.model.eval import PYTEST_FILE, TEST_FILES, VITEST_FILES, Evidence, Step, Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.transfer import entries, put_over
 
-_BEFORE_HIDDEN_FILES: tuple[Grader, ...] = (
-    transcript_checks,
-    call_checks,
-    file_checks,
-    judge_checks,
-    question,
-    reward,
-)
-_TESTS: tuple[Grader, ...] = (vitest, pytest)
-_AFTER_TESTS: tuple[Grader, ...] = (scripts, run_checks)
+
+def _has(kind: type | UnionType) -> Callable[[Cell], bool]:
+    return lambda cell: any(isinstance(each, kind) for each in cell.eval.graders)
 
 
-ON_THE_HOST: tuple[Grader, ...] = (
-    transcript_checks,
-    call_checks,
-    file_checks,
-    judge_checks,
-    question,
+def _hides(*names: str) -> Callable[[Cell], bool]:
+    return lambda cell: any(name in cell.eval.hidden for name in names)
+
+
+GRADERS = (
+    Grader(transcript_checks.grade, _has(TranscriptCheck)),
+    Grader(call_checks.grade, _has(CallCheck)),
+    Grader(file_checks.grade, _has(FileCheck)),
+    Grader(judge_checks.grade, _has(JudgeCheck)),
+    Grader(question.grade, _has(Evidence)),
+    Grader(reward.grade, _has(Verifier), runs_commands=True),
+    Grader(vitest.grade, _hides(*VITEST_FILES), "tests", runs_commands=True, tool=vitest.TOOL),
+    Grader(pytest.grade, _hides(PYTEST_FILE), "tests", runs_commands=True, tool=pytest.TOOL),
+    Grader(scripts.grade, lambda cell: cell.variant.scripts, "after", runs_commands=True),
+    Grader(run_checks.grade, _has(RunCheck), "after", runs_commands=True),
 )
-"""The graders that run no command of the eval's, and so need no network and no service."""
+"""In the order in which they run."""
 
 
 @dataclass
@@ -73,43 +69,19 @@ class Findings:
 
 def graders_of(cell: Cell) -> list[Grader]:
     """The graders that a cell needs, in the order in which they run."""
-    eval = cell.eval
-    if isinstance(eval, Question):
-        return [question]
-    needed = [_grader_for(check) for check in eval.checks]
-    if isinstance(eval, HarborTask):
-        needed.append(reward)
-    if any(name in eval.hidden for name in VITEST_FILES):
-        needed.append(vitest)
-    if PYTEST_FILE in eval.hidden:
-        needed.append(pytest)
-    if cell.variant.scripts:
-        needed.append(scripts)
-    # A grader that has no place in the order raises here, instead of being passed over.
-    return sorted(set(needed), key=(*_BEFORE_HIDDEN_FILES, *_TESTS, *_AFTER_TESTS).index)
-
-
-def _grader_for(check: Check) -> Grader:
-    if isinstance(check, RunCheck):
-        return run_checks
-    if isinstance(check, FileCheck):
-        return file_checks
-    if isinstance(check, JudgeCheck):
-        return judge_checks
-    if isinstance(check, TranscriptCheck):
-        return transcript_checks
-    if isinstance(check, CallCheck):
-        return call_checks
-    assert_never(check)
+    # With no patch to apply, a command would only see the workspace as it started.
+    has_files = cell.eval.keeps != "answer"
+    return [e for e in GRADERS if e.applies(cell) and (has_files or not e.runs_commands)]
 
 
 def tools_of(cell: Cell) -> tuple[Tool, ...]:
-    return tuple(tool for grader in graders_of(cell) if (tool := grader.tool()))
+    return tuple(each.tool for each in graders_of(cell) if each.tool)
 
 
 def check_gradable(cell: Cell) -> None:
-    required = any(each.required for each in cell.eval.checks)
-    if graders_of(cell if required else Cell(cell.variant, replace(cell.eval, checks=()))):
+    """Raises `UsageError` unless some grader could fail the cell's trials."""
+    deciding = tuple(e for e in cell.eval.graders if not isinstance(e, Check) or e.required)
+    if graders_of(Cell(cell.variant, replace(cell.eval, steps=(Step("", deciding),)))):
         return
     if cell.eval.checks:
         raise UsageError(
@@ -127,31 +99,32 @@ def check_gradable(cell: Cell) -> None:
     )
 
 
-def run_graders(room: Room, graders: Sequence[Grader], *, thorough: bool = True) -> Findings:
+def run_graders(
+    context: GradingContext, graders: Sequence[Grader], *, thorough: bool = True
+) -> Findings:
     """Runs graders in their phases, adding the hidden files when the tests are due.
 
     Unless `thorough`, it stops at the first grader that fails.
     """
     findings = Findings()
 
-    def run(phase: Sequence[Grader]) -> None:
-        for grader in (each for each in phase if each in graders):
+    def run(phase: str) -> None:
+        for grader in (each for each in graders if each.phase == phase):
             if not thorough and findings.failed:
                 return
             try:
-                findings.checks += grader.grade(room)
+                findings.checks += grader.grade(context)
             except Inconclusive as problem:
                 findings.undecided[grader] = problem
 
-    run(_BEFORE_HIDDEN_FILES)
-    # A Harbor task's tests have a place of their own, outside the workspace.
-    hidden = {} if isinstance(room.cell.eval, HarborTask) else room.cell.eval.hidden
-    put_over(room.sandbox, entries(hidden))
-    if any(each in graders for each in (*_TESTS, run_checks)):
-        room.put_trajectory()
-    run(_TESTS)
-    if any(each in graders for each in _AFTER_TESTS):
+    hidden, phases = context.cell.eval.hidden, {each.phase for each in graders}
+    run("before")
+    if phases - {"before"}:
+        put_over(context.sandbox, entries(hidden))
+        context.put_trajectory()
+    run("tests")
+    if "after" in phases:
         # A build would type-check the test files, against a test runner that it doesn't have.
-        put_over(room.sandbox, {}, [name for name in TEST_FILES if name in hidden])
-        run(_AFTER_TESTS)
+        put_over(context.sandbox, {}, [name for name in TEST_FILES if name in hidden])
+    run("after")
     return findings

@@ -5,8 +5,8 @@ import math
 import secrets
 from statistics import fmean
 
-from ci_evals.graders.protocol import Inconclusive, Room
-from ci_evals.model.eval import HarborTask
+from ci_evals.graders.protocol import GradingContext, Inconclusive
+from ci_evals.model.eval import Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output, require, run
 from ci_evals.sandbox.protocol import IMAGE_USER, ROOT_USER
@@ -22,22 +22,18 @@ from ci_evals.sandbox.transfer import (
 _LOGS = "/logs/verifier"
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
+def grade(context: GradingContext) -> list[CheckResult]:
     """Copies the task's tests in, runs tests/test.sh, and reads its reward."""
-    eval, sandbox = room.cell.eval, room.sandbox
-    assert isinstance(eval, HarborTask)
+    verifier, sandbox = context.cell.eval.grader(Verifier), context.sandbox
+    assert verifier
     # Whatever the agent left in these two places goes first.
     script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
     script += f" && {unpack_script(sandbox, '/tests')}"
-    tests = archive(with_runnable_scripts(entries(eval.hidden)))
+    tests = archive(with_runnable_scripts(entries(verifier.tests)))
     require(sandbox, script, "Copying the tests", stdin=tests, user=ROOT_USER)
     logs = {
-        "trajectory.json": room.output.trajectory,
-        f"{room.cell.variant.agent}.txt": room.output.transcript,
+        "trajectory.json": context.output.trajectory,
+        f"{context.cell.variant.agent}.txt": context.output.transcript,
     }
     put(sandbox, "/logs/agent", {name: Entry(log) for name, log in logs.items() if log}, ROOT_USER)
     # The reward comes back on the same stream, after a line that the tests can't guess.
@@ -47,8 +43,8 @@ tail -c 20000 {_LOGS}/{divider}; cd {_LOGS}
 for name in reward.json reward.txt; do
   [ -f $name ] && echo {divider}$name && exec head -c 65536 $name
 done"""
-    timeout, user = eval.verifier.timeout, eval.verifier.user or IMAGE_USER
-    output = run(sandbox, script, timeout=timeout, env=room.env, user=user)
+    timeout, user = verifier.timeout, verifier.user or IMAGE_USER
+    output = run(sandbox, script, timeout=timeout, env=context.env, user=user)
     if output.code is None:
         raise Inconclusive(f"tests/test.sh took over {timeout:g} s.")
     log, found, written = output.stdout.rpartition(divider.encode())

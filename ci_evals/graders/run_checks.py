@@ -3,7 +3,7 @@
 from itertools import product
 
 from ci_evals.graders.patterns import Searcher
-from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive, OutOfTime
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck, each_of
 from ci_evals.model.trial import CheckResult
@@ -16,35 +16,31 @@ def _checks(cell: Cell) -> list[RunCheck]:
     return [check for check in cell.eval.checks if isinstance(check, RunCheck)]
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
+def grade(context: GradingContext) -> list[CheckResult]:
     results: list[CheckResult] = []
-    for check in _checks(room.cell):
+    for check in _checks(context.cell):
         # Enough to hold any output that could be right.
         limit = (1 << 20) + 8 * len((check.stdout or "") + (check.stderr or ""))
         stdin = (check.stdin or "").encode()
-        output = room.run(check.run, stdin=stdin, timeout=check.timeout, limit=limit)
+        output = context.run(check.run, stdin=stdin, timeout=check.timeout, limit=limit)
         # Whether the patch is to blame matters only for a check that could decide the trial.
         decides = check.required and not any(each.fails for each in results)
         if decides and output.code is None and check.timeout is None:
-            raise OutOfTime(f"`{check.run}`", room.timeout)
-        if decides and (program := _absent_program(check, output, room)):
+            raise OutOfTime(f"`{check.run}`", context.timeout)
+        if decides and (program := _absent_program(check, output, context)):
             raise Inconclusive(f"`{check.run}` needs {program}, which the sandbox lacks.")
-        problem = _problem(check, output, check.timeout or room.timeout)
-        results.append(check.result(check.run, problem or _mismatch(check, output, room)))
+        problem = _problem(check, output, check.timeout or context.timeout)
+        results.append(check.result(check.run, problem or _mismatch(check, output, context)))
     return results
 
 
-def _absent_program(check: RunCheck, output: Output, room: Room) -> str | None:
+def _absent_program(check: RunCheck, output: Output, context: GradingContext) -> str | None:
     """The program that a check runs, if the image lacks it.
 
     With in-place grading, installing it may have been the task, so that is an ordinary failure.
     """
     program = (check.run.split() or [""])[0]
-    if output.code != 127 or check.exit_code == 127 or room.cell.eval.grade == "in-place":
+    if output.code != 127 or check.exit_code == 127 or context.cell.eval.grade == "in-place":
         return None
     said = f"{program}: not found", f"{program}: command not found"
     return (
@@ -65,10 +61,10 @@ def _problem(check: RunCheck, output: Output, timeout: float) -> str | None:
     return None
 
 
-def _mismatch(check: RunCheck, output: Output, room: Room) -> str | None:
+def _mismatch(check: RunCheck, output: Output, context: GradingContext) -> str | None:
     """Why what the command printed, on either stream, doesn't fit the check's patterns."""
     streams = [each.decode(errors="replace") for each in (output.stdout, output.stderr) if each]
-    searcher, texts = Searcher(room.timeout), streams or [""]
+    searcher, texts = Searcher(context.timeout), streams or [""]
     for pattern in each_of(check.matches):
         if all(searcher.find(pattern, text) is None for text in texts):
             return f"Nothing matches /{pattern}/ in {''.join(texts)[-_SHOWN:]!r}."

@@ -2,28 +2,24 @@
 
 from shlex import join
 
-from ci_evals.graders.protocol import Inconclusive, OutOfTime, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive, OutOfTime
 from ci_evals.model.trial import CheckResult
 
 _KILLED = 137
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
+def grade(context: GradingContext) -> list[CheckResult]:
     """Runs each of the experiment's npm scripts."""
     results = []
-    for script in room.cell.variant.scripts:
+    for script in context.cell.variant.scripts:
         name = f"npm run {script}"
         # Stated here, these outrank an .npmrc that would turn every script into a no-op.
         flags = ["--script-shell=/bin/sh", "--if-present=false", "--node-options="]
-        output = room.run(
+        output = context.run(
             f"command -v npm >/dev/null || exit 127\n{join(['npm', 'run', *flags, script])}"
         )
         if output.code is None:
-            raise OutOfTime(f"`{name}`", room.timeout)
+            raise OutOfTime(f"`{name}`", context.timeout)
         if output.code == _KILLED:
             raise Inconclusive(f"`{name}` was killed, probably for lack of memory.")
         if output.code == 127 and not output.explanation():

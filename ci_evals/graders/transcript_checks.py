@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from ci_evals.graders.patterns import Searcher
-from ci_evals.graders.protocol import AttemptOutput, Room
+from ci_evals.graders.protocol import AttemptOutput, GradingContext
 from ci_evals.model.checks import (
     CHECK_KINDS,
     AnswerCheck,
@@ -18,16 +18,12 @@ from ci_evals.model.trial import CheckResult
 _SHOWN = 300
 
 
-def tool() -> None:
-    return None
-
-
-def grade(room: Room) -> list[CheckResult]:
-    results, searcher = [], Searcher(room.timeout)
-    for check in (each for each in room.cell.eval.checks if isinstance(each, TranscriptCheck)):
+def grade(context: GradingContext) -> list[CheckResult]:
+    results, searcher = [], Searcher(context.timeout)
+    for check in (each for each in context.cell.eval.checks if isinstance(each, TranscriptCheck)):
         name = next(f"{k} /{getattr(check, k)}/" for k in CHECK_KINDS if hasattr(check, k))
-        if isinstance(check, AnswerCheck) or room.output.by_agent:
-            results.append(check.result(name, _problem(check, room.output, searcher)))
+        if isinstance(check, AnswerCheck) or context.output.by_agent:
+            results.append(check.result(name, _problem(check, context.output, searcher)))
         else:
             results.append(check.skipped(name, "Skipped for a solution."))
     return results

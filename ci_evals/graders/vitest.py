@@ -9,10 +9,9 @@ from typing import Any
 from ci_evals.graders import guest
 from ci_evals.graders.agent_eval import agent_eval_support
 from ci_evals.graders.own_runner import run_tests
-from ci_evals.graders.protocol import Inconclusive, Room
+from ci_evals.graders.protocol import GradingContext, Inconclusive
 from ci_evals.model.eval import VITEST_FILES
 from ci_evals.model.trial import CheckResult
-from ci_evals.sandbox.protocol import Tool
 from ci_evals.sandbox.tools import npm_tool
 
 _CONFIG = """import { fileURLToPath } from "node:url";
@@ -22,26 +21,23 @@ config.test.setupFiles = [helper];
 export default { ...config, resolve: { alias: { "@vercel/agent-eval/eval": helper } } };
 """
 _STACK_LINE = re.compile(r"\n\s+at (?!.*EVAL\.tsx?:).*")
+TOOL = npm_tool("vitest", "vitest@4.1.12", "vite@7.3.8")
 
 
-def tool() -> Tool:
-    return npm_tool("vitest", "vitest@4.1.12", "vite@7.3.8")
-
-
-def grade(room: Room) -> list[CheckResult]:
+def grade(context: GradingContext) -> list[CheckResult]:
     """Runs the eval's test files under our own Vitest and its own configuration."""
-    folder = room.sandbox.tool_path(tool())
-    milliseconds = int(room.timeout * 1000)
+    folder = context.sandbox.tool_path(TOOL)
+    milliseconds = int(context.timeout * 1000)
     # Every setting that Vite would look for in the workspace is stated, so that it doesn't look.
     config = {
-        "root": room.sandbox.workspace,
-        "cacheDir": f"{room.sandbox.scratch}/vite",
+        "root": context.sandbox.workspace,
+        "cacheDir": f"{context.sandbox.scratch}/vite",
         "envDir": False,
         "css": {"postcss": {}},
         "esbuild": {"jsx": "automatic", "tsconfigRaw": "{}"},
         "server": {"watch": None},
         "test": {
-            "include": [name for name in VITEST_FILES if name in room.cell.eval.hidden],
+            "include": [name for name in VITEST_FILES if name in context.cell.eval.hidden],
             "cache": False,
             # A busy machine must not fail a test; the grader's own time limit still holds.
             "testTimeout": milliseconds,
@@ -56,8 +52,10 @@ def grade(room: Room) -> list[CheckResult]:
         "vitest.config.mjs": _CONFIG % json.dumps(config),
         "agent-eval.mjs": guest.source("agent-eval.mjs"),
     }
-    with agent_eval_support(room) as env:
-        return run_tests(replace(room, env={**room.env, **env}), "Vitest", files, script, _results)
+    with agent_eval_support(context) as env:
+        return run_tests(
+            replace(context, env={**context.env, **env}), "Vitest", files, script, _results
+        )
 
 
 def _results(report: Any) -> list[CheckResult]:

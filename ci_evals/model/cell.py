@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ci_evals.model.eval import Eval, HarborTask
+from ci_evals.model.eval import Eval
 from ci_evals.model.listing import File, Listing, apart_from, uncovered, without
 from ci_evals.model.skills import (
     SKILL_FILE,
@@ -74,10 +74,8 @@ class Cell:
 
     @property
     def skills_dir(self) -> str | None:
-        """The folder in a Harbor task's container whose skills are installed for the agent too."""
-        if isinstance(self.eval, HarborTask) and not self.variant.without_skills:
-            return self.eval.skills_dir
-        return None
+        """The folder in the eval's own container whose skills are installed for the agent too."""
+        return None if self.variant.without_skills else self.eval.skills_dir
 
     def skill_pages(self) -> dict[str, File]:
         """The SKILL.md of each skill that is installed or lies in the workspace, by its name."""

@@ -160,7 +160,7 @@ class SkillCheck(_Counting):
 TranscriptCheck = RanCheck | NotRanCheck | FirstRanCheck | AnswerCheck
 CallCheck = ToolCheck | SkillCheck
 Check = RunCheck | FileCheck | TranscriptCheck | CallCheck | JudgeCheck
-"""Every kind of check. mypy fails until `graders.registry` gives a new one a grader."""
+"""Every kind of check. Each needs a grader in the table of `graders.registry`."""
 
 CHECK_KINDS: dict[str, type[AnyCheck]] = {
     next(iter(kind.__annotations__)): kind for kind in get_args(Check)

@@ -1,32 +1,62 @@
-"""One task: a prompt, a starting workspace and hidden graders."""
+"""An eval, whichever format it was written in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, Self
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeVar
 
-from ci_evals.model.checks import Check, SkillCheck
+from ci_evals.model.checks import Check
 from ci_evals.model.fields import Strict, Text
 from ci_evals.model.listing import Listing
 from ci_evals.model.machine import Machine
+from ci_evals.model.trial import Ending
 from ci_evals.model.variant import McpServer
 from ci_evals.model.world import World
 
-PROMPT_FILE, TASK_FILE, QUESTIONS_FILE = "PROMPT.md", "task.toml", "questions.jsonl"
-DEFINING_FILES = (PROMPT_FILE, TASK_FILE, QUESTIONS_FILE)
-"""Each makes its folder an eval."""
+EVALS_FOLDER = "evals"
+DEFAULTS_FILE = "defaults.toml"
 VITEST_FILES = ("EVAL.ts", "EVAL.tsx")
 PYTEST_FILE = "EVAL.py"
 TEST_FILES = (*VITEST_FILES, PYTEST_FILE)
-CONFIG_FILE = "eval.toml"
-RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
+"""Hidden files that are run as tests."""
 
 
 class Evidence(Strict):
-    """What a right answer to a question rests on."""
+    """The paths, symbols and behaviours against which the judge grades an answer."""
 
     required_paths: list[Text] = []
     required_symbols: list[Text] = []
     required_behaviors: list[Text] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Verifier:
+    """A test.sh that runs from /tests and writes a reward, with the files beside it."""
+
+    tests: Listing
+    timeout: float = 600
+    user: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rubric:
+    """Makes the checks statements about all that the agent did, scored by the share that hold."""
+
+    expected: str | None = None
+    """The author's description of a good result, which the judge gets as background."""
+
+
+GraderSpec = Check | Evidence | Verifier | Rubric
+Kind = TypeVar("Kind", Evidence, Verifier, Rubric)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One user message, with the graders of the work that it asks for."""
+
+    prompt: str
+    graders: tuple[GraderSpec, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,104 +67,80 @@ class Checkout:
     ref: str
 
 
-@dataclass(frozen=True, eq=False)
-class Verifier:
-    """How a Harbor task's tests/test.sh is run."""
-
-    timeout: float = 600
-    user: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Eval:
-    """One task: a prompt, a starting workspace and hidden graders.
-
-    A folder with a PROMPT.md is a plain `Eval`. The other kinds are its subclasses below.
-    """
-
-    GRADING_FIELDS: ClassVar[tuple[str, ...]] = ("hidden", "checks", "grade", "solution", "judged")
+    """One task: its steps, a starting workspace and hidden graders. Every format gives this."""
 
     name: str
     folder: str
-    """The path from the repository's root."""
+    """The path from the repository's root of the folder or file that defines it."""
     sources: tuple[str, ...] = ()
     """The defaults.toml and template files outside `folder` that it is made from."""
-    prompt: str
-    workspace: Listing
+    suites: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
+    """The reasons why ci-evals can't run it. They are errors only once it is selected."""
+
+    steps: tuple[Step, ...]
+    """The agent is run once for each, in one sandbox. All graders run after the last."""
+    system_prompt: str | None = None
+    """The system prompt for an experiment that states none."""
+    timeout: float | None = None
+    """The agent's time limit, unless its experiment states one."""
+    one_turn: bool = False
+
+    workspace: Listing = field(default_factory=dict)
     """The eval's own visible files."""
+    checkout: Checkout | None = None
+    """Another repository's files, which lie under `workspace`."""
     files: Listing = field(default_factory=dict)
     """The product under test, laid over `workspace`."""
-    skills: Listing = field(default_factory=dict)
-    """The skills to install, each in a folder of its name. They are a product under test too."""
-    hidden: Listing = field(default_factory=dict)
-    """Test files and their helpers, which only the graders get."""
-    solution: Listing = field(default_factory=dict)
-    checks: tuple[Check, ...] = ()
-    suites: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     image: str | None = None
     setup: tuple[str, ...] | None = None
     """The commands that prepare the workspace. None installs what the manifests declare."""
-    world: World = field(default_factory=World)
-    grade: Literal["clean", "in-place"] = "clean"
     root: bool = False
-    timeout: float | None = None
-    """The agent's time limit, unless its experiment states one."""
-    one_turn: bool = False
+    machine: Machine | None = None
+    """A container of its own, in place of `image` and `setup`."""
+    world: World = field(default_factory=World)
+    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
+    skills: Listing = field(default_factory=dict)
+    """The skills to install, each in a folder of its name. They are a product under test too."""
+    skills_dir: str | None = None
+    """A folder in `machine` with more skills to install."""
+    needs_skills: bool = False
+    """Whether it only tests that skills are loaded, so that `without_skills` leaves it out."""
+
+    keeps: Literal["patch", "answer", "nothing"] = "patch"
+    """What is stored of the agent's work, for a clean room to grade."""
+    grade: Literal["clean", "in-place"] = "clean"
+    graded_after: frozenset[Ending] = frozenset()
+    """The endings, beside `finished`, after which the graders still decide the trial."""
+    hidden: Listing = field(default_factory=dict)
+    """Test files and their helpers, which are laid over the workspace for grading."""
     judged: bool = False
     """Whether any of its graders asks the judge."""
-    system_prompt: str | None = None
-    """The system prompt for an experiment that states none."""
-    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
-
-    def graded_like(self, other: Self) -> Self:
-        """This eval with the graders and the solution of another of its kind."""
-        return replace(self, **{name: getattr(other, name) for name in self.GRADING_FIELDS})
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Question(Eval):
-    """A question about a codebase. The judge grades the answer, and no patch is kept."""
-
-    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "evidence")
-
-    evidence: Evidence
-    checkout: Checkout | None = None
-    """Another repository's files, which lie under `workspace`."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SkillCase(Eval):
-    """A case of a skill's evals.json, or a query of its trigger set. `folder` is that file."""
-
-    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "expected")
-
-    expected: str | None = None
-    """Success in its author's words, which the judge is told."""
+    solution: Listing = field(default_factory=dict)
+    solution_env: Mapping[str, str] = field(default_factory=dict)
+    unprovable: str | None = None
+    """Why `validate` can't try it, if it can't."""
 
     @property
-    def is_trigger(self) -> bool:
-        """Whether all that it asks is whether the skill is loaded."""
-        return all(isinstance(each, SkillCheck) for each in self.checks)
+    def prompt(self) -> str:
+        """The first message."""
+        return self.steps[0].prompt
 
+    @property
+    def prompts(self) -> tuple[str, ...]:
+        return tuple(step.prompt for step in self.steps)
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class HarborTask(Eval):
-    """A task in Harbor's format. It defines its own container, and is graded there."""
+    @cached_property
+    def graders(self) -> tuple[GraderSpec, ...]:
+        return tuple(each for step in self.steps for each in step.graders)
 
-    GRADING_FIELDS = (*Eval.GRADING_FIELDS, "verifier")
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return tuple(each for each in self.graders if isinstance(each, Check))
 
-    machine: Machine
-    verifier: Verifier
-    solution_env: Mapping[str, str] = field(default_factory=dict)
-    skills_dir: str | None = None
-    """A folder of skills in the task's container."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RefusedEval(Eval):
-    """An eval that ci-evals can't run. It is an error only once it is selected."""
-
-    refusals: tuple[str, ...]
-    """Each cause, as a whole message."""
+    def grader(self, kind: type[Kind]) -> Kind | None:
+        """Its grader of one kind, if it has one."""
+        return next((each for each in self.graders if isinstance(each, kind)), None)

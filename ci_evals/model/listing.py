@@ -53,8 +53,11 @@ class Tree(Hashable, Protocol):
     def files(self, path: str) -> Listing:
         """The files at or under `path` that git tracks or doesn't ignore, keyed from `path`."""
 
-    def files_even_if_ignored(self, path: str) -> Listing:
-        """Like `files`, but with the evals and experiments that are ignored as a whole."""
+    def files_even_if_ignored(self, path: str, markers: Collection[str] = ()) -> Listing:
+        """Like `files`, but with the evals and experiments that are ignored as a whole.
+
+        In a folder that holds a file named in `markers`, what git ignores stays out.
+        """
 
     def source(self, path: str) -> str:
         """`path` as seen from the repository's root."""

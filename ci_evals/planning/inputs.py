@@ -6,10 +6,9 @@ from posixpath import basename
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Eval
+from ci_evals.model.eval import DEFAULTS_FILE, Eval
 from ci_evals.model.listing import parents
 from ci_evals.model.variant import Variant
-from ci_evals.suite.defaults import DEFAULTS_FILE
 
 _OF_ANY_CELL = (SETTINGS_FILE, LOCK_FILE, DEFAULTS_FILE, ".gitignore", ".gitattributes")
 

@@ -11,7 +11,7 @@ from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck
-from ci_evals.model.eval import HarborTask, RefusedEval
+from ci_evals.model.eval import Eval
 from ci_evals.model.variant import Caller, Variant
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.registry import check_kind
@@ -77,9 +77,9 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
 def check_cells(project: Project, cells: Sequence[Cell]) -> None:
     """Raises `UsageError` with every reason for which one of the cells can't be run."""
     evals = dict.fromkeys(cell.eval for cell in cells)
-    problems = [text for each in evals if isinstance(each, RefusedEval) for text in each.refusals]
-    problems += _needing_buildkit(project, [e for e in evals if isinstance(e, HarborTask)])
-    for cell in (each for each in cells if not isinstance(each.eval, RefusedEval)):
+    problems = [text for each in evals for text in each.refusals]
+    problems += _needing_buildkit(project, evals)
+    for cell in (each for each in cells if not each.eval.refusals):
         try:
             check_gradable(cell)
             check_cell(cell)
@@ -92,11 +92,11 @@ def check_cells(project: Project, cells: Sequence[Cell]) -> None:
         raise UsageError(listed_problems(problems))
 
 
-def _needing_buildkit(project: Project, tasks: Sequence[HarborTask]) -> list[str]:
+def _needing_buildkit(project: Project, evals: Iterable[Eval]) -> list[str]:
     needs = [
         (image.context[image.dockerfile].source, features)
-        for task in tasks
-        for image in (task.machine.image, *(each.image for each in task.machine.sidecars))
+        for machine in filter(None, (each.machine for each in evals))
+        for image in (machine.image, *(each.image for each in machine.sidecars))
         if (features := buildkit_features(image))
     ]
     missing = missing_buildkit(project.environment) if needs else None
@@ -104,8 +104,7 @@ def _needing_buildkit(project: Project, tasks: Sequence[HarborTask]) -> list[str
         return []
     return [
         f"{source}: uses {'; '.join(features)}, which only BuildKit builds. {missing}, or leave "
-        "the "
-        "task out with `evals`."
+        "the task out with `evals`."
         for source, features in needs
     ]
 
@@ -151,7 +150,7 @@ def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
                 "a folder under the eval's files instead, use `template`."
             )
     for cell in cells:
-        if isinstance(cell.eval, HarborTask) and (cell.variant.setup or cell.variant.image):
+        if cell.eval.machine and (cell.variant.setup or cell.variant.image):
             notices.append(
                 f"{cell.variant.sources[0]}: `setup` and `image` don't apply to Harbor tasks, "
                 "which define their own container."

@@ -118,7 +118,7 @@ def base_side(before: Cell, now: Cell) -> Cell | None:
 
     There is none if the prompt is new, since that makes it another task.
     """
-    if type(before.eval) is not type(now.eval) or before.eval.prompt != now.eval.prompt:
+    if (before.eval.keeps, before.eval.prompts) != (now.eval.keeps, now.eval.prompts):
         return None
     same_model = before.variant.listed_model == now.variant.listed_model
     variant = replace(
@@ -128,6 +128,7 @@ def base_side(before: Cell, now: Cell) -> Cell | None:
         pricing=now.variant.pricing if same_model else before.variant.pricing,
     )
     if same_task(before, now):
-        return Cell(variant, before.eval.graded_like(now.eval))
+        grading = ("steps", "hidden", "grade", "solution", "judged")
+        return Cell(variant, replace(before.eval, **{k: getattr(now.eval, k) for k in grading}))
     old = before.eval
     return Cell(variant, replace(now.eval, name=old.name, files=old.files, skills=old.skills))

@@ -11,6 +11,7 @@ from ci_evals.analysis.metrics import CellResult, metrics, past_versions
 from ci_evals.analysis.statistics import mean
 from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import current_event
+from ci_evals.config.withheld import REPORT_MARK
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
@@ -28,7 +29,6 @@ from ci_evals.sandbox.cache import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
-from ci_evals.suite.withheld import REPORT_MARK
 
 _CELLS = "cells"
 

@@ -19,7 +19,6 @@ from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask, Question
 from ci_evals.model.trial import Spend, spend_cost
 from ci_evals.model.variant import McpServer
 from ci_evals.runner.disk import shortage
@@ -33,6 +32,8 @@ from ci_evals.runner.solution import with_solution
 from ci_evals.runner.world import (
     Access,
     agent_access,
+    furnish,
+    home_of,
     sandbox_for,
     secrets_of,
     services_log,
@@ -46,7 +47,6 @@ from ci_evals.store.compression import compress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
 from ci_evals.workspace.dependencies import python_packages
 from ci_evals.workspace.determinism import ordered_search
-from ci_evals.workspace.harbor import furnish, home_of
 from ci_evals.workspace.patch import encode_patch, take_patch, unified_diff
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.services import Services
@@ -89,7 +89,7 @@ def agent_at_work(session: Session, slot: Slot, record: AttemptRecord) -> Iterat
         record.version = (
             session.layers.version_of(tool, sandbox) if tool else cell.variant.agent_version
         )
-        if isinstance(cell.eval, HarborTask):
+        if cell.eval.machine:
             furnish(sandbox, cell, solved=cell.variant.applies_solution)
         access = agent_access(session, cell, sandbox, ticket, agent.TRAITS.own_service)
         if ticket and slot.target.replay_since:
@@ -103,8 +103,7 @@ def agent_at_work(session: Session, slot: Slot, record: AttemptRecord) -> Iterat
             record.blocked_hosts = tuple(sorted(access.proxy.blocked))
             if not session.context.stop.is_set() and (log := services_log(session, services)):
                 record.files[SERVICES_FILE] = compress(log)
-        # A question is graded on its answer alone.
-        if prepared.baseline and not isinstance(cell.eval, Question):
+        if cell.eval.keeps == "patch":
             # Graders that work in place may be about a service's state, so it must live on.
             if not (in_place and cell.world.services):
                 sandbox.stop_processes()
@@ -130,7 +129,7 @@ def _run_agent(
         mcp_servers=servers,
     )
     agent, ticket = agent_of(variant), access.proxy.ticket
-    home = home_of(sandbox) if tool and isinstance(cell.eval, HarborTask) else sandbox.home
+    home = home_of(sandbox) if tool and cell.eval.machine else sandbox.home
     skills = install_skills(sandbox, cell, home)
     key = ticket.placeholder if ticket else ""
     if agent.TRAITS.own_service and variant.provider:

@@ -6,21 +6,28 @@ from dataclasses import dataclass, field, replace
 from ci_evals.errors import BrokenGrader, SandboxError, ServerError
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.graders.judge import Judge
-from ci_evals.graders.protocol import AttemptOutput, Grader, Inconclusive, OutOfTime, Room
-from ci_evals.graders.registry import ON_THE_HOST, Findings, graders_of, run_graders, tools_of
+from ci_evals.graders.protocol import AttemptOutput, Grader, GradingContext, Inconclusive, OutOfTime
+from ci_evals.graders.registry import Findings, graders_of, run_graders, tools_of
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
+from ci_evals.model.eval import Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner.disk import shortage
 from ci_evals.runner.restore import BrokenInstall, WorkspaceEdit, restored
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import apply_solution
-from ci_evals.runner.world import Access, grader_access, sandbox_for, services_log, start_services
+from ci_evals.runner.world import (
+    Access,
+    furnish,
+    grader_access,
+    sandbox_for,
+    services_log,
+    start_services,
+)
 from ci_evals.sandbox.protocol import Sandbox, Spec
-from ci_evals.workspace.harbor import expanded, furnish
 from ci_evals.workspace.patch import Patch
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.services import Services
+from ci_evals.workspace.variables import expanded
 
 UNDECIDED = "Grading"
 """The name of the failed check that stands for a grader which reached no verdict."""
@@ -78,7 +85,7 @@ def _findings(
 ) -> Findings:
     """Runs graders in a sandbox. In a `fresh` one, the cell's services are started first."""
     session, cell = grading.session, grading.cell
-    runs_commands = any(each not in ON_THE_HOST for each in graders)
+    runs_commands = any(each.runs_commands for each in graders)
     access = grader_access(session, cell, sandbox) if runs_commands else Access({}, SandboxProxy())
     services = Services(sandbox)
     try:
@@ -99,12 +106,12 @@ def _findings(
     return findings
 
 
-def _room(grading: Grading, sandbox: Sandbox, env: dict[str, str]) -> Room:
+def _room(grading: Grading, sandbox: Sandbox, env: dict[str, str]) -> GradingContext:
     cell, project = grading.cell, grading.session.project
-    if isinstance(cell.eval, HarborTask):
-        env = env | expanded(project, cell.eval, cell.eval.verifier.env)
+    if verifier := cell.eval.grader(Verifier):
+        env = env | expanded(project, cell.eval, verifier.env)
     timeout, spool = project.settings.timeouts.grader, grading.session.context.folder
-    return Room(cell, sandbox, env, timeout, spool, grading.output, grading.judge)
+    return GradingContext(cell, sandbox, env, timeout, spool, grading.output, grading.judge)
 
 
 def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:

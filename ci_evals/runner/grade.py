@@ -12,7 +12,7 @@ from ci_evals.graders.protocol import AttemptOutput
 from ci_evals.graders.registry import Findings, tools_of
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import SkillCheck
-from ci_evals.model.eval import SkillCase
+from ci_evals.model.eval import Rubric
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
 from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
 from ci_evals.runner.restore import stored_work, unpacked
@@ -111,8 +111,8 @@ def _grade(
 
 
 def _share_held(cell: Cell, findings: Findings) -> float | None:
-    """For a case of an evals.json, the share of its statements that held."""
-    if not isinstance(cell.eval, SkillCase):
+    """For an eval with a rubric, the share of its statements that held."""
+    if not cell.eval.grader(Rubric):
         return None
     loading = {each.name for each in cell.eval.checks if isinstance(each, SkillCheck)}
     return mean(float(each.passed) for each in findings.checks if each.name not in loading)

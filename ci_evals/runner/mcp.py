@@ -15,13 +15,11 @@ from ci_evals.agents.registry import agent_of
 from ci_evals.errors import SandboxError, ServerError
 from ci_evals.gateway.mcp import INITIALIZE, PATH, REQUEST_HEADERS, RemoteServer, expand_variables
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import McpServer
 from ci_evals.runner.session import Session
-from ci_evals.runner.world import agent_access, sandbox_for, start_services
+from ci_evals.runner.world import agent_access, furnish, sandbox_for, start_services
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.protocol import Sandbox, Tool
-from ci_evals.workspace.harbor import furnish
 from ci_evals.workspace.services import Services
 
 _PROBE_COMMAND = """files=$(mktemp -d)
@@ -96,7 +94,7 @@ def _headline(name: str) -> str:
 def _is_remote(cell: Cell, server: McpServer) -> bool:
     """Whether it lies outside the sandbox. A loopback URL does unless something runs in there."""
     inside = set(cell.world.services)
-    if isinstance(cell.eval, HarborTask):
+    if cell.eval.machine:
         inside |= {"main", *(each.name for each in cell.eval.machine.sidecars)}
     if inside:
         inside |= {"localhost", "127.0.0.1", "0.0.0.0"}
@@ -127,7 +125,7 @@ def _probe_all(session: Session, cell: Cell) -> None:
     spec = replace(session.workspaces.prepare(cell).spec, tools=(tool,) if tool else ())
     session.layers.provide_tools(spec.tools)
     with sandbox_for(session, cell, spec) as sandbox:
-        if isinstance(cell.eval, HarborTask):
+        if cell.eval.machine:
             furnish(sandbox, cell, solved=False)
         access = agent_access(session, cell, sandbox, None)
         start_services(session, cell, Services(sandbox), access)

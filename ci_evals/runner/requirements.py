@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import UsageError, listed_problems
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.variant import Variant
 from ci_evals.runner.session import Session
 from ci_evals.sandbox.registry import LOCAL_KINDS
 from ci_evals.suite.project import Project
-from ci_evals.workspace.harbor import check_variables
 from ci_evals.workspace.manifests import setup_commands
 from ci_evals.workspace.setup import check_mirrors
+from ci_evals.workspace.variables import check_variables
 
 
 def require_key(project: Project, variant: Variant) -> None:
@@ -30,7 +29,7 @@ def require_world(session: Session, cells: Iterable[Cell], note: Callable[[str],
         try:
             _require_docker(session, cell)
             _require_secrets(project, cell)
-            if isinstance(cell.eval, HarborTask):
+            if cell.eval.machine:
                 notices.append(check_variables(project, cell.eval))
             else:
                 commands = setup_commands(cell)
@@ -55,7 +54,7 @@ def _require_secrets(project: Project, cell: Cell) -> None:
 
 def _require_docker(session: Session, cell: Cell) -> None:
     images = [name for name, service in cell.world.services.items() if service.image]
-    is_task, kind = isinstance(cell.eval, HarborTask), session.backend.kind
+    is_task, kind = cell.eval.machine, session.backend.kind
     if is_task and images:
         raise UsageError(
             f"{cell.eval.folder}: a Harbor task can't have the service `{images[0]}`, which is an "

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ci_evals.errors import GraderError, SandboxError, SetupError
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Question
 from ci_evals.model.trial import Attempt
 from ci_evals.runner.session import Session
 from ci_evals.runner.world import secrets_of
@@ -43,7 +42,7 @@ class Restored(NamedTuple):
 def stored_work(session: Session, cell: Cell, attempt: Attempt) -> tuple[Prepared, Patch]:
     """The prepared workspace with the versions that a stored attempt saw, and with its patch."""
     prepared = session.workspaces.prepare(cell)
-    patch = Patch() if isinstance(cell.eval, Question) else _patch(session, attempt)
+    patch = _patch(session, attempt) if cell.eval.keeps == "patch" else Patch()
     return _as_the_attempt_saw(session, cell, prepared, attempt), patch.mapped(
         secrets_of(session, cell).unseal
     )

@@ -7,11 +7,11 @@ from dataclasses import replace
 from ci_evals.agents import reference
 from ci_evals.agents.protocol import Task
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Eval, HarborTask
+from ci_evals.model.eval import Eval
 from ci_evals.sandbox.commands import Capture
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.suite.project import Project
-from ci_evals.workspace.harbor import expanded
+from ci_evals.workspace.variables import expanded
 
 
 def apply_solution(project: Project, sandbox: Sandbox, cell: Cell) -> None:
@@ -35,7 +35,7 @@ def apply_solution(project: Project, sandbox: Sandbox, cell: Cell) -> None:
 
 
 def with_solution(task: Task, project: Project, eval: Eval) -> Task:
-    if not isinstance(eval, HarborTask):
+    if not eval.machine:
         return replace(task, solution=eval.solution)
     env = {"DEBIAN_FRONTEND": "noninteractive", **expanded(project, eval, eval.solution_env)}
     return replace(

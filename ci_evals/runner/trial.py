@@ -20,7 +20,6 @@ from ci_evals.gateway.budget import Reservation
 from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.graders.judge import Judge
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial, new_id, now
 from ci_evals.runner.attempt import AttemptRecord, agent_at_work
@@ -34,8 +33,6 @@ from ci_evals.store.compression import compress
 from ci_evals.store.layout import RECORDING_FILE, TRAJECTORY_FILE, TRANSCRIPT_FILE
 from ci_evals.workspace.install_faults import is_passing_trouble
 
-# The endings after which Harbor still runs a task's verifier.
-_HARBOR_GRADES = ("exit_code", "timeout", "max_turns", "trial_usd", "context_overflow")
 _LONGEST_ANSWER = 100_000
 _LONGEST_REASON = 4000
 _LONGEST_COMMAND = 2000
@@ -234,8 +231,7 @@ def _save(session: Session, slot: Slot, begun: Attempt, record: AttemptRecord) -
             "ending": record.stop.ending,
             "reason": scrub(record.stop.reason)[:_LONGEST_REASON],
             "blocked_hosts": tuple(map(scrub, record.blocked_hosts)),
-            "graded_anyway": isinstance(cell.eval, HarborTask)
-            and record.stop.ending in _HARBOR_GRADES,
+            "graded_anyway": record.stop.ending in cell.eval.graded_after,
             "recorded_since": recorded_since,
             "replay": replay_of(session, ticket, record.sources) if ticket else None,
             "conversation": ticket.replayer.conversation if ticket and ticket.replayer else None,

@@ -1,24 +1,26 @@
 """Giving a sandbox the world that its cell asks for: variables, secrets, a network and services."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from shlex import quote
 
 from ci_evals.gateway.server import SandboxProxy
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.gateway.tunnel import ALLOW_ALL, proxy_environment
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.model.machine import Network
 from ci_evals.runner.session import Session
 from ci_evals.sandbox.abilities import SwitchesNetwork
+from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
     certificate_environment,
     mirror_environment,
 )
-from ci_evals.sandbox.protocol import Sandbox, Spec
-from ci_evals.sandbox.transfer import Entry, put
+from ci_evals.sandbox.protocol import ROOT_USER, Sandbox, Spec
+from ci_evals.sandbox.transfer import Entry, entries, put, with_runnable_scripts
 from ci_evals.workspace.secrets import Secrets
 from ci_evals.workspace.services import Services
 
@@ -60,7 +62,7 @@ def agent_access(
 
     It gets a proxy even if it may reach nothing, so that the hosts which it tries are known.
     """
-    phase = cell.eval.machine.agent_network if isinstance(cell.eval, HarborTask) else None
+    phase = cell.eval.machine.agent_network if cell.eval.machine else None
     return _access(
         session, cell, sandbox, phase, ticket, also, watched=cell.variant.agent != "noop"
     )
@@ -71,7 +73,7 @@ def grader_access(session: Session, cell: Cell, sandbox: Sandbox) -> Access:
 
     They get a proxy only if they may reach a host, since one would upset tests that mock HTTP.
     """
-    phase = cell.eval.machine.verifier_network if isinstance(cell.eval, HarborTask) else None
+    phase = cell.eval.machine.verifier_network if cell.eval.machine else None
     return _access(session, cell, sandbox, phase, None, (), watched=False)
 
 
@@ -104,7 +106,7 @@ def _access(
     """Opens the sandbox's proxy with one phase's rules, and gives the variables that use it."""
     world, inside = cell.world, list(cell.world.services)
     rules, is_open = [*world.allow_hosts, *also], session.backend.kind == "host"
-    if isinstance(cell.eval, HarborTask):
+    if cell.eval.machine:
         machine = cell.eval.machine
         network = phase or Network(machine.network, cell.eval.world.allow_hosts)
         hosts = [ALLOW_ALL] if network.public else [f"{each}:*" for each in network.hosts]
@@ -129,3 +131,24 @@ def _access(
         put(sandbox, sandbox.scratch, {f"lent-{CERTIFICATES_FILE}": Entry(session.certificates)})
         env |= certificate_environment(bundle)
     return Access({**env, **world.env, **secrets_of(session, cell).values}, proxy, port)
+
+
+_LOGS = ("agent", "verifier", "artifacts")
+
+
+def furnish(sandbox: Sandbox, cell: Cell, *, solved: bool) -> None:
+    """Adds the log folders that tasks count on, and any files that the image doesn't hold."""
+    folder = sandbox.workspace.strip("/")
+    files = {posixpath.join(folder, path): e for path, e in entries(cell.workspace()).items()}
+    if solved:
+        solution = with_runnable_scripts(entries(cell.eval.solution))
+        files |= {f"solution/{path}": entry for path, entry in solution.items()}
+    files |= {f"logs/{name}": Entry(b"", "folder", 0o777) for name in _LOGS}
+    put(sandbox, "/", files, user=ROOT_USER)
+
+
+def home_of(sandbox: Sandbox) -> str:
+    """The agent's home folder: its user's own if that is writable, and else one of ours."""
+    script = f"""[ -w "$HOME" ] && [ "$HOME" != / ] || HOME={quote(sandbox.home)}
+mkdir -p "$HOME" && echo $HOME"""
+    return require(sandbox, script, "Finding the home folder").stdout.decode().strip()

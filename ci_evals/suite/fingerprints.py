@@ -5,7 +5,7 @@ unset is left out, which lets a later version add one without outdating anything
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest, digest_with_listing
-from ci_evals.model.eval import Eval, HarborTask, Question, SkillCase
+from ci_evals.model.eval import Eval, Evidence, Rubric, Verifier
 from ci_evals.model.listing import File
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import now
@@ -100,14 +100,14 @@ def agent_digest(variant: Variant) -> str:
 
 
 def _solution(eval: Eval) -> str:
-    env = eval.solution_env if isinstance(eval, HarborTask) else None
-    return _digest({"files": eval.solution, "env": env})
+    return _digest({"files": eval.solution, "env": eval.solution_env})
 
 
 def _own_inputs(eval: Eval) -> dict[str, Any]:
     """What the attempt fingerprint takes from the eval itself, so not from its product."""
-    inputs = {
+    return {
         "prompt": eval.prompt,
+        "replies": eval.prompts[1:],
         "workspace": eval.workspace,
         "image": eval.image,
         # An empty list installs nothing, which is not the same as none.
@@ -116,12 +116,11 @@ def _own_inputs(eval: Eval) -> dict[str, Any]:
         "root": eval.root,
         "one_turn": eval.one_turn,
         "mcp_servers": _servers(eval.mcp_servers),
+        "question": eval.keeps == "answer",
+        "checkout": _stated(eval.checkout),
+        "machine": _stated(eval.machine),
+        "skills": eval.skills_dir,
     }
-    if isinstance(eval, Question):
-        inputs |= {"question": True, "checkout": _stated(eval.checkout)}
-    if isinstance(eval, HarborTask):
-        inputs |= {"machine": _stated(eval.machine), "skills": eval.skills_dir}
-    return inputs
 
 
 def _agent_inputs(variant: Variant) -> dict[str, Any]:
@@ -167,12 +166,12 @@ def _grader_inputs(cell: Cell) -> dict[str, Any]:
     }
     if any(isinstance(each, CallCheck) for each in eval.checks):
         inputs["without_skills"] = cell.variant.without_skills
-    if isinstance(eval, SkillCase):
-        inputs |= {"statements": True, "expected": eval.expected}
-    if isinstance(eval, Question):
-        inputs["evidence"] = eval.evidence.model_dump(exclude_defaults=True)
-    if isinstance(eval, HarborTask):
-        inputs["verifier"] = _stated(eval.verifier)
+    if rubric := eval.grader(Rubric):
+        inputs |= {"statements": True, "expected": rubric.expected}
+    if evidence := eval.grader(Evidence):
+        inputs["evidence"] = evidence.model_dump(exclude_defaults=True)
+    if verifier := eval.grader(Verifier):
+        inputs |= {"hidden": verifier.tests, "verifier": _stated(replace(verifier, tests={}))}
     return inputs
 
 

@@ -14,26 +14,22 @@ from ci_evals.config.providers import ON_DEMAND, load_providers
 from ci_evals.config.secrets import Scrubber, load_environment, secret_scrubber
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import FetchError, UsageError, listed_problems
+from ci_evals.formats.discovery import find_evals, list_evals_folder, load_evals, load_folders
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree
 from ci_evals.git.working_tree import WorkingTree
-from ci_evals.model.eval import Eval
-from ci_evals.model.listing import Listing, Tree
+from ci_evals.model.eval import EVALS_FOLDER, Eval
+from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
-from ci_evals.model.skills import SKILL_FILE
 from ci_evals.model.variant import Caller, Provider, Variant
-from ci_evals.suite.defaults import defaults_above
-from ci_evals.suite.discovery import EVALS_FOLDER, find_evals, load_evals, plugin_cases
 from ci_evals.suite.selection import unlisted_models
-from ci_evals.suite.skills.discovery import load_skill_cases
 from ci_evals.suite.synced import with_synced
 from ci_evals.suite.variants import load_judge, load_variants, overridden
-from ci_evals.suite.withheld import CASES_FILE
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
-    """A repository's settings, evals and variants, as they are on disk or in one commit."""
+    """A repository's settings, evals and variants, as they are in one tree of files."""
 
     root: Path
     repository: Repository | None
@@ -94,7 +90,9 @@ class Project:
 
     def reselected(self, selection: Selection) -> "Project":
         """The same project under another selection, whose overrides may change its variants."""
-        return self if selection == self.selection else load_project(self.root, selection)
+        return (
+            self if selection == self.selection else load_project(self.root, selection, self.tree)
+        )
 
 
 def find_root(start: Path) -> Path:
@@ -115,19 +113,25 @@ def find_root(start: Path) -> Path:
     )
 
 
-def load_project(start: Path, selection: Selection) -> Project:
-    """The project at or above `start`. Raises `UsageError` with every mistake that it holds."""
-    project, problems = load_what_loads(find_root(start), selection)
+def load_project(start: Path, selection: Selection, tree: Tree | None = None) -> Project:
+    """The project at or above `start`, as it is in `tree` or else on disk.
+
+    Raises `UsageError` with every mistake that it holds.
+    """
+    project, problems = load_what_loads(find_root(start), selection, tree)
     if problems:
         raise type(problems[0])(listed_problems(map(str, problems)))
     return project
 
 
-def load_what_loads(root: Path, selection: Selection) -> tuple[Project, list[UsageError]]:
-    """The project on disk less whatever has a mistake, and those mistakes."""
+def load_what_loads(
+    root: Path, selection: Selection, tree: Tree | None = None
+) -> tuple[Project, list[UsageError]]:
+    """The project less whatever has a mistake, and those mistakes."""
     repository = find_repository(root)
-    tree = WorkingTree(root, repository)
-    tree.list_together(SETTINGS_FILE, LOCK_FILE, EVALS_FOLDER, EXPERIMENTS_FOLDER)
+    if tree is None:
+        tree = WorkingTree(root, repository)
+        tree.list_together(SETTINGS_FILE, LOCK_FILE, EVALS_FOLDER, EXPERIMENTS_FOLDER)
     return _load(root, repository, tree, load_environment(root), selection)
 
 
@@ -145,16 +149,10 @@ def load_base(project: Project, commit: str) -> Project:
         if isinstance(problem, FetchError):
             raise problem
     tracked = project.tree.files(EVALS_FOLDER)
-    on_disk = project.tree.files_even_if_ignored(EVALS_FOLDER)
-    borrowed: dict[str, Eval] = {}
-    for name, own in find_evals({k: f for k, f in on_disk.items() if k not in tracked})[0].items():
-        with _noting([]):
-            borrowed |= {
-                each.name: each
-                for each in load_evals(
-                    name, own, tree, defaults_above(name, on_disk), project.selection.ref
-                )
-            }
+    on_disk = list_evals_folder(project.tree)
+    ignored = find_evals({path: file for path, file in on_disk.items() if path not in tracked})[0]
+    loaded = load_folders(ignored, on_disk, tree, project.selection.ref)
+    borrowed = {each.name: each for each in loaded if isinstance(each, Eval)}
     notices = tuple(f"Broken at the base, so not compared: {problem}" for problem in problems)
     return replace(base, borrowed=borrowed, notices=notices)
 
@@ -174,26 +172,11 @@ def _load(
         settings = load_settings(tree)
         providers = load_providers(settings, environment)
 
-    evals: dict[str, Eval] = {}
-    listing = tree.files_even_if_ignored(EVALS_FOLDER)
+    listing = list_evals_folder(tree)
     with _noting(problems):
         listing = with_synced(listing, tree, root, settings, environment)
-    listings, strays = find_evals(listing)
-    problems += strays
-    for name, own in listings.items():
-        with _noting(problems):
-            evals |= {
-                each.name: each
-                for each in load_evals(
-                    name, own, tree, defaults_above(name, listing), selection.ref
-                )
-            }
-
-    with _noting(problems):
-        _add_skill_cases(evals, settings, listing, tree, problems)
-    foreign = plugin_cases(listing, listings)
-    if foreign and not evals:
-        problems += map(UsageError, foreign)
+    evals, mistakes, notices = load_evals(listing, tree, settings, selection.ref)
+    problems += mistakes
 
     variants: list[Variant] = []
     with _noting(problems):
@@ -220,33 +203,9 @@ def _load(
         evals,
         by_name,
         selection,
-        (*_notices(root, tree), *(f"Not read: {each}" for each in foreign[:1])),
+        (*_notices(root, tree), *notices),
     )
     return loaded, problems
-
-
-def _add_skill_cases(
-    evals: dict[str, Eval],
-    settings: Settings,
-    listing: Listing,
-    tree: Tree,
-    problems: list[UsageError],
-) -> None:
-    """Adds the cases of `[skills] paths`, or of the project itself if that is a skill with some."""
-    is_skill = CASES_FILE in listing and tree.files(SKILL_FILE)
-    if paths := settings.skills.paths or ["."] * bool(is_skill):
-        cases, mistakes = load_skill_cases(paths, tree)
-        problems += mistakes
-        for case in cases:
-            other = evals.setdefault(case.name, case)
-            same = (other.prompt, other.checks, other.skills) == (
-                case.prompt,
-                case.checks,
-                case.skills,
-            )
-            if not same:
-                clash = f"{case.folder}: the eval `{case.name}` is also in {other.folder}"
-                problems.append(UsageError(f"{clash}. Give one another `id`, or leave it out."))
 
 
 def _notices(root: Path, tree: Tree) -> tuple[str, ...]:

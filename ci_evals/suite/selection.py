@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from ci_evals.config.experiments import Experiment
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Eval, SkillCase
+from ci_evals.model.eval import Eval
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Variant
 
@@ -69,8 +69,7 @@ def select_cells(
                 for e in picked
                 if _any([e.name], variant.evals)
                 and _any(e.suites, variant.suites)
-                # With no skill, a trigger has nothing to test.
-                and not (variant.without_skills and isinstance(e, SkillCase) and e.is_trigger)
+                and not (variant.without_skills and e.needs_skills)
             ]
             cells += [Cell(variant, each) for each in own[: selection.limit]]
     return cells

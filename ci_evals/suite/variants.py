@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ci_evals.config.experiments import Experiment
+from ci_evals.config.files import resolve_files
 from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import CURRENT_JUDGE, SETTINGS_FILE, Settings
+from ci_evals.config.skills import resolve_skills
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Caller, Limits, Provider, Variant, model_slug, pricing_advice
 from ci_evals.suite.model_names import pasted_model_problem
-from ci_evals.suite.product_files import resolve_files
 from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
-from ci_evals.suite.skills.folders import resolve_skills
 
 
 def load_variants(

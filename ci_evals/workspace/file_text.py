@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 
 from ci_evals.errors import CiEvalsError
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import HarborTask
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.protocol import Backend, Spec
 
@@ -38,9 +37,9 @@ class FileText:
 
     def _listed(self) -> Iterator[bytes]:
         cell, files = self._cell, [*self._cell.workspace().values(), *self._cell.skills.values()]
-        if isinstance(cell.eval, HarborTask):
+        if cell.eval.machine:
             files += cell.eval.machine.image.context.values()
-        prompts = (cell.eval.prompt, cell.eval.system_prompt, cell.variant.system_prompt)
+        prompts = (*cell.eval.prompts, cell.eval.system_prompt, cell.variant.system_prompt)
         yield from (each.encode() for each in prompts if each)
         yield from (each.read() for each in files)
 

@@ -5,11 +5,12 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 from shlex import quote
 
+from ci_evals.config.withheld import withheld_in_checkout
 from ci_evals.errors import SetupError, UsageError
 from ci_evals.git.checkout import clone
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import Checkout, HarborTask, Question
+from ci_evals.model.eval import Checkout
 from ci_evals.model.listing import blob_id
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.environment import mirror_environment
@@ -18,16 +19,15 @@ from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
 from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
 from ci_evals.suite.project import Project
 from ci_evals.suite.synced import repository_url
-from ci_evals.suite.withheld import withheld_in_checkout
 from ci_evals.workspace import manifests
 from ci_evals.workspace.dependencies import Dependencies, read_dependencies
 from ci_evals.workspace.determinism import FIXED_TIME
 from ci_evals.workspace.file_text import FileText
-from ci_evals.workspace.harbor import machine_of
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
 from ci_evals.workspace.registries import registry_hosts
 from ci_evals.workspace.setup import Setup, left_running
+from ci_evals.workspace.variables import machine_of
 
 LARGEST_WORKSPACE = 4 << 30
 
@@ -63,7 +63,7 @@ class Workspaces:
 
     def prepare(self, cell: Cell) -> Prepared:
         """The cell's workspace, which is built first if it is not in the cache."""
-        if isinstance(cell.eval, HarborTask):
+        if cell.eval.machine:
             try:
                 return Prepared(Spec(PYTHON_IMAGE, machine=machine_of(self._project, cell.eval)))
             except UsageError as problem:
@@ -90,7 +90,7 @@ class Workspaces:
     def _build(self, cell: Cell) -> Spec:
         """Builds a cell's layers: any shared install, and then its own files and setup."""
         workspace, setup = cell.workspace(), self._layers.setup_of(cell.world)
-        checkout = cell.eval.checkout if isinstance(cell.eval, Question) else None
+        checkout = cell.eval.checkout
         spec = Spec(cell.image or manifests.default_image(workspace), root=cell.eval.root)
         if cell.eval.setup is None and (shared := manifests.shared_install(workspace)):
             spec = self._shared_layer(spec, shared, setup)

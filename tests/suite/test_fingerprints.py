@@ -10,7 +10,7 @@ from ci_evals.config.settings import Settings
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck
 from ci_evals.model.digest import digest, digest_with_listing
-from ci_evals.model.eval import Checkout, Eval, Evidence, Question
+from ci_evals.model.eval import Checkout, Eval, Evidence, Step
 from ci_evals.model.listing import Shared, file_of
 from ci_evals.model.variant import Limits, McpServer, Pricing, Provider, Variant
 from ci_evals.model.world import World
@@ -21,9 +21,8 @@ FILE = file_of("a", b"a")
 EVAL = Eval(
     name="e",
     folder="evals/e",
-    prompt="Do it.",
+    steps=(Step("Do it.", (RunCheck(run="true"),)),),
     workspace={"a": FILE},
-    checks=(RunCheck(run="true"),),
 )
 VARIANT = Variant(
     "v", "v", ("v.toml",), "codex", Limits(600), provider=Provider("p", {}, ()), model="m"
@@ -46,7 +45,13 @@ def changed(**edits):
     [
         (
             "eval",
-            {"prompt": "Do it!", "files": {"b": FILE}, "image": "x", "setup": (), "root": True}
+            {
+                "steps": (Step("Do it!", EVAL.graders),),
+                "files": {"b": FILE},
+                "image": "x",
+                "setup": (),
+                "root": True,
+            }
             | {"world": World(allow_hosts=("a.com",)), "grade": "in-place", "one_turn": True},
             ["attempt"],
         ),
@@ -60,7 +65,10 @@ def changed(**edits):
         ),
         (
             "eval",
-            {"hidden": {"EVAL.ts": FILE}, "checks": (RunCheck(run="true", stdout=""),)},
+            {
+                "hidden": {"EVAL.ts": FILE},
+                "steps": (Step(EVAL.prompt, (RunCheck(run="true", stdout=""),)),),
+            },
             ["grade"],
         ),
         ("variant", {"scripts": ("build",)}, ["grade"]),
@@ -88,12 +96,13 @@ def test_each_input_changes_its_own_fingerprint(owner, edits, expected):
 
 
 def test_a_questions_checkout_is_of_its_attempt_and_its_evidence_of_its_grade():
-    def target(**edits):
-        question = Question(**vars(EVAL), **{"evidence": Evidence()} | edits)
+    def target(checkout=None, **evidence):
+        steps = (Step("Why?", (Evidence(**evidence),)),)
+        question = replace(EVAL, steps=steps, keeps="answer", checkout=checkout)
         return Fingerprinter(Settings()).target(Cell(VARIANT, question))
 
     plain, moved = target(), target(checkout=Checkout("r", "v1"))
-    stricter = target(evidence=Evidence(required_paths=["a"]))
+    stricter = target(required_paths=["a"])
     assert moved.attempt_fingerprint != plain.attempt_fingerprint
     assert moved.grade_fingerprint == plain.grade_fingerprint
     assert stricter.attempt_fingerprint == plain.attempt_fingerprint

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from ci_evals.model.cell import Cell
-from ci_evals.model.eval import Eval
+from ci_evals.model.eval import Eval, Step
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import Attempt, Grade, History
 from ci_evals.model.variant import Limits, Variant
@@ -52,5 +52,5 @@ def histories(*rows):
 def cell(variant="a", eval="hello", **eval_fields):
     return Cell(
         Variant(variant, variant, (), "noop", LIMITS),
-        Eval(name=eval, folder=f"evals/{eval}", prompt="", workspace={}, **eval_fields),
+        Eval(name=eval, folder=f"evals/{eval}", steps=(Step(""),), **eval_fields),
     )

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 
+from ci_evals.config.withheld import withheld, without_skill_evals
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, Shared, Tree, overlay, parents
-from ci_evals.suite.withheld import withheld, without_skill_evals
 
 _LONGEST_CHAIN = 8
 

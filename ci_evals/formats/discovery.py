@@ -1,52 +1,83 @@
-"""Finding the evals under evals/."""
+"""Finding a project's evals, and handing each to the loader of its format."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 from functools import cache
 
+from ci_evals.config.files import refuse_submodules
+from ci_evals.config.settings import Settings
+from ci_evals.config.withheld import CASES_FILE
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import (
-    CONFIG_FILE,
-    DEFINING_FILES,
-    PROMPT_FILE,
-    RESERVED_NAMES,
-    TASK_FILE,
-    TEST_FILES,
-    Eval,
-)
+from ci_evals.formats.file_names import CONFIG_FILE, PROMPT_FILE, RESERVED_NAMES
+from ci_evals.formats.harbor.task import TASK_FILE
+from ci_evals.formats.inheritance import defaults_above
+from ci_evals.formats.protocol import EvalFolder
+from ci_evals.formats.registry import FOLDER_FORMATS, SEARCHED_FORMATS
+from ci_evals.model.eval import DEFAULTS_FILE, EVALS_FOLDER, TEST_FILES, Eval
 from ci_evals.model.listing import File, Listing, Tree, parents
-from ci_evals.suite.defaults import DEFAULTS_FILE
-from ci_evals.suite.folder import load_folder
-from ci_evals.suite.harbor.task import load_task
-from ci_evals.suite.product_files import refuse_submodules
-from ci_evals.suite.questions import load_questions
-from ci_evals.suite.withheld import CASES_FILE
 
-EVALS_FOLDER = "evals"
 _NESTED = tuple(f"/{name}" for name in (PROMPT_FILE, *TEST_FILES))
-_SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *DEFINING_FILES, "instruction.md")}
+_SIGNS_OF_AN_EVAL = {name.lower() for name in (*RESERVED_NAMES, *FOLDER_FORMATS, "instruction.md")}
 
 
 def is_eval_file(path: str) -> bool:
     """Whether the file makes the folder that it is in an eval."""
     folder, _, name = path.rpartition("/")
-    return bool(folder) and name in DEFINING_FILES
+    return bool(folder) and name in FOLDER_FORMATS
+
+
+def list_evals_folder(tree: Tree) -> Listing:
+    """The files in evals/, with those of any eval that git ignores as a whole."""
+    return tree.files_even_if_ignored(EVALS_FOLDER, FOLDER_FORMATS)
 
 
 def load_evals(
-    name: str, listing: Listing, tree: Tree, defaults: Sequence[File], ref: str | None
-) -> list[Eval]:
-    """The evals that one folder makes, by the loader of its format."""
-    folder = tree.source(f"{EVALS_FOLDER}/{name}")
-    kinds = [each for each in DEFINING_FILES if each in listing]
-    # Beside a prompt, a task.toml or a questions.jsonl is just a file of the workspace.
-    if PROMPT_FILE in kinds:
-        return [load_folder(name, folder, listing, tree, defaults)]
-    if TASK_FILE in kinds:
-        return [load_task(name, folder, listing)]
-    return load_questions(name, folder, listing, tree, defaults, ref)
+    listing: Listing, tree: Tree, settings: Settings, ref: str | None
+) -> tuple[dict[str, Eval], list[UsageError], list[str]]:
+    """A project's evals by name, the mistakes of those that don't load, and notices.
+
+    `listing` is that of evals/.
+    """
+    folders, problems = find_evals(listing)
+    evals: dict[str, Eval] = {}
+    for found in (*load_folders(folders, listing, tree, ref), *_searched(tree, settings)):
+        if isinstance(found, UsageError):
+            problems.append(found)
+        elif _identity(other := evals.setdefault(found.name, found)) != _identity(found):
+            clash = f"{found.folder}: the eval `{found.name}` is also in {other.folder}"
+            problems.append(UsageError(f"{clash}. Give one another `id`, or leave it out."))
+    foreign = _plugin_cases(listing, folders)
+    if not evals:
+        problems += map(UsageError, foreign)
+    return evals, problems, [f"Not read: {each}" for each in foreign[:1]]
+
+
+def load_folders(
+    folders: dict[str, Listing], listing: Listing, tree: Tree, ref: str | None
+) -> Iterator[Eval | UsageError]:
+    """The evals of some folders, or their mistakes. Their defaults are taken from `listing`."""
+    for name, files in folders.items():
+        path = tree.source(f"{EVALS_FOLDER}/{name}")
+        load = next(load for marker, load in FOLDER_FORMATS.items() if marker in files)
+        try:
+            yield from load(EvalFolder(name, path, files, defaults_above(name, listing), tree, ref))
+        except UsageError as problem:
+            yield problem
+
+
+def _searched(tree: Tree, settings: Settings) -> Iterator[Eval | UsageError]:
+    for load in SEARCHED_FORMATS:
+        try:
+            yield from load(tree, settings)
+        except UsageError as problem:
+            yield problem
+
+
+def _identity(eval: Eval) -> object:
+    """What two copies of one eval have in common."""
+    return eval.prompts, eval.checks, eval.skills
 
 
 def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
@@ -77,7 +108,7 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
     return dict(sorted(evals.items())), problems
 
 
-def plugin_cases(listing: Listing, evals: Collection[str]) -> list[str]:
+def _plugin_cases(listing: Listing, evals: Collection[str]) -> list[str]:
     """A refusal for each case.yaml of `claude plugin eval` that lies outside our own evals."""
     return [
         _plugin_refusal(file)
@@ -119,7 +150,7 @@ def _check_stray(path: str, file: File) -> None:
         )
     if not folder:
         raise UsageError(f"{file.source}: each eval needs its own folder, evals/<name>/.")
-    for proper in DEFINING_FILES:
+    for proper in FOLDER_FORMATS:
         if name.lower() == proper.lower():
             raise UsageError(f"{file.source}: rename it to {proper}; the case matters.")
     if name.lower() == "instruction.md":
@@ -133,7 +164,7 @@ def _check_stray(path: str, file: File) -> None:
 
 
 def _check_member(name: str, inner: str, file: File) -> None:
-    if inner in DEFINING_FILES and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
+    if inner in FOLDER_FORMATS and re.search(r"[\x00-\x1f\udc80-\udcff]", name):
         raise UsageError(f"{file.source!r}: rename the folder without control characters.")
     if inner.endswith(_NESTED):
         raise UsageError(

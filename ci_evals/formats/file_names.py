@@ -1,11 +1,17 @@
-"""Under a wrong name, a grader or a solution would be ignored, and shown to the agent."""
+"""The reserved file names of an eval folder, and refusing near misses of them.
+
+Under a wrong name, a grader or a solution would be ignored, and shown to the agent.
+"""
 
 import re
 from collections.abc import Iterable
 
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import CONFIG_FILE, RESERVED_NAMES, TEST_FILES
+from ci_evals.model.eval import TEST_FILES
 from ci_evals.model.listing import Listing
+
+PROMPT_FILE, CONFIG_FILE = "PROMPT.md", "eval.toml"
+RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
 
 _TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
 _TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL([._](test|spec))?\.\w+")

@@ -1,17 +1,17 @@
 """Which skill each evals.json and trigger set under `[skills] paths` is about."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ci_evals.config.settings import SETTINGS_FILE
+from ci_evals.config.settings import SETTINGS_FILE, Settings
+from ci_evals.config.skills import files_under, name_of, skill_files, skill_folders
+from ci_evals.config.withheld import CASES_FILE, is_trigger_set
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import SkillCase
+from ci_evals.formats.evals_json.cases import CaseFile, Subject, load_cases, read_cases
+from ci_evals.model.eval import EVALS_FOLDER, Eval
 from ci_evals.model.listing import Listing, Tree, parents
 from ci_evals.model.skills import SKILL_FILE
-from ci_evals.suite.skills.cases import CaseFile, Subject, load_cases, read_cases
-from ci_evals.suite.skills.folders import files_under, name_of, skill_files, skill_folders
-from ci_evals.suite.withheld import CASES_FILE, is_trigger_set
 
 _WHERE = f"{SETTINGS_FILE}: `skills.paths`"
 
@@ -40,8 +40,16 @@ def _above(path: str) -> list[str]:
     return [*reversed(parents(path)), "."]
 
 
-def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase], list[UsageError]]:
-    """The evals of the skills that `paths` names, and the mistakes of the files that don't load."""
+def searched_paths(tree: Tree, settings: Settings) -> Sequence[str]:
+    """`[skills] paths`, or else the project itself if that is a skill with cases."""
+    is_skill = CASES_FILE in tree.files(EVALS_FOLDER) and tree.files(SKILL_FILE)
+    return settings.skills.paths or ["."] * bool(is_skill)
+
+
+def load(tree: Tree, settings: Settings) -> Iterator[Eval | UsageError]:
+    """The evals of the project's skills, and the mistake of each file that doesn't load."""
+    if not (paths := searched_paths(tree, settings)):
+        return
     files = files_under(paths, tree, _WHERE)
     skills, found = skill_folders(files), case_files(files)
     if not found:
@@ -51,7 +59,6 @@ def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase],
         )
     names = {folder: name_of(page) for folder, page in skills.items()}
     stated: dict[str, str | None] = {}
-    evals, problems = [], []
     for path, home in found.items():
         try:
             file = read_cases(files[path])
@@ -63,10 +70,9 @@ def load_skill_cases(paths: Sequence[str], tree: Tree) -> tuple[list[SkillCase],
             name, folders = _subject(file, home, names, tree)
             roots = home, posixpath.dirname(path) or ".", *folders.values()
             subject = Subject(name, skill_files(folders, tree, file.source), roots)
-            evals += load_cases(file, subject, tree)
+            yield from load_cases(file, subject, tree)
         except UsageError as problem:
-            problems.append(problem)
-    return evals, problems
+            yield problem
 
 
 def _subject(

@@ -3,33 +3,41 @@
 import re
 from dataclasses import replace
 
+from ci_evals.config.files import refuse_submodules
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import TASK_FILE, Eval, HarborTask, RefusedEval, Verifier
-from ci_evals.model.listing import Listing, below, without
-from ci_evals.model.machine import Healthcheck, Image, Machine, Network
-from ci_evals.model.variant import McpServer
-from ci_evals.model.world import World
-from ci_evals.suite.harbor.compose import Compose, built_from, load_compose
-from ci_evals.suite.harbor.config import (
+from ci_evals.formats.harbor.compose import Compose, built_from, load_compose
+from ci_evals.formats.harbor.config import (
     McpTable,
     TaskFile,
     User,
     network_of,
     unsupported_features,
 )
-from ci_evals.suite.product_files import refuse_submodules
+from ci_evals.formats.protocol import EvalFolder
+from ci_evals.model.eval import Eval, Step, Verifier
+from ci_evals.model.listing import Listing, below, without
+from ci_evals.model.machine import Healthcheck, Image, Machine, Network
+from ci_evals.model.trial import Ending
+from ci_evals.model.variant import McpServer
+from ci_evals.model.world import World
 
+TASK_FILE = "task.toml"
+# The endings after which Harbor still runs a task's verifier.
+_GRADED_AFTER = frozenset[Ending](
+    ["exit_code", "timeout", "max_turns", "trial_usd", "context_overflow"]
+)
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml")
 _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+\s*", re.IGNORECASE)
 
 
-def load_task(name: str, folder: str, listing: Listing) -> Eval:
-    """A Harbor task or, if it can't be run, a `RefusedEval` with every cause.
+def load(found: EvalFolder) -> list[Eval]:
+    """A Harbor task or, if it can't be run, an eval whose `refusals` give every cause.
 
     Such a task is an error only once it is selected, so that the rest of its suite can still run.
     """
+    name, folder, listing = found.name, found.path, found.files
     refuse_submodules(listing)
     features: list[str] = []
     mistakes = []
@@ -45,7 +53,7 @@ def load_task(name: str, folder: str, listing: Listing) -> Eval:
         if compose.sidecars and any(_phase_networks(task)):
             features.append("per-phase network rules together with compose sidecars")
         if not features:
-            return _load(name, folder, listing, task, compose)
+            return [_load(name, folder, listing, task, compose)]
     except UsageError as mistake:
         mistakes.append(str(mistake))
     if features:
@@ -53,7 +61,7 @@ def load_task(name: str, folder: str, listing: Listing) -> Eval:
             f"{folder}: ci-evals doesn't support {'; '.join(features)}. Remove the task, or leave "
             f'it out with evals = ["*", "!{name}"] in the experiment.'
         )
-    return RefusedEval(name=name, folder=folder, prompt="", workspace={}, refusals=tuple(mistakes))
+    return [Eval(name=name, folder=folder, steps=(Step(""),), refusals=tuple(mistakes))]
 
 
 def _phase_networks(task: TaskFile) -> list[Network | None]:
@@ -79,19 +87,22 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile, compose: Com
     builds = any(each in environment for each in ("Dockerfile", *_COMPOSE_FILES))
     hosts = table.allowed_hosts if table.network == "allowlist" else []
     tags = task.metadata.get("tags")
-    return HarborTask(
+    prompt = _CANARY.sub("", decode(instruction.read(), instruction.source))
+    tests = below(uploaded, "tests")
+    grader = Verifier(tests, verifier.timeout_sec or 600, _user(verifier.user), verifier.env)
+    return Eval(
         name=name,
         folder=folder,
-        prompt=_CANARY.sub("", decode(instruction.read(), instruction.source)),
+        steps=(Step(prompt, (grader,)),),
         workspace={} if builds else environment,
-        hidden=below(uploaded, "tests"),
         solution=below(uploaded, "solution") if "solution/solve.sh" in uploaded else {},
         suites=tuple(map(str, tags)) if isinstance(tags, list) else (),
         world=World(allow_hosts=tuple(map(str.lower, hosts))),
+        keeps="nothing",
         grade="in-place",
+        graded_after=_GRADED_AFTER,
         timeout=task.agent.timeout_sec,
         machine=_machine(folder, task, compose, environment),
-        verifier=Verifier(verifier.timeout_sec or 600, _user(verifier.user), verifier.env),
         solution_env=task.solution.env,
         mcp_servers={each.name: _mcp_server(folder, each) for each in table.mcp_servers},
         skills_dir=table.skills_dir,

@@ -1,26 +1,32 @@
 """An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
 
+from ci_evals.config.files import refuse_submodules, resolve_files
+from ci_evals.config.skills import resolve_skills
 from ci_evals.config.text import as_utf8, decode
 from ci_evals.config.toml import read_toml, validate
+from ci_evals.config.withheld import without_skill_evals
 from ci_evals.errors import UsageError
+from ci_evals.formats.file_names import (
+    CONFIG_FILE,
+    PROMPT_FILE,
+    is_by_product,
+    refuse_misnamed,
+    refuse_shown_solutions,
+)
+from ci_evals.formats.inheritance import layered, over_template, template_files
+from ci_evals.formats.protocol import EvalFolder
 from ci_evals.model.checks import JudgeCheck, StatedCheck
-from ci_evals.model.eval import CONFIG_FILE, PROMPT_FILE, TEST_FILES, VITEST_FILES, Eval
+from ci_evals.model.eval import TEST_FILES, VITEST_FILES, Eval, Step
 from ci_evals.model.fields import Glob, Seconds, Text
-from ci_evals.model.listing import File, Listing, Tree, apart_from, below, overlay, without
+from ci_evals.model.listing import File, Listing, apart_from, below, overlay, without
 from ci_evals.model.world import WorldKeys
-from ci_evals.suite.defaults import layered
-from ci_evals.suite.near_misses import is_by_product, refuse_misnamed, refuse_shown_solutions
-from ci_evals.suite.product_files import refuse_submodules, resolve_files
-from ci_evals.suite.skills.folders import resolve_skills
-from ci_evals.suite.template import over_template, template_files
-from ci_evals.suite.withheld import without_skill_evals
 
 SOLUTION_FOLDER = "solution/"
 _OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
@@ -65,17 +71,14 @@ class EvalConfig(Generic[Keys]):
         return next(owners, self.own_file)
 
 
-def load_folder(
-    name: str, folder: str, listing: Listing, tree: Tree, defaults: Sequence[File]
-) -> Eval:
-    config = read_config(EvalFile, folder, listing, defaults)
-    return build_eval(name, folder, _prompt(listing[PROMPT_FILE]), listing, config, tree)
+def load(folder: EvalFolder) -> list[Eval]:
+    config = read_config(EvalFile, folder)
+    return [build_eval(folder, _prompt(folder.files[PROMPT_FILE]), config)]
 
 
-def read_config(
-    model: type[Keys], folder: str, listing: Listing, defaults: Sequence[File]
-) -> EvalConfig[Keys]:
+def read_config(model: type[Keys], folder: EvalFolder) -> EvalConfig[Keys]:
     """Reads an eval's eval.toml over its defaults."""
+    listing, defaults = folder.files, folder.defaults
     refuse_submodules(listing)
     refuse_misnamed(listing)
     files = [*defaults, listing[CONFIG_FILE]] if CONFIG_FILE in listing else defaults
@@ -86,18 +89,16 @@ def read_config(
         # Each is checked as it is added, so that a mistake is reported where it was made.
         validate(model, {"checks": data.get("checks", [])}, file.source)
         keys = validate(model, layered(list(stated.values())), file.source)
-    return EvalConfig(keys, f"{folder}/{CONFIG_FILE}", stated)
+    return EvalConfig(keys, f"{folder.path}/{CONFIG_FILE}", stated)
 
 
-def build_eval(
-    name: str, folder: str, prompt: str, listing: Listing, config: EvalConfig[Keys], tree: Tree
-) -> Eval:
+def build_eval(folder: EvalFolder, prompt: str, config: EvalConfig[Keys]) -> Eval:
     """Sorts an eval's files into its workspace, its hidden files and its solution."""
-    keys = config.keys
+    keys, tree = config.keys, folder.tree
     template = (
         template_files(keys.template, tree, config.owner("template")) if keys.template else {}
     )
-    listing = over_template(template, listing)
+    listing = over_template(template, folder.files)
     own = {
         path: file
         for path, file in listing.items()
@@ -114,20 +115,19 @@ def build_eval(
         keys.hidden_files, tree, config.owner("hidden_files"), key="hidden_files", from_evals=True
     )
     visible = apart_from({path: file for path, file in own.items() if path not in hidden}, shared)
-    refuse_shown_solutions(folder, visible, bool(below(listing, "solution")))
+    refuse_shown_solutions(folder.path, visible, bool(below(listing, "solution")))
     hidden = {path: _readable_code(path, file) for path, file in overlay(shared, hidden).items()}
     files = without(resolve_files(keys.files, tree, config.owner("files")), tuple(keys.exclude))
     return Eval(
-        name=name,
-        folder=folder,
+        name=folder.name,
+        folder=folder.path,
         sources=(*config.stated, *(f.source for each in (template, shared) for f in each.values())),
-        prompt=prompt,
+        steps=(Step(prompt, tuple(keys.checks)),),
         workspace=without_skill_evals(visible),
         files=apart_from(files, hidden) if shared or template else files,
         skills=resolve_skills(keys.skills, tree, config.owner("skills")),
         hidden=hidden,
         solution=below(listing, "solution"),
-        checks=tuple(keys.checks),
         suites=tuple(keys.suites),
         exclude=tuple(keys.exclude),
         image=keys.image,

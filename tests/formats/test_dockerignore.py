@@ -2,8 +2,8 @@
 
 import pytest
 
+from ci_evals.formats.harbor.compose import built_from
 from ci_evals.model.listing import file_of
-from ci_evals.suite.harbor.compose import built_from
 
 
 @pytest.mark.parametrize(

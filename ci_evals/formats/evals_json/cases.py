@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ci_evals.config.files import with_links_followed
 from ci_evals.config.text import decode
+from ci_evals.config.withheld import CASES_FILE, is_trigger_set, withheld
 from ci_evals.errors import UsageError
+from ci_evals.formats.evals_json.statements import NOT_TEXT, Mistake, statements_of, text_under
+from ci_evals.formats.questions import name_from_text
 from ci_evals.model.checks import Check, JudgeCheck, SkillCheck
-from ci_evals.model.eval import SkillCase
+from ci_evals.model.eval import Eval, Rubric, Step
 from ci_evals.model.listing import File, Listing, Tree
 from ci_evals.model.skills import skill_names
-from ci_evals.suite.product_files import with_links_followed
-from ci_evals.suite.questions import name_from_text
-from ci_evals.suite.skills.statements import NOT_TEXT, Mistake, statements_of, text_under
-from ci_evals.suite.withheld import CASES_FILE, is_trigger_set, withheld
 
 _LARGEST_FILE = 8 << 20
 _PROMPT_KEYS = ("prompt", "question", "task", "query")
@@ -76,9 +76,9 @@ def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def load_cases(file: CaseFile, subject: Subject, tree: Tree) -> list[SkillCase]:
+def load_cases(file: CaseFile, subject: Subject, tree: Tree) -> list[Eval]:
     """An eval for each case, named <skill>/<id>."""
-    evals: dict[str, SkillCase] = {}
+    evals: dict[str, Eval] = {}
     for number, case in enumerate(file.cases, 1):
         try:
             if not isinstance(case, dict):
@@ -99,7 +99,7 @@ def load_cases(file: CaseFile, subject: Subject, tree: Tree) -> list[SkillCase]:
     return list(evals.values())
 
 
-def _eval(case: dict[str, Any], file: CaseFile, subject: Subject, tree: Tree) -> SkillCase:
+def _eval(case: dict[str, Any], file: CaseFile, subject: Subject, tree: Tree) -> Eval:
     prompt = text_under(case, *_PROMPT_KEYS)
     if prompt is None:
         raise Mistake("`prompt` is missing or empty. Write the task for the agent in it.")
@@ -114,17 +114,17 @@ def _eval(case: dict[str, Any], file: CaseFile, subject: Subject, tree: Tree) ->
         raise Mistake("has no `assertions`, `expected_output` or `should_trigger`. Add one.")
     inputs = _inputs(case.get("files") or [], subject, tree)
     judged = any(isinstance(each, JudgeCheck) for each in checks)
-    return SkillCase(
+    return Eval(
         name=f"{subject.name}/{_name(case, prompt, file)}",
         folder=file.source,
         sources=(file.source, *(each.source for each in inputs.values())),
-        prompt=prompt,
+        steps=(Step(prompt, (*checks, Rubric(expected if judged else None))),),
         workspace=inputs,
         skills=subject.skills,
-        checks=checks,
+        needs_skills=not statements,
         suites=("skills" if statements else "triggers",),
         judged=judged,
-        expected=expected if judged else None,
+        unprovable="It loads, but a skill's case has no solution to prove it with.",
     )
 
 

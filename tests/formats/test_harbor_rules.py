@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import HarborTask
+from ci_evals.formats.harbor.task import load
+from ci_evals.formats.protocol import EvalFolder
 from ci_evals.model.listing import file_of
 from ci_evals.model.machine import Image
 from ci_evals.sandbox.buildkit import buildkit_features
-from ci_evals.suite.harbor.task import load_task
-from ci_evals.suite.harbor.variables import TaskVariables
+from ci_evals.workspace.variables import TaskVariables
 from tests.support.tools import need
 
 IMAGE = '[environment]\ndocker_image = "python:3.12-slim"\nworkdir = "/app"\n'
@@ -36,7 +36,8 @@ def files_of(config="", test="", **more):
 
 def loaded(config="", **more):
     files = files_of(config, Dockerfile="FROM scratch", **more)
-    return load_task("t", "evals/t", {path: file_of(path, t.encode()) for path, t in files.items()})
+    listing = {path: file_of(path, text.encode()) for path, text in files.items()}
+    return load(EvalFolder("t", "evals/t", listing, (), None))[0]
 
 
 def task(repo, name="t", *arguments, **more):
@@ -53,7 +54,7 @@ def docker(repo):
 def test_a_compose_file_may_restate_main_and_each_file_has_its_own_rule_for_variables():
     config = '[environment.env]\nWHOLE = "${ALLOWED}"\nPART = "/bin:${PATH}"\nPRICE = "$$5"'
     found = loaded(config, **{"docker-compose.yaml": RESTATED})
-    assert isinstance(found, HarborTask)
+    assert not found.refusals
     variables = TaskVariables(found, ["ALLOWED"], {"ALLOWED": "yes", "PATH": "/usr"})
     assert variables.machine().env == {
         "WHOLE": "yes",

@@ -11,12 +11,12 @@ from itertools import takewhile
 
 from pathspec import GitIgnoreSpec
 
+from ci_evals.config.files import escapes, resolve_files
 from ci_evals.config.text import as_utf8
+from ci_evals.config.withheld import CASES_FILE
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, Shared, Tree, parents
 from ci_evals.model.skills import SKILL_FILE
-from ci_evals.suite.product_files import escapes, resolve_files
-from ci_evals.suite.withheld import CASES_FILE
 
 _NAME_LINE = re.compile(
     r"""\A\s*---\s*\n(?:(?!---).*\n)*?name:[ \t]*["']?(\w[\w.-]*)["']?\s*?(?:#.*)?\n"""
@@ -75,8 +75,13 @@ def _followed(path: str, file: File, tree: Tree) -> dict[str, File]:
 
 
 def _standing_for(page: File, real: File) -> File:
-    """A SKILL.md with the text of `real`, in the one encoding that every agent reads."""
-    return replace(page, mode=real.mode, digest=real.digest, reader=lambda _: as_utf8(real.read()))
+    """A SKILL.md with the text of `real`."""
+    return replace(page, mode=real.mode, digest=real.digest, reader=lambda _: _portable(real))
+
+
+def _portable(page: File) -> bytes:
+    """A SKILL.md as every agent can parse it: in UTF-8, and with no bare CR for a line end."""
+    return re.sub(rb"\r(?!\n)", b"\n", as_utf8(page.read()))
 
 
 def skill_folders(files: Listing) -> dict[str, File]:
@@ -95,7 +100,7 @@ def skill_folders(files: Listing) -> dict[str, File]:
 
 def name_of(page: File, otherwise: str = "skill") -> str:
     """The name in a SKILL.md's front matter, or else that of its folder."""
-    found = _NAME_LINE.match(as_utf8(page.read()).decode(errors="replace"))
+    found = _NAME_LINE.match(_portable(page).decode(errors="replace"))
     # The name of a repository's own folder differs from one clone to the next.
     return found[1] if found else posixpath.basename(posixpath.dirname(page.source)) or otherwise
 

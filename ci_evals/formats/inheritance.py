@@ -1,14 +1,39 @@
-"""`template`: a folder that is laid under an eval's own files."""
+"""What an eval inherits: keys from each defaults.toml above it, and files from its `template`."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from ci_evals.config.files import resolve_files
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
-from ci_evals.model.eval import PROMPT_FILE
-from ci_evals.model.listing import File, Listing, Tree, file_of, overlay
-from ci_evals.suite.defaults import merge_tables
-from ci_evals.suite.product_files import resolve_files
+from ci_evals.formats.file_names import PROMPT_FILE
+from ci_evals.model.eval import DEFAULTS_FILE
+from ci_evals.model.listing import File, Listing, Tree, file_of, overlay, parents
+
+
+def defaults_above(name: str, listing: Listing) -> list[File]:
+    """The defaults.toml files over the eval `name` in a listing of evals/, the farthest first."""
+    paths = (DEFAULTS_FILE, *(f"{folder}/{DEFAULTS_FILE}" for folder in parents(name)))
+    return [listing[path] for path in paths if path in listing]
+
+
+def layered(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Config files as one: the later value wins, tables merge, and checks add up."""
+    whole: dict[str, Any] = {}
+    for config in configs:
+        checks = [*whole.get("checks", ()), *config.get("checks", ())]
+        whole = merge_tables(whole, config) | {"checks": checks}
+    return whole
+
+
+def merge_tables(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """`upper` over `lower`, key by key at every depth."""
+    merged = dict(lower)
+    for key, value in upper.items():
+        both_tables = isinstance(value, dict) and isinstance(lower.get(key), dict)
+        merged[key] = merge_tables(lower[key], value) if both_tables else value
+    return merged
 
 
 def template_files(path: str, tree: Tree, owner: str) -> Listing:

@@ -2,27 +2,20 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from shlex import quote
 
 from ci_evals.config.text import decode
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
+from ci_evals.formats.folder import EvalFile, build_eval, read_config
+from ci_evals.formats.protocol import EvalFolder
 from ci_evals.model.digest import digest
-from ci_evals.model.eval import (
-    CONFIG_FILE,
-    QUESTIONS_FILE,
-    TEST_FILES,
-    Checkout,
-    Eval,
-    Evidence,
-    Question,
-)
+from ci_evals.model.eval import TEST_FILES, Checkout, Eval, Evidence, Step
 from ci_evals.model.fields import Strict, Text
-from ci_evals.model.listing import File, Listing, Tree, file_of
-from ci_evals.suite.folder import EvalFile, build_eval, read_config
+from ci_evals.model.listing import File, file_of
 
+QUESTIONS_FILE = "questions.jsonl"
 SYSTEM_PROMPT = (
     "You answer questions about the codebase in the current folder. Explore it with the shell "
     "before you answer. Then answer briefly, citing the files and symbols that you rely on, as "
@@ -44,44 +37,44 @@ class _Row(Strict, extra="ignore"):
     answer: Text | None = None
 
 
-def load_questions(
-    name: str, folder: str, listing: Listing, tree: Tree, defaults: Sequence[File], ref: str | None
-) -> list[Eval]:
-    """An eval for each row of a question set. `ref` overrides the set's own."""
-    stated = read_config(SetFile, folder, listing, defaults)
+def load(folder: EvalFolder) -> list[Eval]:
+    """An eval for each row of a question set. The judge grades the answer, and no patch is kept."""
+    stated = read_config(SetFile, folder)
     config = stated.keys
     if bool(config.repo) != bool(config.ref):
-        raise UsageError(f"{folder}/{CONFIG_FILE}: `repo` and `ref` go together. Add the other.")
-    own = {path: file for path, file in listing.items() if path != QUESTIONS_FILE}
-    shared = build_eval(name, folder, "", own, stated, tree)
+        raise UsageError(f"{stated.own_file}: `repo` and `ref` go together. Add the other.")
+    own = {path: file for path, file in folder.files.items() if path != QUESTIONS_FILE}
+    shared = build_eval(replace(folder, files=own), "", stated)
     own_checks = config.checks and stated.owner("checks") == stated.own_file
     if own_checks or shared.solution or any(each in own for each in TEST_FILES):
         raise UsageError(
-            f"{folder}: the judge alone grades a question. Remove checks, test files and "
+            f"{folder.path}: the judge alone grades a question. Remove checks, test files and "
             "solution/; a row's `answer` is its solution."
         )
     if not (config.repo or shared.workspace or shared.files):
         raise UsageError(
-            f"{folder}: has no code to ask about. Add `repo` and `ref`, or [files], to eval.toml."
+            f"{folder.path}: has no code to ask about. Add `repo` and `ref`, or [files], to "
+            "eval.toml."
         )
     shared = replace(
         shared,
         setup=shared.setup or (),
         system_prompt=SYSTEM_PROMPT,
         judged=True,
-        # Those of a defaults.toml are for the other evals below it.
-        checks=(),
+        keeps="answer",
     )
-    checkout = Checkout(config.repo, ref or config.ref) if config.repo and config.ref else None
+    if config.repo and config.ref:
+        shared = replace(shared, checkout=Checkout(config.repo, folder.ref or config.ref))
     evals: dict[str, Eval] = {}
-    for where, row in _rows(listing[QUESTIONS_FILE]):
-        own_name = f"{name}/{_name(row, where)}"
+    for where, row in _rows(folder.files[QUESTIONS_FILE]):
+        own_name = f"{folder.name}/{_name(row, where)}"
         if own_name in evals:
             raise UsageError(f"{where}: repeats an earlier row's question or `id`. Remove one.")
         script = f"printf %s {quote(row.answer or '')}".encode()
         solution = {"solve.sh": file_of(where, script)} if row.answer else {}
-        plain = replace(shared, name=own_name, prompt=row.question, solution=solution)
-        evals[own_name] = Question(**vars(plain), evidence=row.expected_evidence, checkout=checkout)
+        # The checks of a defaults.toml are for the other evals below it.
+        step = Step(row.question, (row.expected_evidence,))
+        evals[own_name] = replace(shared, name=own_name, steps=(step,), solution=solution)
     return list(evals.values())
 
 

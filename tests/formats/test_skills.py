@@ -309,3 +309,13 @@ def test_cases_that_lie_apart_with_no_skill_name_are_withheld_too(project):
         .files
     )
     assert [each for each in files if each.endswith(".json")] == ["docs/evals.json"]
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_skill_keeps_its_name_however_its_page_was_saved(project, line_end, encoding):
+    page = PAGE.format("greeter")
+    project.write({"skills/g/SKILL.md": page.replace("\n", line_end).encode(encoding)})
+    ((name, case),) = loaded(project).items()
+    installed = case.skills["greeter/SKILL.md"].read().decode("utf-8-sig")
+    assert (name, installed.replace("\r\n", "\n")) == ("greeter/1", page)

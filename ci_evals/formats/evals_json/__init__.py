@@ -1,0 +1,1 @@
+"""A skill's evals.json and trigger sets, as evals."""

@@ -1,1 +1,0 @@
-"""Skills: finding them, and reading their evals.json and trigger sets as evals."""
