@@ -2,14 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from filelock import FileLock
-
 from ci_evals.errors import FetchError
+from ci_evals.git.locking import locked
 from ci_evals.git.remote import git_environment
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.git.tree import CommitTree
@@ -50,17 +50,16 @@ def clone(
 ) -> Clone:
     """Fetches only the files under `path`. Without `refresh`, a ref is fetched only once."""
     folder = cache / "repositories" / digest([url, path])
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    repository, kept = Repository(folder), f"refs/fetched/{digest(ref)}"
+    lock_file, kept = folder.with_suffix(".lock"), f"refs/fetched/{digest(ref)}"
     try:
-        with FileLock(folder.with_suffix(".lock")):
+        with locked(Repository(folder), folder / ".git", lock_file, exclusive=True) as repository:
             if not folder.is_dir():
                 _create(folder, url, path)
             if refresh or not repository.commit(kept):
                 commit = _fetch(repository, ref, git_environment(environment), sparse=path != ".")
                 for name in (kept, f"refs/fetched/{digest(commit)}"):
                     repository.run("update-ref", name, commit)
-            return Clone(repository, repository.text("rev-parse", kept))
+            return Clone(Repository(folder), repository.text("rev-parse", kept))
     except CommandError as error:
         shown = re.sub(r"//[^/@]*@", "//", url)
         raise FetchError(
@@ -70,20 +69,18 @@ def clone(
 
 
 def _create(folder: Path, url: str, path: str) -> None:
-    with TemporaryDirectory(dir=folder.parent) as staging:
-        new = Repository(Path(staging))
-        new.run("init", "--quiet", "--template=", "new")
-        new = Repository(Path(staging, "new"))
-        new.run("remote", "add", "--", "origin", url)
-        (new.root / ".git/info").mkdir()
-        # Its own attributes would drop or rewrite files on the way out.
-        (new.root / ".git/info/attributes").write_text(
-            "* -export-ignore -export-subst -text -filter\n"
-        )
-        if path != ".":
-            new.run("config", "core.sparseCheckout", "true")
-            (new.root / ".git/info/sparse-checkout").write_text(f"/{path}/\n")
-        new.root.rename(folder)
+    new = Repository(folder.with_suffix(".new"))
+    shutil.rmtree(new.root, ignore_errors=True)  # A killed process may have left it.
+    new.root.mkdir()
+    new.run("init", "--quiet", "--template=")
+    new.run("remote", "add", "--", "origin", url)
+    (new.root / ".git/info").mkdir()
+    # Its own attributes would drop or rewrite files on the way out.
+    (new.root / ".git/info/attributes").write_text("* -export-ignore -export-subst -text -filter\n")
+    if path != ".":
+        new.run("config", "core.sparseCheckout", "true")
+        (new.root / ".git/info/sparse-checkout").write_text(f"/{path}/\n")
+    new.root.rename(folder)
 
 
 def _fetch(repository: Repository, ref: str, env: dict[str, str], *, sparse: bool) -> str:

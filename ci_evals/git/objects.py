@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ci_evals.git.repository import CommandError, Repository, split_z
@@ -67,8 +68,20 @@ class Objects:
             yield b"\nget-mark :1\nreset %b\n" % _UNWRITTEN_REF
 
         # Most of what is written is compressed already, so looking for deltas would be wasted.
-        done = self.repository.run("fast-import", "--quiet", "--depth=0", stdin=stream())
-        return done.decode().strip()
+        with self._writing() as repository:
+            commit = repository.run("fast-import", "--quiet", "--depth=0", stdin=stream())
+        return commit.decode().strip()
+
+    def without_history(self, commit: str, author: Mapping[str, str]) -> str:
+        """A commit with the same files and message as `commit`, and no parent."""
+        self.fetch(self.entries(commit).values())
+        message = self.repository.text("log", "-1", "--format=%B", commit)
+        with self._writing() as repository:
+            return repository.text("commit-tree", f"{commit}^{{tree}}", "-m", message, env=author)
+
+    def _writing(self, *, exclusive: bool = False) -> AbstractContextManager[Repository]:
+        """The repository to write through. Only one in the cache has a lock of ours."""
+        return nullcontext(self.repository)
 
 
 def _data(content: bytes) -> bytes:

@@ -1,52 +1,65 @@
-"""Fetching from and pushing to `origin`."""
+"""Fetching from and pushing to a remote."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
+from ci_evals.git.objects import Objects
 from ci_evals.git.repository import CommandError, Repository
 
+Config = list[tuple[str, str]]
+"""Git settings, as keys and values. A key may repeat."""
 
-@dataclass(frozen=True)
-class Remote:
-    """The repository's `origin`. Its methods raise `CommandError`."""
 
-    repository: Repository
-    environment: Mapping[str, str]
+class Remote(Objects):
+    """A repository, connected to its remote `name`. Its methods raise `CommandError`."""
+
+    def __init__(
+        self, repository: Repository, environment: Mapping[str, str], name: str = "origin"
+    ) -> None:
+        super().__init__(repository)
+        self._name, self._environment = name, environment
+        self._tracking_refs = f"refs/remotes/{name}"
+        self._config: Config = []
 
     @property
     def exists(self) -> bool:
-        return "origin" in self.repository.text("remote").split()
+        return self._name in self.repository.text("remote").split()
 
     @property
     def shallow(self) -> bool:
         return self.repository.text("rev-parse", "--is-shallow-repository") == "true"
 
-    def fetch_branch(self, branch: str) -> str | None:
+    def fetch_branch(self, branch: str, depth: int = 1) -> str | None:
         """Fetches a branch, and returns its tip, or None if there is no such branch."""
-        tracking = f"refs/remotes/origin/{branch}"
-        # A depth would make a full clone shallow.
-        depth = ["--depth=1"] if self.shallow else []
+        tracking = f"{self._tracking_refs}/{branch}"
         try:
-            self._fetch(*depth, "origin", f"+refs/heads/{branch}:{tracking}")
+            self.fetch_commit(f"+refs/heads/{branch}:{tracking}", depth)
         except CommandError as error:
             if "couldn't find remote ref" in str(error):
                 return None
             raise
         return self.repository.commit(tracking)
 
-    def fetch_commit(self, sha: str, depth: int = 1) -> None:
-        flags = [f"--depth={depth}"] if self.shallow else []
-        self._fetch(*flags, "origin", sha)
+    def fetch_commit(self, refspec: str, depth: int = 1) -> None:
+        # A depth would make a full clone shallow.
+        self._fetch(*([f"--depth={depth}"] if self.shallow else []), refspec)
 
-    def push(self, commit: str, ref: str) -> None:
-        self._run("push", "--no-verify", "origin", f"{commit}:{ref}")
+    def push(self, commit: str, ref: str, replacing: str | None = None) -> None:
+        """Pushes a commit. It forces the push only if the ref is still at `replacing`."""
+        lease = [f"--force-with-lease={ref}:{replacing}"] if replacing else []
+        self._connect("push", "--no-verify", "--no-thin", *lease, self._name, f"{commit}:{ref}")
 
-    def _fetch(self, *arguments: str) -> None:
-        self._run("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *arguments)
+    def _fetch(
+        self, *arguments: str, config: Iterable[tuple[str, str]] = (), stdin: bytes = b""
+    ) -> None:
+        command = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", self._name)
+        env = git_environment(self._environment, [*self._config, *config])
+        # Blobs, which are named on stdin, change no ref, so several such fetches can run at once.
+        with self._writing(exclusive=not stdin) as repository:
+            repository.run(*command, *arguments, env=env, stdin=stdin)
 
-    def _run(self, *arguments: str) -> None:
-        self.repository.run(*arguments, env=git_environment(self.environment))
+    def _connect(self, *arguments: str) -> bytes:
+        return self.repository.run(*arguments, env=git_environment(self._environment, self._config))
 
 
 def git_environment(
@@ -60,7 +73,7 @@ def git_environment(
         # The empty value drops a header that the checkout left, since two would be refused.
         key = f"http.{server.rstrip('/')}/.extraheader"
         config += [(key, ""), (key, f"Authorization: Basic {login}")]
-    first = int(environment.get("GIT_CONFIG_COUNT", 0))
+    first = int(environment.get("GIT_CONFIG_COUNT") or 0)
     for number, (key, value) in enumerate(config, first):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env | {"GIT_CONFIG_COUNT": str(first + len(config))}

@@ -34,6 +34,8 @@ class Repository:
     root: Path
     variables: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Added to the environment of each command."""
+    inherited_fds: tuple[int, ...] = field(default=(), compare=False)
+    """File descriptors that each command inherits."""
 
     def run(
         self,
@@ -86,7 +88,7 @@ class Repository:
         inherited = [name for name in _OF_ANOTHER_COMMAND if name in os.environ and name not in own]
         unset = ["env", *(f"-u{name}" for name in inherited)] if inherited else []
         command = [*unset, "git", *_NO_UPKEEP, *arguments]
-        return Git(self.root).execute(command, env=own, **options)
+        return Git(self.root).execute(command, env=own, pass_fds=self.inherited_fds, **options)
 
 
 def find_repository(folder: Path) -> Repository | None:

@@ -157,8 +157,8 @@ def _board(
 def _export(to: Destination, tip: str | None, board: Board) -> Files:
     """The export to commit. If the store would empty the board on the branch, that one stays."""
     path = to.project.tree.source(EXPORT_FILE)
-    blob = to.objects.repository.resolve(f"{tip}:{path}") if tip else None
-    if blob and emptied_by(board.columns, to.objects.blob(blob)):
+    blob = to.remote.repository.resolve(f"{tip}:{path}") if tip else None
+    if blob and emptied_by(board.columns, to.remote.blob(blob)):
         return ()
     return [(path, board.text.encode())]
 

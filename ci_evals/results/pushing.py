@@ -11,7 +11,6 @@ from functools import cached_property
 from ci_evals.config.event import current_event
 from ci_evals.errors import PublishError
 from ci_evals.git.mirror import Mirror
-from ci_evals.git.objects import Objects
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError
 from ci_evals.model.digest import digest
@@ -58,7 +57,7 @@ class Destination:
         self.project, self.name = project, project.settings.publish.branch or source
         self.source, self.packed = source, self.name != source
         self.origin = Remote(project.repository, project.environment)
-        self.objects = self.mirror if self.packed else Objects(project.repository)
+        self.remote = self.mirror if self.packed else self.origin
         self._folder = project.tree.source(RESULTS_FOLDER)
         # Projects may share a branch, and a repository may have several results branches.
         self._refs = f"refs/ci-evals/{digest([self.name, self._folder])[:8]}/"
@@ -68,27 +67,25 @@ class Destination:
         return mirror_of(self.project, "origin")
 
     def published(self, tip: str | None) -> Published | None:
-        return published_at(self.project, self.objects, tip, self.name)
+        return published_at(self.project, self.remote, tip, self.name)
 
     def update(self, change: Callable[[str | None], str | None]) -> str | None:
         """Pushes the commit that `change` makes of the tip, trying again after a lost race.
 
         It returns that commit, or None if there was nothing to change.
         """
-        remote = self.mirror if self.packed else self.origin
         ref, parent, problem = f"refs/heads/{self.name}", None, ""
         for tried in range(_TRIES):
             try:
-                tip = remote.fetch_branch(self.name)
+                tip = self.remote.fetch_branch(self.name)
                 # Only a lost race is worth more than one more try.
                 if tried > 1 and tip == parent:
                     break
                 parent = tip
                 commit = change(tip)
-                if commit and tip and not self.objects.repository.commit(f"{commit}^"):
-                    self.mirror.push(commit, ref, replacing=tip)
-                elif commit:
-                    remote.push(commit, ref)
+                if commit:
+                    has_parent = self.remote.repository.commit(f"{commit}^")
+                    self.remote.push(commit, ref, replacing=None if has_parent else tip)
                 return commit
             except CommandError as error:
                 problem = str(error)
@@ -111,7 +108,7 @@ class Destination:
             files |= pack.files
             if pack.blobs:
                 message = "Keep the files of eval trials"
-                commit = self.mirror.write_commit(None, pack.blobs.items(), message, self._author())
+                commit = self.mirror.write_commit(None, pack.blobs.items(), message, self.author())
                 self.mirror.push(commit, self._refs + pack.name)
         return {f"{self._folder}/{path}": content for path, content in files.items()}
 
@@ -120,18 +117,9 @@ class Destination:
     ) -> str | None:
         """A commit of `files` on top of `parent`, or None if it would change nothing."""
         message = f"{subject}\n\n{TRAILER}: {evaluated}\n" if evaluated else f"{subject}\n"
-        commit = self.objects.write_commit(parent, files, message, self._author())
-        old, new = (self.objects.repository.resolve(f"{e}^{{tree}}") for e in (parent, commit))
+        commit = self.remote.write_commit(parent, files, message, self.author())
+        old, new = (self.remote.repository.resolve(f"{e}^{{tree}}") for e in (parent, commit))
         return None if parent and old == new else commit
-
-    def without_history(self, commit: str) -> str:
-        """A commit with the same files and message as `commit`, and no parent."""
-        repository = self.mirror.repository
-        self.mirror.fetch(self.mirror.entries(commit).values())
-        message = repository.text("log", "-1", "--format=%B", commit)
-        return repository.text(
-            "commit-tree", f"{commit}^{{tree}}", "-m", message, env=self._author()
-        )
 
     def drop_unused_refs(self, before: Published | None) -> None:
         """Deletes the refs of the packs that `before` had and the branch no longer has.
@@ -148,7 +136,7 @@ class Destination:
         unused = (name for name in refs if after and not has(after, name))
         self.mirror.delete([refs[name] for name in unused if has(before, name) or name < old])
 
-    def _author(self) -> dict[str, str]:
+    def author(self) -> dict[str, str]:
         """The variables that name the user as a commit's author, or else Actions' bot."""
         identity = _BOT
         with suppress(CommandError):

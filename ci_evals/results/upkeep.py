@@ -58,7 +58,7 @@ def repack(
             return None
         evaluated = evaluated_commit(to.mirror.repository, [tip])
         made = to.commit(tip, to.push_packs(change).items(), subject, evaluated)
-        return to.without_history(made or tip) if fresh_history else made
+        return to.mirror.without_history(made or tip, to.author()) if fresh_history else made
 
     to.update(commit)
     try:
