@@ -73,11 +73,15 @@ def run(
     progress: Progress = _SILENCE,
 ) -> Summary:
     """Runs what `plan`, or a new plan, still lacks, into results/ or the bundle `output`."""
-    opened, beside = _opened(plan, adopted)
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"`jobs` must be at least 1, but is {jobs}. Pass None for the default.")
+    if sandbox == "":
+        raise UsageError("`sandbox` is empty. Name one, or pass None for the default.")
+    loaded, adopted_from = _plan_and_adopted(plan, adopted)
     options = _run.RunOptions(
-        base, force, shard, _path(output), beside, sandbox, jobs, verbose, replay_only
+        base, force, shard, _path(output), adopted_from, sandbox, jobs, verbose, replay_only
     )
-    return _run.run(project, opened, options, progress)
+    return _run.run(project, loaded, options, progress)
 
 
 def merge(
@@ -91,13 +95,13 @@ def merge(
     progress: Progress = _SILENCE,
 ) -> Merged:
     """Adds bundles to the store, writes the export, and sums the plan up."""
-    opened, beside = _opened(plan, adopted)
+    loaded, adopted_from = _plan_and_adopted(plan, adopted)
     folders = [Path(bundles)] if isinstance(bundles, str | PathLike) else list(map(Path, bundles))
     return _merge.merge(
         project,
         folders,
-        opened,
-        adopted=beside,
+        loaded,
+        adopted=adopted_from,
         comment=comment,
         publish=publish,
         note=progress.note,
@@ -121,14 +125,16 @@ def compare(project: Project, a: str, b: str, *, progress: Progress = _SILENCE) 
     return _compare.compare(project, a, b, progress.note)
 
 
-def _opened(
+def _plan_and_adopted(
     plan: Plan | StrPath | None, adopted: StrPath | None
 ) -> tuple[Plan | None, Path | None]:
-    """The plan, and the folder of the trials that it adopted, which lies beside a plan file."""
+    """The plan, and the folder of its adopted trials, which is beside a plan file."""
     if plan is None or isinstance(plan, Plan):
         return plan, _path(adopted)
     return read_plan(Path(plan)), _path(adopted) or adopted_folder(Path(plan))
 
 
 def _path(path: StrPath | None) -> Path | None:
-    return Path(path) if path else None
+    if path == "":
+        raise UsageError("A path is empty. Name a folder, or pass None for the default.")
+    return None if path is None else Path(path)

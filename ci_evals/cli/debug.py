@@ -8,8 +8,17 @@ from ci_evals.cli import options
 @click.command("debug")
 @click.argument("name", metavar="EVAL")
 @click.argument("words", nargs=-1, metavar="[-- COMMAND]")
-@click.option("--experiment", help="Whose files and setup to add. Default: the first that runs it.")
-@click.option("--trial", metavar="ID", help="Open the workspace as this trial's agent left it.")
+@click.option(
+    "--experiment",
+    type=options.NAME,
+    help="Whose files and setup to add. Default: the first that runs it.",
+)
+@click.option(
+    "--trial",
+    type=options.NAME,
+    metavar="ID",
+    help="Open the workspace as this trial's agent left it.",
+)
 @options.sandbox
 @options.verbose
 def command(

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import click
 
+from ci_evals.cli import options
+
 
 @click.command("init")
 @click.option(
@@ -10,7 +12,7 @@ import click
     metavar="SOURCE",
     help="A pinned git URL or a path for the workflow to install. Default: as this copy was.",
 )
-@click.option("--branch", help="The default branch, if it isn't found.")
+@click.option("--branch", type=options.NAME, help="The default branch, if it isn't found.")
 @click.option(
     "--update-workflow",
     is_flag=True,

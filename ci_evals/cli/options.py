@@ -11,15 +11,30 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Amount(click.FloatRange):
-    """`FloatRange` lets nan through."""
+    """A `FloatRange` that also refuses nan."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
         return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
 
 
-FILE = click.Path(dir_okay=False, path_type=Path)
-FOLDER = click.Path(file_okay=False, path_type=Path)
+class _Name(click.types.StringParamType):
+    """A string that isn't empty, as an unset shell variable would make it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value or self.fail("it is empty. Give it a value, or leave it out.", param, ctx)
+
+
+class _Path(click.Path):
+    """A path that isn't empty, which `Path` would take for the current folder."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(NAME.convert(value, param, ctx), param, ctx)
+
+
+NAME = _Name()
+FILE = _Path(dir_okay=False, path_type=Path)
+FOLDER = _Path(file_okay=False, path_type=Path)
 
 _SELECTORS = (
     ("--experiment", "experiments", "Only these experiments or variants."),
@@ -35,7 +50,7 @@ _OVERRIDES = (
     click.option("--runs", type=click.IntRange(1, 1000), help="Override the experiments' `runs`."),
     click.option("--temperature", type=Amount(0, 100), help="Override `temperature`."),
     click.option("--max-tokens", type=click.IntRange(1), help="Override `max_tokens`."),
-    click.option("--ref", help="Ask question sets about this ref of their repository."),
+    click.option("--ref", type=NAME, help="Ask question sets about this ref of their repository."),
     click.option("--fixture", is_flag=True, help="Apply each eval's solution, and call no agent."),
 )
 
@@ -58,11 +73,13 @@ def selectors(command: Command) -> Command:
     return command
 
 
-base = click.option("--base", metavar="REF", help="Only what changed since this commit or branch.")
+base = click.option(
+    "--base", type=NAME, metavar="REF", help="Only what changed since this commit or branch."
+)
 force = click.option("--force", is_flag=True, help="Run again what is stored, as a new set.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-sandbox = click.option("--sandbox", metavar="KIND", help="auto, docker, bubblewrap or host.")
+sandbox = click.option(
+    "--sandbox", type=NAME, metavar="KIND", help="auto, docker, bubblewrap or host."
+)
 jobs = click.option("--jobs", type=click.IntRange(1), help="Trials at once. Default: by the cores.")
-
-
 verbose = click.option("--verbose", is_flag=True, help="Show the output of setup and services.")

@@ -11,7 +11,9 @@ from ci_evals.cli import options
 @options.as_json
 @click.option("-k", "--k", "k", type=click.IntRange(1), help="The k of pass@k and pass^k.")
 @click.option("--trials", is_flag=True, help="List each trial.")
-@click.option("--trial", metavar="ID", help="One trial's steps, patch and grader output.")
+@click.option(
+    "--trial", type=options.NAME, metavar="ID", help="One trial's steps, patch and grader output."
+)
 def command(
     as_json: bool, k: int | None, trials: bool, trial: str | None, **selectors: Any
 ) -> None:

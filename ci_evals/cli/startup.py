@@ -21,10 +21,11 @@ def open_project(selection: Selection | None = None, **selectors: Any) -> Projec
 
 
 def _selection(model_list: str | None = None, **flags: Any) -> Selection:
-    """A command that takes no selectors is about the whole project, whatever is in the variable."""
+    """The selection that the flags make. Commands without selectors ignore CI_EVALS_MODELS."""
     if flags.get("fixture") and (flags["models"] or model_list):
         raise UsageError("--fixture calls no model. Drop it, or drop --model.")
     if "models" in flags and not flags.get("fixture"):
-        listed = model_list or ("" if flags["models"] else os.environ.get("CI_EVALS_MODELS", ""))
-        flags["models"] += tuple(filter(None, map(str.strip, listed.split(","))))
+        if model_list is None:
+            model_list = "" if flags["models"] else os.environ.get("CI_EVALS_MODELS", "")
+        flags["models"] += tuple(filter(None, map(str.strip, model_list.split(","))))
     return Selection(**flags)

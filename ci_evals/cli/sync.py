@@ -2,9 +2,11 @@ from pathlib import Path
 
 import click
 
+from ci_evals.cli import options
+
 
 @click.command("sync")
-@click.argument("ref", required=False)
+@click.argument("ref", type=options.NAME, required=False)
 def command(ref: str | None) -> None:
     """Pull evals from the repositories under [sync].
 
