@@ -19,7 +19,7 @@ def export(project: Project, *, write: bool, force: bool, note: Callable[[str], 
     columns = export_columns(project, open_store(project, note))
     text = export_text(columns)
     path, current = project.root / EXPORT_FILE, False
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
         current = json.loads(path.read_bytes()) == json.loads(text)
     if write:
         if not force and (problem := emptied_by(columns, board_at(path))):

@@ -1,5 +1,6 @@
 """TOML into strict models, with messages that name the file, the key and the fix."""
 
+import re
 import tomllib
 import typing
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,19 @@ from ci_evals.model.listing import File
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_MAX_DEPTH = 100
+_OVERLONG_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{_MAX_DEPTH}}}")
+# Closing quotes are optional, so that an unclosed string is scanned only once.
+_STRING_OR_COMMENT = re.compile(
+    r"""
+      "{3} (?: [^"\\] | \\. | "(?!"") )*+ "{0,5}
+    | '{3} (?: [^'] | '(?!'') )*+ '{0,5}
+    | " (?: [^"\\\n] | \\. )*+ "?
+    | ' [^'\n]*+ '?
+    | \# [^\n]*+
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _EXPECTED = {
     "string_type": "a string, in quotes",
     "int_type": "a whole number, without quotes",
@@ -27,12 +41,28 @@ _EXPECTED = {
 
 
 def read_toml(file: File) -> dict[str, Any]:
+    """Parses a TOML file that a user wrote. Raises `UsageError` if it is invalid or too deep."""
     if file.mode == "link":
         raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
+    text = decode(file.read(), file.source)
     try:
-        return tomllib.loads(decode(file.read(), file.source))
-    except tomllib.TOMLDecodeError as error:
+        # The parser's time and memory grow with the square of a dotted key's length.
+        if not _OVERLONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
+            data = tomllib.loads(text)
+            if not _is_deeper_than(_MAX_DEPTH, data):
+                return data
+    except ValueError as error:
         raise UsageError(f"{file.source}: is not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        pass
+    raise UsageError(f"{file.source}: is nested more than {_MAX_DEPTH} levels deep. Flatten it.")
+
+
+def _is_deeper_than(depth: int, value: object) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_is_deeper_than(depth - 1, each) for each in children)
 
 
 def validate(model: type[Model], data: Mapping[str, Any], name: str) -> Model:
@@ -44,8 +74,8 @@ def validate(model: type[Model], data: Mapping[str, Any], name: str) -> Model:
         raise UsageError(f"{name}: `{_key(first)}` {_problem(model, first)}") from None
 
 
-def _steps(error: ErrorDetails) -> list[str | int]:
-    """The error's place, less the names that pydantic gives to the members of a union."""
+def _key_path(error: ErrorDetails) -> list[str | int]:
+    """The path to the wrong key, without pydantic's names for the members of a union."""
     steps: list[str | int] = []
     for step in error["loc"]:
         if isinstance(step, str) and step.startswith(("function-", "constrained-", "list[")):
@@ -56,7 +86,7 @@ def _steps(error: ErrorDetails) -> list[str | int]:
 
 
 def _key(error: ErrorDetails) -> str:
-    parts = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in _steps(error))
+    parts = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in _key_path(error))
     return "".join(parts).removeprefix(".")
 
 
@@ -74,9 +104,9 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
     if kind == "check_kind":
         keys = list(given) if isinstance(given, dict) else []
         known = {key for check in CHECK_KINDS.values() for key in check.model_fields}
-        strange = [key for key in keys if key not in known]
+        unknown = [key for key in keys if key not in known]
         hint = (
-            f" `{strange[0]}` is not a known key. {suggest(strange[0], known)}" if strange else ""
+            f" `{unknown[0]}` is not a known key. {suggest(unknown[0], known)}" if unknown else ""
         )
         return f"{error['msg']}.{hint}"
     if kind in ("string_too_short", "too_short"):

@@ -25,13 +25,13 @@ def read_results(results: Path) -> tuple[dict[tuple[str, str], Rows], list[Path]
         try:
             if row := _row(path, time):
                 found[experiment, model][eval] = row
-        except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
             unreadable.append(path / "summary.json")
     return found, unreadable
 
 
 def optional_json(path: Path) -> Any:
-    with suppress(OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads(path.read_bytes()))
     return {}
 

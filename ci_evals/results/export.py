@@ -163,7 +163,7 @@ def emptied_by(columns: Sequence[Column], board: bytes | None) -> str | None:
     try:
         shown = json.loads(board or b"")["results"]
         filled = {n for n, rows in shown.items() if any(not r.get("notAvailable") for r in rows)}
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return None
     lost = [each.variant.name for each in columns if each.variant.archived and not each.time]
     lost = sorted(filled & set(lost) if any(each.time for each in columns) else filled)

@@ -48,7 +48,7 @@ def _versions(store: Store, attempt: Attempt) -> tuple[dict[str, str], str]:
     found: dict[str, set[str]] = {}
     manifest = ""
     # The versions only explain a result, so a damaged list of them must not hide it.
-    with suppress(ValueError, TypeError, AttributeError):
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
         texts = json.loads(decompress(store.read(attempt, DEPENDENCIES_FILE) or b""))
         manifest = str(texts.get("package.json"))
         for name, version in _packages(texts):
