@@ -5,6 +5,7 @@ from shlex import join
 
 from ci_evals.agents.install import (
     MCP_START_SECONDS,
+    REQUEST_TIMEOUT_MS,
     mcp_table,
     npm_cli,
     typed_remote,
@@ -68,8 +69,7 @@ def run(task: Task) -> int | None:
         "IS_SANDBOX": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_AUTOUPDATER": "1",
-        # The gateway may hold a request while it waits out a rate limit.
-        "API_TIMEOUT_MS": "3600000",
+        "API_TIMEOUT_MS": str(REQUEST_TIMEOUT_MS),
     }
     if variant.provider.vendor != "anthropic":
         # Another provider doesn't know Anthropic's names for the models of side calls.

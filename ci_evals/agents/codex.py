@@ -4,7 +4,13 @@ import shlex
 
 import tomli_w
 
-from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
+from ci_evals.agents.install import (
+    MCP_START_SECONDS,
+    REQUEST_TIMEOUT_MS,
+    mcp_table,
+    npm_cli,
+    write_settings,
+)
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.model.variant import McpServer, Variant
@@ -33,7 +39,7 @@ def run(task: Task) -> int | None:
         "env_key": "CI_EVALS_API_KEY",
         "wire_api": "responses",
         "request_max_retries": 0,
-        "stream_idle_timeout_ms": 3_600_000,
+        "stream_idle_timeout_ms": REQUEST_TIMEOUT_MS,
     }
     waiting = {"required": True, "startup_timeout_sec": MCP_START_SECONDS}
     settings = {

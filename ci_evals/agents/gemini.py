@@ -4,7 +4,7 @@ import json
 from shlex import join
 from typing import Any
 
-from ci_evals.agents.install import mcp_table, npm_cli, write_settings
+from ci_evals.agents.install import REQUEST_TIMEOUT_MS, mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, read_events, text_of
 from ci_evals.gateway.apis.gemini import THINKING_BUDGETS, thinking_config
@@ -54,8 +54,7 @@ def run(task: Task) -> int | None:
         "GEMINI_API_KEY": task.api_key,
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
         "GEMINI_CLI_NO_RELAUNCH": "true",
-        # The gateway may hold a request while it waits out a rate limit.
-        "GEMINI_API_HEADERS_TIMEOUT_MS": "3600000",
+        "GEMINI_API_HEADERS_TIMEOUT_MS": str(REQUEST_TIMEOUT_MS),
     }
     flags = ["--output-format", "stream-json", "--approval-mode", "yolo", "--model", variant.model]
     return task.execute(join([f"{task.tool}/run", *flags]), env)

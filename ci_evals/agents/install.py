@@ -12,6 +12,8 @@ from ci_evals.sandbox.transfer import Entry, put
 
 MCP_START_SECONDS = 120
 """How long an MCP server may take to start, for every agent."""
+REQUEST_TIMEOUT_MS = 3_600_000
+"""How long a CLI waits for the gateway, which may hold a request during a rate limit."""
 
 
 def npm_cli(program: str, package: str, tested: str, variant: Variant, *beside: str) -> Tool:

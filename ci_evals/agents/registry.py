@@ -12,12 +12,12 @@ from ci_evals.model.variant import Variant, is_alias
 
 ENTRY_POINTS = "ci_evals.agents"
 BUILT_IN = ("claude-code", "codex", "gemini", "opencode", "copilot", "cursor", "shell", "command")
-BUILT_IN_WITHOUT_MODEL = ("reference", "noop")
+_ALL_BUILT_IN = (*BUILT_IN, "reference", "noop")
 
 
 @cache
 def find_agent(name: str) -> Agent | None:
-    if name in (*BUILT_IN, *BUILT_IN_WITHOUT_MODEL):
+    if name in _ALL_BUILT_IN:
         return cast(Agent, import_module(f"ci_evals.agents.{name.replace('-', '_')}"))
     for entry in entry_points(group=ENTRY_POINTS, name=name):
         try:
@@ -38,7 +38,7 @@ def agent_of(variant: Variant) -> Agent:
                 f"{variant.sources[0]}: write `{variant.agent}` as two keys: "
                 f'agent = "{variant.agent.partition("/")[2]}" and provider = "vercel".'
             )
-        known = [*BUILT_IN, *BUILT_IN_WITHOUT_MODEL, *entry_points(group=ENTRY_POINTS).names]
+        known = [*_ALL_BUILT_IN, *entry_points(group=ENTRY_POINTS).names]
         raise UsageError(
             f"{variant.sources[0]}: `agent` names the unknown agent `{variant.agent}`. "
             f"{suggest(variant.agent, known)}"

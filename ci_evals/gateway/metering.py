@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from ci_evals.gateway.apis import APIS
-from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at
+from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at, parse_json
 from ci_evals.gateway.prices import BilledUsage
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Wire
@@ -36,15 +36,14 @@ class Meter:
         data = line[5:].strip()
         if data == APIS[self.wire].last_data:
             self.finished = self._saw_last_line = True
-        event = _parse(data)
+        event = parse_json(data)
         return self._event(event) if isinstance(event, dict) else {}
 
     def body(self, body: bytes) -> list[Json]:
         """Takes a whole response that was not streamed, and returns it as events."""
-        parsed = _parse(body)
-        events = [
-            e for e in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(e, dict)
-        ]
+        parsed = parse_json(body)
+        values = parsed if isinstance(parsed, list) else [parsed]
+        events = [each for each in values if isinstance(each, dict)]
         for event in events:
             self.size += len(body)
             self._event(event)
@@ -119,10 +118,3 @@ class Meter:
     def usage_is_final(self) -> bool:
         """Whether no later part of the stream can change the token counts."""
         return self._saw_last_line or (self.finished and APIS[self.wire].usage_at_end)
-
-
-def _parse(data: bytes) -> object:
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ci_evals.gateway.apis import APIS
-from ci_evals.gateway.apis.fields import object_at
+from ci_evals.gateway.apis.fields import object_at, parse_json
 from ci_evals.gateway.apis.protocol import bearer
 from ci_evals.model.variant import Provider, Wire
 
@@ -59,10 +59,7 @@ def route(provider: Provider, target: str, body: bytes, disabled: Collection[str
 def _request(
     wire: Wire, url: str, path: dict[str, Any], body: bytes, disabled: Collection[str]
 ) -> Request:
-    try:
-        sent = json.loads(body)
-    except (ValueError, RecursionError):
-        sent = None
+    sent = parse_json(body)
     if not isinstance(sent, dict):
         raise RefusedRequest(400, "The request's body must be a JSON object.")
     model = path.get("model") or sent.get("model")

@@ -3,7 +3,7 @@
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hmac import compare_digest
@@ -43,8 +43,6 @@ class SandboxProxy:
                     self._answer(request, connection)
                 except RefusedRequest as problem:
                     connection.refuse(problem.status, str(problem))
-                except tunnel.Forbidden as problem:
-                    connection.refuse(403, str(problem))
                 except (ValueError, h11.LocalProtocolError) as problem:
                     connection.refuse(400, f"The request is malformed: {problem}")
                 except OSError as problem:
@@ -81,7 +79,7 @@ class SandboxProxy:
     def _connect(self, host: str, port: int) -> socket.socket:
         try:
             return tunnel.connect(self.allow_hosts, host, port)
-        except tunnel.Forbidden:
+        except RefusedRequest:
             if len(self.blocked) < _MOST_BLOCKED:
                 self.blocked.add((host if port in (80, 443) else f"{host}:{port}")[:100])
             raise
@@ -115,11 +113,7 @@ class SandboxProxy:
 
 
 def _replay_or_forward(
-    gateway: Gateway,
-    ticket: Ticket,
-    request: Request,
-    headers: Mapping[str, str],
-    client: Connection,
+    gateway: Gateway, ticket: Ticket, request: Request, headers: dict[str, str], client: Connection
 ) -> None:
     """Answers a model request from a recording if one fits, and else from its provider.
 

@@ -10,16 +10,14 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+from ci_evals.gateway.routing import RefusedRequest
+
 ALLOW_ALL = "*:*"
 """The rule of a Harbor task's phase that has a public network."""
 
 _LOOPBACK = ("127.0.0.1", "localhost", ".localhost", "0.0.0.0", "::1")
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 20
-
-
-class Forbidden(Exception):
-    """A connection to a host that the sandbox may not reach."""
 
 
 def proxy_environment(port: int, inside: Sequence[str] = ()) -> dict[str, str]:
@@ -45,14 +43,16 @@ def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
     """A connection to an allowed host, through this machine's own proxy if it has one."""
     rule = matching_rule(allow_hosts, host, port)
     if rule is None:
-        raise Forbidden(f"{host}:{port} is not in this eval's `allow_hosts`.")
+        raise RefusedRequest(403, f"{host}:{port} is not in this eval's `allow_hosts`.")
     if proxy := requests.utils.get_environ_proxies(f"https://{host}:{port}").get("https"):
         return _through(proxy, host, port)
     if rule.startswith("*"):
         # Whoever owns a subdomain chooses its address, so it mustn't lead into this network.
         addresses = [str(each[4][0]) for each in socket.getaddrinfo(host, port)]
         if not all(_may_reach(rule, each) for each in addresses):
-            raise Forbidden(f"{host} is a private address. Name it in full in `allow_hosts`.")
+            raise RefusedRequest(
+                403, f"{host} is a private address. Name it in full in `allow_hosts`."
+            )
         host = min(addresses, key=lambda each: ":" in each)
     return socket.create_connection((host, port), _CONNECT_SECONDS)
 

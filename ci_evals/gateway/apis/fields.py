@@ -1,8 +1,17 @@
 """Reading fields of JSON that came from outside. One of the wrong type counts as missing."""
 
+import json
 from typing import Any
 
 Json = dict[str, Any]
+
+
+def parse_json(data: bytes | str) -> Any:
+    """The value in `data`, or None if it is not JSON."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
 
 
 def object_at(parent: Json, name: str) -> Json:
