@@ -34,12 +34,12 @@ class UnreadableRecord(UsageError):
 
 
 class SandboxError(CiEvalsError):
-    """A sandbox or its setup failed, which is never the agent's doing."""
+    """A sandbox or its setup failed, which is never the agent's fault."""
 
     def __init__(self, *message: object, lasting: bool = False) -> None:
         super().__init__(*message)
         self.lasting = lasting
-        """Whether it has had all of its retries, so that another would be of no use."""
+        """Whether it is permanent, or has used up its retries, so that another is of no use."""
 
 
 class SetupError(SandboxError):
@@ -100,7 +100,7 @@ def listed_problems(messages: Iterable[str]) -> str:
 
 
 def root_cause(error: BaseException) -> str:
-    """What the innermost of a chain of exceptions says, which is what names the trouble."""
+    """The message of the innermost exception in a chain, which names the real cause."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,4 +1,4 @@
-"""An agent's calls in words that are the same for every agent."""
+"""An agent's tool calls, under names that are the same for every agent."""
 
 import re
 from collections import Counter
@@ -15,29 +15,35 @@ from ci_evals.model.tool_call import BUILT_IN_TOOLS, Call
 
 _COMMON_NAMES = {own: common for common, names in BUILT_IN_TOOLS.items() for own in names}
 _NAME = r"\w[\w.-]{0,99}"
-_PAGE = rf"(?<![\w.-])({_NAME})/SKILL\.md(?![\w.])"
-_PRINTING = re.compile(rf"\b(?:cat|sed|head|tail|nl|less|more|bat|awk)\s[^|;&>\n]{{0,999}}?{_PAGE}")
+_SKILL_PATH = rf"(?<![\w.-])({_NAME})/SKILL\.md(?![\w.])"
+_PRINTS_SKILL = re.compile(
+    rf"\b(?:cat|sed|head|tail|nl|less|more|bat|awk)\s[^|;&>\n]{{0,999}}?{_SKILL_PATH}"
+)
 _FRONT_MATTER = re.compile(r"\A\W?---.*?\n---", re.DOTALL)
 _LINE_NUMBER = re.compile(r"^(?:Output:)?\s*(?:\S*SKILL\.md:)?[\s\d]*[:|→]?")
 _LINES_THAT_PROVE_A_READ = 3
 
-Pages = Callable[[], Mapping[str, set[str]]]
+UniqueLines = Callable[[], Mapping[str, set[str]]]
+"""Computes `_unique_lines` when first needed, since it reads every skill."""
 
 
 def normalised_calls(reading: Reading, cell: Cell) -> list[Call]:
     """Every call in order, each with its common name, its server and the skills that it loaded."""
-    pages: Pages = cache(lambda: _own_lines(cell))
+    unique_lines: UniqueLines = cache(lambda: _unique_lines(cell))
     made = (
         call
         for step in reading.steps
         for call in step.calls
         if call.name != FINAL_ANSWER or cell.variant.agent != "shell"
     )
-    named = (_named(call, cell) for call in (*_by_the_prompt(reading, cell), *made))
-    return [replace(each, skills=tuple(dict.fromkeys(_loaded(each, pages)))) for each in named]
+    named = (_with_common_name(call, cell) for call in (*_slash_command(reading, cell), *made))
+    return [
+        replace(each, skills=tuple(dict.fromkeys(_skills_loaded(each, unique_lines))))
+        for each in named
+    ]
 
 
-def _by_the_prompt(reading: Reading, cell: Cell) -> Iterator[Call]:
+def _slash_command(reading: Reading, cell: Cell) -> Iterator[Call]:
     """The call that a prompt such as `/widgets …` stands for, which no transcript shows."""
     found = re.match(rf"/({_NAME})(?!\S)", cell.eval.prompt)
     if (
@@ -49,7 +55,8 @@ def _by_the_prompt(reading: Reading, cell: Cell) -> Iterator[Call]:
         yield Call("prompt", "skill", {"skill": found[1]})
 
 
-def _named(call: Call, cell: Cell) -> Call:
+def _with_common_name(call: Call, cell: Cell) -> Call:
+    """The call with its `tool` set, and its `server` if it is an MCP server's."""
     if call.server:
         return replace(call, tool=call.tool or call.name)
     if common := "shell" if call.command is not None else _COMMON_NAMES.get(call.name.lower()):
@@ -66,35 +73,37 @@ def _named(call: Call, cell: Cell) -> Call:
     return replace(call, tool=call.name)
 
 
-def _loaded(call: Call, pages: Pages) -> Iterator[str]:
+def _skills_loaded(call: Call, unique_lines: UniqueLines) -> Iterator[str]:
+    """The names of the skills that a call loaded."""
     if call.command is not None:
-        yield from _printed(call, pages) if "skill" in call.command.lower() else ()
+        yield from _skills_printed(call, unique_lines) if "skill" in call.command.lower() else ()
     elif call.failed or call.server:
         return
     elif call.tool == "skill":
         # A plug-in's skill is called `plug-in:skill`.
-        stated = str(call.arguments.get("skill") or call.arguments.get("name") or "")
-        yield from re.findall(rf"(?:^|[:/])({_NAME})$", stated)
+        asked = str(call.arguments.get("skill") or call.arguments.get("name") or "")
+        yield from re.findall(rf"(?:^|[:/])({_NAME})$", asked)
     elif call.tool == "file_read":
-        yield from re.findall(_PAGE, "\n".join([*call.paths, str(call.arguments.get("include"))]))
+        paths = "\n".join([*call.paths, str(call.arguments.get("include"))])
+        yield from re.findall(_SKILL_PATH, paths)
 
 
-def _printed(call: Call, pages: Pages) -> Iterator[str]:
+def _skills_printed(call: Call, unique_lines: UniqueLines) -> Iterator[str]:
     """The skills that a shell command showed to the model.
 
     An exit code says little about one part of a script, so where the skill's text and the output
     are both known, they decide.
     """
-    known = {} if call.result is None else pages()
+    known = {} if call.result is None else unique_lines()
     shown = _lines(call.result or "")
     for name, own in known.items():
         if len(own & shown) >= min(len(own), _LINES_THAT_PROVE_A_READ):
             yield name
     if not call.failed and f"{SKILL_FILE}: No such file" not in (call.result or ""):
-        yield from (name for name in _PRINTING.findall(call.command or "") if name not in known)
+        yield from (name for name in _PRINTS_SKILL.findall(call.command or "") if name not in known)
 
 
-def _own_lines(cell: Cell) -> dict[str, set[str]]:
+def _unique_lines(cell: Cell) -> dict[str, set[str]]:
     """For each of a cell's skills, the lines of its instructions that no other skill has."""
     texts = {name: e.read().decode(errors="replace") for name, e in cell.skill_pages().items()}
     lines = {name: _lines(_FRONT_MATTER.sub("", text)) for name, text in texts.items()}

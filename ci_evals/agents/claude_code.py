@@ -61,7 +61,7 @@ def run(task: Task) -> int | None:
         flags += ["--mcp-config", f"{folder}/servers.json"]
     write_settings(task, folder, files)
     env = {
-        **_way_to_the_model(task),
+        **_gateway_variables(task),
         # After a safety refusal, it would go on with an older model.
         "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
         "MCP_TIMEOUT": str(MCP_START_SECONDS * 1000),
@@ -78,7 +78,7 @@ def run(task: Task) -> int | None:
     return task.execute(join([f"{task.tool}/run", *flags]), env)
 
 
-def _way_to_the_model(task: Task) -> dict[str, str]:
+def _gateway_variables(task: Task) -> dict[str, str]:
     """The variables that point it at the gateway. In a cloud's mode, it sends fewer options."""
     provider = task.variant.provider
     assert provider

@@ -41,13 +41,13 @@ def run(task: Task) -> int | None:
         "request_max_retries": 0,
         "stream_idle_timeout_ms": REQUEST_TIMEOUT_MS,
     }
-    waiting = {"required": True, "startup_timeout_sec": MCP_START_SECONDS}
+    startup = {"required": True, "startup_timeout_sec": MCP_START_SECONDS}
     settings = {
         "model_provider": "gateway",
         "model_providers": {"gateway": gateway},
         "model_reasoning_effort": variant.effort,
         "developer_instructions": variant.system_prompt,
-        "mcp_servers": {n: s | waiting for n, s in mcp_table(variant, _remote).items()},
+        "mcp_servers": {n: s | startup for n, s in mcp_table(variant, _remote).items()},
         "check_for_update_on_startup": False,
         "web_search": "disabled",
         # A login shell would replace PATH, and with it the workspace's virtual environment.
@@ -94,7 +94,7 @@ def _add_item(reading: Reading, item: Event, completed: bool) -> None:
         if not any(call.id == item["id"] for step in reading.steps for call in step.calls):
             arguments = {"changes": item["changes"]} if "changes" in item else item.get("arguments")
             if kind == "command_execution":
-                arguments = {"command": _unwrapped(item["command"])}
+                arguments = {"command": _inner_script(item["command"])}
             called = item["id"], item.get("tool", kind), arguments or {}
             call = reading.add_call(reading.current(), *called, "command_execution")
             call.server = item.get("server")
@@ -105,7 +105,7 @@ def _add_item(reading: Reading, item: Event, completed: bool) -> None:
             )
 
 
-def _unwrapped(command: str) -> str:
+def _inner_script(command: str) -> str:
     """The script inside `/bin/bash -c '…'`, which is what the model wrote."""
     try:
         words = shlex.split(command)

@@ -36,6 +36,7 @@ def run(task: Task) -> int | None:
 
 
 def run_script(task: Task, script: str, env: Mapping[str, str]) -> int | None:
+    """Runs a script as the agent, and adds its output to the transcript as the answer."""
     stdout = Capture()
     try:
         return task.execute(script, env, stdout=stdout)

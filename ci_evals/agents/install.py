@@ -16,10 +16,11 @@ REQUEST_TIMEOUT_MS = 3_600_000
 """How long a CLI waits for the gateway, which may hold a request during a rate limit."""
 
 
-def npm_cli(program: str, package: str, tested: str, variant: Variant, *beside: str) -> Tool:
+def npm_cli(program: str, package: str, tested: str, variant: Variant, *extras: str) -> Tool:
+    """A CLI from npm, at the variant's `agent_version` or else at the `tested` one."""
     version = variant.agent_version or tested
-    tool = npm_tool(program, f"{package}@{version}", *beside)
-    # A tag such as "latest" moves, so its install is good for a day.
+    tool = npm_tool(program, f"{package}@{version}", *extras)
+    # A tag such as "latest" moves, so its install is cached for one day.
     return tool if version[0].isdigit() else replace(tool, name=f"{tool.name}-{date.today()}")
 
 
@@ -28,7 +29,7 @@ def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
 
 
 def typed_remote(server: McpServer) -> dict[str, object]:
-    """A remote MCP server as Claude Code and Copilot CLI name it."""
+    """A remote MCP server in the settings of Claude Code and Copilot CLI."""
     return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers}
 
 
@@ -37,7 +38,7 @@ def mcp_table(
 ) -> dict[str, dict[str, object]]:
     """A variant's MCP servers as a table for a CLI's settings.
 
-    The CLIs agree on how to name a command, but each has its own way to name a URL.
+    The CLIs agree on the keys for a command, but not for a URL, which `remote` gives.
     """
     return {
         name: remote(each) if each.url else each.model_dump(include={"command", "args", "env"})

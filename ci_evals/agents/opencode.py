@@ -22,7 +22,7 @@ TRAITS = Traits(
     options=(*CLI_OPTIONS, "disabled_tools"),
 )
 _MOST_OUTPUT = 32_000
-_SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+_DISABLED_FEATURES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 # Without these, it asks the registry at every start for the package that plug-ins import.
 _NOTHING_TO_INSTALL = {
     "node_modules/.keep": "",
@@ -40,20 +40,20 @@ def run(task: Task) -> int | None:
     variant = task.variant
     name, provider = _provider(task)
     model = f"{name}/{variant.model}"
-    waiting = {"timeout": MCP_START_SECONDS * 1000}
+    startup = {"timeout": MCP_START_SECONDS * 1000}
     settings: dict[str, Any] = {
         "share": "disabled",
         "autoupdate": False,
         "snapshot": False,
         "provider": {name: provider},
-        "mcp": {name: _server(each) | waiting for name, each in variant.mcp_servers.items()},
+        "mcp": {name: _server(each) | startup for name, each in variant.mcp_servers.items()},
     }
     if variant.disabled_tools:
         settings["permission"] = dict.fromkeys(variant.disabled_tools, "deny")
     if variant.system_prompt:
         write_settings(task, task.sandbox.scratch, {"instructions.md": variant.system_prompt})
         settings["instructions"] = [f"{task.sandbox.scratch}/instructions.md"]
-    env = {f"OPENCODE_DISABLE_{switch}": "1" for switch in _SWITCHES}
+    env = {f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED_FEATURES}
     env["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings)
     # With a title given, it makes no call to write one.
     flags = ["--format", "json", "--auto", "--title", "eval", "--model", model]

@@ -1,4 +1,4 @@
-"""What an agent is. A module with the four names of `Agent` is one; see docs/python-api.md."""
+"""The interface of an agent: a module with the four names of `Agent`. See docs/python-api.md."""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from ci_evals.sandbox.protocol import Sandbox, Sink, Tool
 
 ALL_WIRES: tuple[Wire, ...] = ("messages", "responses", "chat", "gemini")
 WITH_ORDERED_SEARCH = '[ -z "$CI_EVALS_ORDERED" ] || PATH=$CI_EVALS_ORDERED:$PATH\n'
-"""The start of a script that finds the `grep` and `find` of a recorded attempt first."""
+"""A script's first line. In a recorded attempt, it puts a sorting `grep` and `find` on PATH."""
 CLI_OPTIONS = ("agent_version", "effort", "system_prompt", "mcp_servers", "max_turns")
 
 
@@ -23,11 +23,11 @@ class Traits:
     title: str
     model: Literal["required", "optional", "none"] = "required"
     wires: tuple[Wire, ...] = ()
-    """The APIs that it can speak through the gateway."""
+    """The APIs that it can call through the gateway."""
     options: tuple[str, ...] = ()
     """The experiment keys that it honours. Setting another is a config error."""
     efforts: tuple[str, ...] | None = None
-    """None leaves it to the provider to say which it takes."""
+    """The values of `effort` that it takes. None leaves the check to the provider."""
     skills: str | None = None
     """Where in the home folder it looks for skills."""
     sandboxed: bool = True
@@ -41,7 +41,7 @@ class Traits:
 
 
 def wire_of(variant: Variant, traits: Traits) -> Wire:
-    """The wire format in which an agent calls its model: the provider's own, if it can."""
+    """The API in which an agent calls its model: the provider's preferred one, if it can."""
     assert variant.provider and variant.model
     served = (variant.provider.wire_for(variant.model), *variant.provider.base_urls)
     return next(each for each in served if each in traits.wires)
@@ -60,7 +60,7 @@ class Task:
     tool: str
     """The folder of the agent's `Tool`, in the sandbox."""
     api_url: str
-    """The gateway, as the sandbox sees it. It stands for the provider's base URL."""
+    """The gateway, as the sandbox sees it. It replaces the provider's base URL."""
     api_key: str
     connect: Callable[[], socket.socket]
     """A connection to the gateway, for an agent whose loop runs outside the sandbox."""

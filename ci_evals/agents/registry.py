@@ -17,6 +17,7 @@ _ALL_BUILT_IN = (*BUILT_IN, "reference", "noop")
 
 @cache
 def find_agent(name: str) -> Agent | None:
+    """The built-in agent or the plug-in of this name, if there is one."""
     if name in _ALL_BUILT_IN:
         return cast(Agent, import_module(f"ci_evals.agents.{name.replace('-', '_')}"))
     for entry in entry_points(group=ENTRY_POINTS, name=name):
@@ -31,6 +32,7 @@ def find_agent(name: str) -> Agent | None:
 
 
 def agent_of(variant: Variant) -> Agent:
+    """A variant's agent. Raises `UsageError` if there is none of that name."""
     agent = find_agent(variant.agent)
     if agent is None:
         if variant.agent.startswith("vercel-ai-gateway/"):
@@ -52,6 +54,7 @@ def is_recorded(variant: Variant) -> bool:
 
 
 def check_variant(variant: Variant) -> None:
+    """Refuses a variant whose agent can't use its model or one of its options."""
     traits = agent_of(variant).TRAITS
     if problem := _model_problem(variant, traits):
         raise UsageError(f"{variant.origin('model')}: {problem}")
@@ -103,7 +106,7 @@ def _model_problem(variant: Variant, traits: Traits) -> str | None:
 
 
 def _option_not_honoured(variant: Variant, traits: Traits) -> str | None:
-    stated = {
+    values = {
         "agent_version": variant.agent_version,
         "command": variant.command,
         "effort": variant.effort,
@@ -115,8 +118,8 @@ def _option_not_honoured(variant: Variant, traits: Traits) -> str | None:
         "max_turns": variant.limits.max_turns,
         "key_in_sandbox": variant.key_in_sandbox or None,
     }
-    unknown = (key for key in stated if key not in traits.options)
-    return next((key for key in unknown if stated[key] is not None), None)
+    unknown = (key for key in values if key not in traits.options)
+    return next((key for key in unknown if values[key] is not None), None)
 
 
 def _option_problem(variant: Variant, traits: Traits) -> str | None:

@@ -25,7 +25,7 @@ TRAITS = Traits(
 )
 
 FINAL_ANSWER = "final_answer"
-"""The tool that ends the task. It is how the agent speaks, and no use of a tool."""
+"""The tool that ends the task. It only carries the answer, so checks don't count it as a call."""
 
 _INSTRUCTIONS = (
     "You are a software engineer working in a project's folder. Use bash_tool to read, change and "
@@ -48,7 +48,7 @@ def tool(variant: Variant) -> None:
 
 
 def request_options(variant: Variant, skills: str = "") -> RequestOptions:
-    """What it asks of its model. `skills` is the part of the system prompt that lists them."""
+    """The options of its requests. `skills` is the part of the system prompt that lists them."""
     assert variant.provider and variant.model
     return RequestOptions(
         variant.provider,
@@ -66,7 +66,7 @@ def request_options(variant: Variant, skills: str = "") -> RequestOptions:
 
 def run(task: Task) -> int | None:
     """Asks the model and runs its commands in turn, until it gives its final answer."""
-    options = request_options(task.variant, _skills(task))
+    options = request_options(task.variant, _skills_prompt(task))
     dialogue = Dialogue(options, partial(_send, task))
     dialogue.start(options.system, task.prompt)
     task.transcript(line({"role": "system", "content": options.system}))
@@ -92,13 +92,13 @@ def run(task: Task) -> int | None:
         }
         task.transcript(line({"role": "assistant", **{k: v for k, v in message.items() if v}}))
         results = []
-        for use, call in zip(response.calls, calls, strict=True):
-            name, value = _understand(call)
+        for made, call in zip(response.calls, calls, strict=True):
+            name, value = _parse_call(call)
             if name == FINAL_ANSWER and value is not None:
                 return 0
-            result = _bash(task, value) if value is not None else _correction(name)
+            result = _bash(task, value) if value is not None else _malformed_call_message(name)
             task.transcript(line({"role": "tool", "tool_call_id": call["id"], "content": result}))
-            results.append((use, result))
+            results.append((made, result))
             if task.until():
                 return None
         plain = 0 if calls else plain + 1
@@ -113,7 +113,7 @@ def run(task: Task) -> int | None:
     return 1
 
 
-def _skills(task: Task) -> str:
+def _skills_prompt(task: Task) -> str:
     """The path and the front matter of each skill, from which the model picks what to read."""
     if not task.skills:
         return ""
@@ -125,15 +125,15 @@ sed -n '1{{/---/!q;d;}};/^---/q;p' "$page"; done"""
 
 def _send(task: Task, path: str, body: bytes) -> tuple[int, bytes]:
     """Posts a request to the gateway. Raises `NoResponse` if the agent must stop meanwhile."""
-    connection, status, reply = HTTPConnection("gateway"), 502, b""
-    connection.sock = link = task.connect()
+    connection, status, received = HTTPConnection("gateway"), 502, b""
+    connection.sock = connected = task.connect()
     done = threading.Event()
 
     def hang_up_when_stopped() -> None:
         while not done.wait(0.05):
             if task.until():
                 with suppress(OSError):
-                    link.shutdown(socket.SHUT_RDWR)
+                    connected.shutdown(socket.SHUT_RDWR)
 
     threading.Thread(target=hang_up_when_stopped, daemon=True).start()
     try:
@@ -141,18 +141,18 @@ def _send(task: Task, path: str, body: bytes) -> tuple[int, bytes]:
             "POST", path, body, {**HEADERS, "authorization": f"Bearer {task.api_key}"}
         )
         response = connection.getresponse()
-        status, reply = response.status, response.read()
+        status, received = response.status, response.read()
     except (OSError, HTTPException) as error:
-        reply = str(error).encode()
+        received = str(error).encode()
     finally:
         done.set()
         connection.close()
     if task.until():
         raise NoResponse("The agent was stopped.")
-    return status, reply
+    return status, received
 
 
-def _understand(call: Event) -> tuple[str, str | None]:
+def _parse_call(call: Event) -> tuple[str, str | None]:
     """The tool's name and its one argument, which is None if the call is malformed."""
     name = ""
     try:
@@ -167,7 +167,8 @@ def _understand(call: Event) -> tuple[str, str | None]:
     return name, value if isinstance(value, str) and "\0" not in value else None
 
 
-def _correction(name: str) -> str:
+def _malformed_call_message(name: str) -> str:
+    """What the model is told about a call that can't be run."""
     if name not in _TOOLS:
         return f"There is no tool `{name}`. The tools are {' and '.join(_TOOLS)}."
     return f'The arguments must be a JSON object such as {{"{_TOOLS[name][0]}": "…"}}.'
@@ -206,7 +207,7 @@ def _take(reading: Reading, event: Event) -> None:
         step = Step(text_of(event.get("content")), text_of(event.get("reasoning_content")))
         reading.steps.append(step)
         for call in event.get("tool_calls", []):
-            name, value = _understand(call)
+            name, value = _parse_call(call)
             arguments = call.get("function") if value is None else {_TOOLS[name][0]: value}
             reading.add_call(step, call["id"], name, arguments, "bash_tool")
             if name == FINAL_ANSWER and value is not None:

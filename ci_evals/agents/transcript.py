@@ -1,4 +1,4 @@
-"""What a transcript says, whichever agent wrote it."""
+"""A parsed transcript, in types that are the same for every agent."""
 
 import json
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Step:
 
 @dataclass
 class Reading:
-    """What a transcript says: the agent's steps, its answer and its own count of tokens."""
+    """A parsed transcript: the agent's steps, its answer and its own count of tokens."""
 
     steps: list[Step] = field(default_factory=list)
     final: str | None = None
@@ -33,20 +33,21 @@ class Reading:
     usage: dict[str, Usage] = field(default_factory=dict)
     """By model, with "" for the variant's own. Used only where no gateway is in the path."""
     unreadable: int = 0
+    """How many lines could not be parsed."""
     dead_servers: list[str] = field(default_factory=list)
     """The MCP servers that the agent says it could not start."""
 
     @property
     def answer(self) -> str:
-        said = (step.message for step in reversed(self.steps) if not step.subagent)
-        return self.final if self.final is not None else next(filter(None, said), "")
+        messages = (step.message for step in reversed(self.steps) if not step.subagent)
+        return self.final if self.final is not None else next(filter(None, messages), "")
 
     @property
     def commands(self) -> list[str]:
         return [call.command for step in self.steps for call in step.calls if call.command]
 
     def current(self) -> Step:
-        """The step to add to: a tool's result ends a response."""
+        """The step to add to, which is a new one if the last has a tool's result."""
         if not self.steps or any(call.result is not None for call in self.steps[-1].calls):
             self.steps.append(Step())
         return self.steps[-1]
@@ -69,7 +70,7 @@ class Reading:
 
 
 def read_events(transcript: bytes, take: Callable[[Reading, Event], None]) -> Reading:
-    """Feeds each JSON line to `take`. A corrupt line costs only itself."""
+    """Feeds each JSON line to `take`. A corrupt line is counted and skipped."""
     reading = Reading()
     for line in filter(bytes.strip, transcript.split(b"\n")):
         try:
@@ -80,6 +81,7 @@ def read_events(transcript: bytes, take: Callable[[Reading, Event], None]) -> Re
 
 
 def text_of(content: object) -> str:
+    """The text of a message's content, whether a string, a block or a list of blocks."""
     if isinstance(content, list):
         return "\n".join(map(text_of, content))
     if isinstance(content, dict) and isinstance(content.get("text"), str):
@@ -90,4 +92,5 @@ def text_of(content: object) -> str:
 
 
 def line(event: Event) -> bytes:
+    """An event as one line of a transcript."""
     return json.dumps(event).encode() + b"\n"

@@ -65,6 +65,7 @@ class ActionsEvent:
 
     @property
     def has_secrets(self) -> bool:
+        """Whether this run gets the repository's secrets. Forks and Dependabot get none."""
         if not self.pull:
             return True
         return not is_fork(self.pull) and self.environment.get("GITHUB_ACTOR") != DEPENDABOT

@@ -1,4 +1,4 @@
-"""experiments/<name>.toml."""
+"""Loading an experiment from experiments/<name>.toml, with the keys that it inherits."""
 
 import re
 from dataclasses import dataclass
@@ -69,6 +69,7 @@ class Experiment:
 
 
 def find_experiments(tree: Tree) -> dict[str, File]:
+    """Each experiment's file, by the experiment's name."""
     found = {}
     for path, file in sorted(tree.files_even_if_ignored(EXPERIMENTS_FOLDER).items()):
         if not path.lower().endswith(".toml") or path.startswith("."):

@@ -14,7 +14,7 @@ _WIRES: dict[str, tuple[Wire, ...]] = {
     "google": ("gemini",),
 }
 ON_DEMAND = ("bedrock", "azure", "openrouter")
-"""The built-in providers whose names and key variables a project may use for something else."""
+"""Built-in providers that reserve their name and key variables only if a project uses them."""
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,18 @@ class _Preset:
     url: str = ""
     url_variable: str = ""
     """The variable that replaces `url`."""
-    serves: Callable[[str], Mapping[Wire, str]] = lambda _: {}
-    """From the base URL, the wire formats that go before or beside those of `api`."""
+    api_urls: Callable[[str], Mapping[Wire, str]] = lambda _: {}
+    """Given the base URL, the URL of each API that is preferred to, or added to, those of `api`."""
 
 
-def _azure(url: str) -> dict[Wire, str]:
+def _azure_urls(url: str) -> dict[Wire, str]:
     root = re.sub(r"/(openai|anthropic)(/v1)?$", "", url)
     foundry = re.sub(r"\.(openai|cognitiveservices)\.azure\.com", ".services.ai.azure.com", root)
     openai = f"{root}/openai/v1"
     return {"responses": openai, "chat": openai, "messages": f"{foundry}/anthropic"}
 
 
-def _google(url: str) -> dict[Wire, str]:
+def _google_urls(url: str) -> dict[Wire, str]:
     root = url.removesuffix("/v1beta/openai")
     compatible = f"{root}/v1beta/openai"
     return (
@@ -45,12 +45,12 @@ def _google(url: str) -> dict[Wire, str]:
     )
 
 
-def _under(url: str, path: str) -> str:
+def _with_suffix(url: str, path: str) -> str:
     return url.removesuffix(path) + path
 
 
-# OpenAI's reasoning models refuse the older name, and many other servers know no other.
-_NEWER_CAP = "max_completion_tokens"
+# OpenAI's reasoning models refuse `max_tokens`, which is the only name that many servers know.
+_COMPLETION_TOKENS = "max_completion_tokens"
 _BUILT_IN = (
     _Preset(
         Provider(
@@ -59,21 +59,21 @@ _BUILT_IN = (
         api="anthropic",
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
-        serves=lambda url: {"messages": url, "chat": _under(url, "/v1")},
+        api_urls=lambda url: {"messages": url, "chat": _with_suffix(url, "/v1")},
     ),
     _Preset(
         Provider(
             "openai",
             {},
             ("OPENAI_API_KEY",),
-            chat_token_cap=_NEWER_CAP,
+            chat_token_cap=_COMPLETION_TOKENS,
             price_list="openai",
             vendor="openai",
         ),
         api="openai",
         url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
-        serves=lambda url: {"responses": url},
+        api_urls=lambda url: {"responses": url},
     ),
     _Preset(
         Provider(
@@ -82,7 +82,7 @@ _BUILT_IN = (
         api="google",
         url="https://generativelanguage.googleapis.com",
         url_variable="GOOGLE_GEMINI_BASE_URL",
-        serves=_google,
+        api_urls=_google_urls,
     ),
     _Preset(
         Provider(
@@ -95,7 +95,7 @@ _BUILT_IN = (
         api="openai",
         url="https://ai-gateway.vercel.sh/v1",
         url_variable="AI_GATEWAY_BASE_URL",
-        serves=lambda url: {"chat": url, "messages": url},
+        api_urls=lambda url: {"chat": url, "messages": url},
     ),
     _Preset(
         Provider("bedrock", {}, ("AWS_BEARER_TOKEN_BEDROCK",), price_list="aws", cloud="bedrock"),
@@ -109,13 +109,13 @@ _BUILT_IN = (
             {},
             ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
             auth_header="api-key",
-            chat_token_cap=_NEWER_CAP,
+            chat_token_cap=_COMPLETION_TOKENS,
             price_list="azure",
             cloud="azure",
         ),
         api="openai",
         url_variable="AZURE_OPENAI_ENDPOINT",
-        serves=_azure,
+        api_urls=_azure_urls,
     ),
     _Preset(
         Provider(
@@ -129,7 +129,7 @@ _BUILT_IN = (
         api="openai",
         url="https://openrouter.ai/api/v1",
         url_variable="OPENROUTER_BASE_URL",
-        serves=lambda url: {"chat": url, "messages": url},
+        api_urls=lambda url: {"chat": url, "messages": url},
     ),
 )
 # Cursor's CLI calls its own service, so there is no URL to put the gateway in front of.
@@ -141,11 +141,11 @@ def load_providers(settings: Settings, environment: Mapping[str, str]) -> dict[s
     presets = {each.provider.name: each for each in _BUILT_IN}
     providers = {_CURSOR.name: _CURSOR}
     for name in dict.fromkeys([*presets, *settings.providers]):
-        stated = settings.providers.get(name, ProviderSettings())
-        is_own = name not in presets or (name in ON_DEMAND and stated.api)
-        preset = _Preset(Provider(name, {}, ())) if is_own else presets[name]
-        providers[name] = provider = _configured(preset, stated, environment)
-        if provider.lacks and is_own:
+        table = settings.providers.get(name, ProviderSettings())
+        is_custom = name not in presets or (name in ON_DEMAND and table.api)
+        preset = _Preset(Provider(name, {}, ())) if is_custom else presets[name]
+        providers[name] = provider = _configured(preset, table, environment)
+        if provider.lacks and is_custom:
             raise UsageError(provider.lacks)
     for listed, pricing in settings.prices.items():
         name, _, model = listed.partition("/")
@@ -161,11 +161,12 @@ def load_providers(settings: Settings, environment: Mapping[str, str]) -> dict[s
 
 
 def _configured(
-    preset: _Preset, stated: ProviderSettings, environment: Mapping[str, str]
+    preset: _Preset, table: ProviderSettings, environment: Mapping[str, str]
 ) -> Provider:
-    provider, api = preset.provider, stated.api or preset.api
-    region = stated.region or environment.get("AWS_REGION")
-    whole = stated.base_url or environment.get(preset.url_variable) or preset.url
+    """A preset with the settings and the environment applied. `lacks` names a missing key."""
+    provider, api = preset.provider, table.api or preset.api
+    region = table.region or environment.get("AWS_REGION")
+    whole = table.base_url or environment.get(preset.url_variable) or preset.url
     url, _, query = whole.replace("{region}", region or "{region}").partition("?")
     url, needs = url.rstrip("/"), {"api": api, "base_url": url, "region": "{region}" not in url}
     if key := next((name for name, value in needs.items() if not value), None):
@@ -173,16 +174,16 @@ def _configured(
             provider,
             lacks=f"{SETTINGS_FILE}: `providers.{provider.name}.{key}` is missing. Add it.",
         )
-    own, served = dict.fromkeys(_WIRES[api], url), dict(preset.serves(url))
+    own, served = dict.fromkeys(_WIRES[api], url), dict(preset.api_urls(url))
     first, second = (served, own) if api == preset.api else (own, served)
     return replace(
         provider,
         base_urls=first | {wire: each for wire, each in second.items() if wire not in first},
-        key_variables=(stated.api_key_env,) if stated.api_key_env else provider.key_variables,
-        auth_header=stated.auth_header or provider.auth_header,
-        headers=stated.headers,
+        key_variables=(table.api_key_env,) if table.api_key_env else provider.key_variables,
+        auth_header=table.auth_header or provider.auth_header,
+        headers=table.headers,
         query=query,
-        chat_token_cap=stated.token_cap or provider.chat_token_cap,
-        models=stated.models,
+        chat_token_cap=table.token_cap or provider.chat_token_cap,
+        models=table.models,
         region=region,
     )

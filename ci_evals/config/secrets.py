@@ -52,7 +52,7 @@ def missing_key_for_plan(provider: Provider | None, environment: Mapping[str, st
 
 
 def is_set_for_plan(name: str, environment: Mapping[str, str]) -> bool:
-    """Whether a variable is set here or, by the workflow's word, in the jobs that run trials."""
+    """Whether a variable is set here, or the workflow says that its trial jobs have it."""
     return (
         bool(environment.get(name, "").strip()) or environment.get(f"CI_EVALS_HAS_{name}") == "true"
     )
@@ -61,16 +61,16 @@ def is_set_for_plan(name: str, environment: Mapping[str, str]) -> bool:
 _SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|_SECRET|PASSWORD|PRIVATE_KEY)$")
 # Replacing a short value or a plain word, such as a local server's "placeholder" or a database's
 # "postgres", would mangle the agent's work and change its grade.
-_NO_SECRET = re.compile(r".{,7}|[A-Za-z][a-z]{,14}", re.DOTALL)
+_NOT_A_SECRET = re.compile(r".{,7}|[A-Za-z][a-z]{,14}", re.DOTALL)
 _LOGIN = re.compile(r"[\w+]+://([^/:@]*)(?::([^/]*))?@")
 _REDACTED = "[redacted]"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def forms_of(secret: str) -> dict[str, str]:
-    """The ways in which a secret may be written, by a name for each. A plain word has none."""
+    """A secret in each encoding in which it may appear, by name. A plain word has none."""
     secret = secret.strip()
-    if _NO_SECRET.fullmatch(secret):
+    if _NOT_A_SECRET.fullmatch(secret):
         return {}
     forms = {
         "PLAIN": secret,
@@ -86,7 +86,7 @@ def forms_of(secret: str) -> dict[str, str]:
             "UNQUOTED": unquote(password),
             "BASIC": b64encode(basic).decode(),
         }
-        forms |= {name: part for name, part in parts.items() if not _NO_SECRET.fullmatch(part)}
+        forms |= {name: part for name, part in parts.items() if not _NOT_A_SECRET.fullmatch(part)}
     return forms
 
 

@@ -1,4 +1,4 @@
-"""ci-evals.toml."""
+"""The keys of ci-evals.toml, and their validation."""
 
 import re
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ from ci_evals.model.variant import Pricing
 
 SETTINGS_FILE = "ci-evals.toml"
 CURRENT_JUDGE = "google/gemini-3.5-flash-lite"
-"""The successor of the default judge, which must stay, since it is in grade fingerprints."""
+"""The judge to recommend. The default is older, and can't change, since fingerprints hold it."""
 _CRON_FIELDS = (
     ("minute", 0, 59, ""),
     ("hour", 0, 23, ""),
@@ -167,13 +167,13 @@ def _cron(text: str) -> str:
     return " ".join(fields)
 
 
-def _plain(text: str) -> str:
+def _plain_line(text: str) -> str:
     if "${{" in text or not text.isprintable():
         raise ValueError("must be one line of plain text, with no expression of Actions")
     return text.strip()
 
 
-Name = Annotated[Text, AfterValidator(_plain)]
+Name = Annotated[Text, AfterValidator(_plain_line)]
 
 
 class Workflow(Strict):

@@ -1,1 +1,1 @@
-"""The only way out of a trial's sandbox."""
+"""The proxy through which a sandbox reaches its model and its allowed hosts, and nothing else."""

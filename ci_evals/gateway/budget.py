@@ -14,9 +14,9 @@ class Reservation:
     """The part of the budget that is held for one trial, so that it can finish."""
 
     kind: Hashable
-    """What trials of about the same cost have in common."""
+    """A key that trials of about the same cost share."""
     estimate: float | None
-    """The cost of such a trial by the stored ones, if there are any."""
+    """The expected cost, from stored trials, if there are any."""
     cap: float | None
     used: float = 0.0
     """What the trial's conversation has cost so far, replayed or not."""
@@ -41,7 +41,10 @@ class RunBudget:
             self.spent += dollars
 
     def admit(self, reservation: Reservation, stop: threading.Event | None = None) -> bool:
-        """Holds a trial's expected cost, if it fits. Given `stop`, it waits for others to end."""
+        """Reserves a trial's expected cost, and returns whether it fits.
+
+        Given `stop`, it waits for other trials to end and make room.
+        """
         with self._changed:
             while reservation not in self._held:
                 if self._fits(reservation):
@@ -77,13 +80,13 @@ class RunBudget:
         # Even a trial that costs more than the whole budget gets further with each run.
         if not self.spent and not self._held:
             return True
-        expected = sum(map(self._still_to_pay, (*self._held, reservation)))
+        expected = sum(map(self._remaining_cost, (*self._held, reservation)))
         return not self.used_up and self.spent + expected <= self.limit + _ROUNDING
 
-    def _still_to_pay(self, reservation: Reservation) -> float:
+    def _remaining_cost(self, reservation: Reservation) -> float:
         assert self.limit is not None
         expected, seen = reservation.estimate, self._finished[reservation.kind]
         if expected is None:
-            # With nothing at all to go by, one trial runs alone to show what they cost.
+            # With no estimate at all, one trial runs alone, to measure what they cost.
             expected = fmean(seen) if seen else reservation.cap or self.limit - self.spent
         return max(0.0, expected - reservation.used)

@@ -21,41 +21,44 @@ _HOP_HEADERS = (
 
 
 @dataclass(frozen=True)
-class Incoming:
+class HttpRequest:
     """A whole request, as the sandbox sent it."""
 
     method: str
     target: str
     headers: dict[str, str]
-    """By name in lower case, less those that concern this connection alone."""
+    """By name in lower case, without the hop-by-hop ones."""
     body: bytes
 
 
 class ResponseWriter(Protocol):
-    """Where a response is written for the agent. Writing to one that has gone is no error."""
+    """Where a response is written for the agent. Writing after it hung up is no error."""
 
     @property
     def gone(self) -> bool:
         """Whether the agent has stopped waiting."""
 
-    def whole(self, status: int, content_type: str, body: bytes) -> None: ...
+    def whole(self, status: int, content_type: str, body: bytes) -> None:
+        """Writes a response that is not streamed."""
 
-    def begin(self) -> None: ...
+    def begin(self) -> None:
+        """Starts a stream of events."""
 
     def chunk(self, content: bytes) -> None: ...
 
-    def end(self, *, cut: bool) -> None: ...
+    def end(self, *, cut: bool) -> None:
+        """Ends a stream. `cut` lets the agent see that it broke off."""
 
 
 class Connection:
-    """The server's side of a connection. Writing to a client that has gone is no error."""
+    """The server's side of a connection. Writing after the client hung up is no error."""
 
     def __init__(self, client: socket.socket) -> None:
         self.socket = client
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=_LARGEST_HEAD)
         self._method = b""
 
-    def requests(self) -> Iterator[Incoming]:
+    def requests(self) -> Iterator[HttpRequest]:
         """Each request in turn, for as long as the one before it was answered in full."""
         try:
             while request := self._read():
@@ -79,10 +82,10 @@ class Connection:
 
     def refuse(self, status: int, message: str) -> None:
         """Answers with an error, and ends the connection."""
-        self._whole(status, "application/json", error_body(status, message), "close")
+        self._send_whole(status, "application/json", error_body(status, message), "close")
 
     def whole(self, status: int, content_type: str, body: bytes) -> None:
-        self._whole(status, content_type, body, "keep-alive")
+        self._send_whole(status, content_type, body, "keep-alive")
 
     def begin(self, status: int = 200, headers: dict[str, str] | None = None) -> None:
         """Starts a response whose body follows in chunks. By default it is a stream of events."""
@@ -103,8 +106,8 @@ class Connection:
         self._send(_head(200, {}))
         return self._http.trailing_data[0]
 
-    def _whole(self, status: int, content_type: str, body: bytes, connection: str) -> None:
-        # None of the provider's own headers go on, since they name the account.
+    def _send_whole(self, status: int, content_type: str, body: bytes, connection: str) -> None:
+        # None of the provider's headers are passed on, since they name the account.
         headers = {
             "content-type": content_type,
             "content-length": str(len(body)),
@@ -115,7 +118,7 @@ class Connection:
         content = b"" if self._method == b"HEAD" else body
         self._send(_head(status, headers), h11.Data(data=content), h11.EndOfMessage())
 
-    def _read(self) -> Incoming | None:
+    def _read(self) -> HttpRequest | None:
         head, body = self._next_event(), bytearray()
         if not isinstance(head, h11.Request):
             return None
@@ -128,7 +131,7 @@ class Connection:
                 raise RefusedRequest(413, f"The request is over {_LARGEST_REQUEST >> 20} MB.")
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         kept = {name: value for name, value in headers.items() if name not in _HOP_HEADERS}
-        return Incoming(head.method.decode(), head.target.decode(), kept, bytes(body))
+        return HttpRequest(head.method.decode(), head.target.decode(), kept, bytes(body))
 
     def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:

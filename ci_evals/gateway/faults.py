@@ -1,4 +1,4 @@
-"""What a provider's error means, and how long to wait before asking again."""
+"""Classifying a provider's errors, and how long to wait before a retry."""
 
 import json
 import random
@@ -13,8 +13,12 @@ from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
 Fault = Literal["transient", "key", "model", "overflow", "block", "malformed", "request"]
-"""Worth retrying; the account is refused; the model is; the context is full; a safety filter
-stopped it; the model's own tool call can't be read; anything else."""
+"""The kinds of error from a provider.
+
+transient: worth a retry. key: the key or its account is refused. model: the model is refused.
+overflow: the context window is full. block: a safety filter stopped the response.
+malformed: the provider can't parse the model's tool call. request: anything else.
+"""
 
 LONGEST_WAIT = 300.0
 
@@ -54,8 +58,8 @@ _WAIT = re.compile(
 
 def embedded_status(error: str) -> int:
     """The HTTP status that an error inside a response stands for, or 200 if it shows none."""
-    if stated := re.search(r'"(?:code|status_code)":\s*"?([45]\d\d)\b', error):
-        return int(stated[1])
+    if code := re.search(r'"(?:code|status_code)":\s*"?([45]\d\d)\b', error):
+        return int(code[1])
     return 429 if _RATE_LIMIT.search(error) else 400 if "invalid_request" in error else 200
 
 
@@ -86,7 +90,7 @@ def is_unknown_model(text: str) -> bool:
 
 
 def error_message(text: str) -> str:
-    """The provider's own sentence, without the JSON around it."""
+    """The message in a provider's error, without the JSON around it, on one short line."""
     with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
         parsed = json.loads(text)
         error = parsed[0] if isinstance(parsed, list) else parsed
@@ -96,16 +100,14 @@ def error_message(text: str) -> str:
 
 
 def retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """The seconds that the provider asks us to wait, in a header or in its error, if any."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, InvalidHeader):
         return Retry().parse_retry_after(headers["retry-after"])
-    found = _WAIT.search(text)
-    return (
-        60 * int(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1)
-        if found
-        else None
-    )
+    if not (found := _WAIT.search(text)):
+        return None
+    return 60 * int(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1)
 
 
 class Backoff:
@@ -118,8 +120,9 @@ class Backoff:
         self._lock = threading.Lock()
         self._until = 0.0
 
-    def hold(self, stated: float | None, failures: int) -> None:
-        wait = min(60, 2 ** (failures - 1)) * random.uniform(0.75, 1) if stated is None else stated
+    def hold(self, asked: float | None, failures: int) -> None:
+        """Holds requests back for the `asked` seconds, or else for an exponential back-off."""
+        wait = min(60, 2 ** (failures - 1)) * random.uniform(0.75, 1) if asked is None else asked
         with self._lock:
             self._until = max(self._until, time.monotonic() + wait)
 

@@ -1,4 +1,4 @@
-"""Taking one request to the provider and its response back, through any transient faults."""
+"""Forwarding one request to the provider and its response back, with retries."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from requests import Response
 from ci_evals.config.secrets import find_key
 from ci_evals.errors import root_cause
 from ci_evals.gateway.connection import ResponseWriter
-from ci_evals.gateway.failure import EARLY_RETRIES, Failure, note_block, note_failure
+from ci_evals.gateway.failure import EARLY_RETRIES, Failure, note_failure, note_safety_block
 from ci_evals.gateway.faults import LONGEST_WAIT, retry_after
 from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.gateway.routing import Request, error_body, provider_headers
@@ -41,12 +41,12 @@ def forward(
         "accept-encoding": "identity",
     }
     ticket.requests += 1
-    failures, held = 0, False
+    failures, delayed = 0, False
     while True:
         if stop := gateway.refusal_of(ticket.caller):
             ticket.end(*stop)
         # A CLI that has given up on a request sends it again, and both would be billed.
-        if held and client.gone:
+        if delayed and client.gone:
             ticket.note_trouble(
                 request, "provider_fault", f"The agent gave up waiting for `{provider.name}`."
             )
@@ -58,30 +58,30 @@ def forward(
         if wait := backoff.remaining():
             time.sleep(min(wait, 0.05))
             ticket.credit(started)
-            held = True
+            delayed = True
             continue
-        failure = _exchange(gateway, ticket, request, headers, client)
+        failure = _send_once(gateway, ticket, request, headers, client)
         if failure is None:
             return
         if request.free or failure.fault != "transient":
             break
         ticket.credit(started)
-        failures, held = failures + 1, True
-        stated = retry_after(failure.headers, failure.text)
-        patient = ticket.turns or failure.is_rate_limit
-        allowed = gateway.retries if patient else min(gateway.retries, EARLY_RETRIES)
-        if failures > allowed or (stated or 0) > LONGEST_WAIT:
-            ticket.end("provider_fault", failure.told(provider.name))
+        failures, delayed = failures + 1, True
+        asked_wait = retry_after(failure.headers, failure.text)
+        is_early = not (ticket.turns or failure.is_rate_limit)
+        allowed = min(gateway.retries, EARLY_RETRIES) if is_early else gateway.retries
+        if failures > allowed or (asked_wait or 0) > LONGEST_WAIT:
+            ticket.end("provider_fault", failure.describe(provider.name))
             break
         ticket.retries += 1
-        backoff.hold(stated, failures)
+        backoff.hold(asked_wait, failures)
     if continues and ticket.replayer and failure.fault == "request" and not request.free:
         ticket.replayer.rejected = True
-        said = failure.told(provider.name)
-        ticket.end("provider_fault", f"The provider refused a replayed conversation. {said}")
+        reason = failure.describe(provider.name)
+        ticket.end("provider_fault", f"The provider refused a replayed conversation. {reason}")
     note_failure(gateway, ticket, request, failure)
     if failure.stream and failure.fault != "transient":
-        # An agent may know what to do about it, such as to compact, only in this form.
+        # An agent may handle the error, as by compacting, only if it comes in the stream.
         client.begin()
         client.chunk(failure.stream)
         client.end(cut=False)
@@ -91,14 +91,14 @@ def forward(
     client.whole(status, "application/json", body)
 
 
-def _exchange(
+def _send_once(
     gateway: Gateway,
     ticket: Ticket,
     request: Request,
     headers: Mapping[str, str],
     client: ResponseWriter,
 ) -> Failure | None:
-    """Sends a request once and meters its response. Returns a failure that is still unseen."""
+    """Sends a request and meters its response. Returns any failure that the agent has not seen."""
     pending = ticket.begin_request(request)
     billed = False
     try:
@@ -106,10 +106,10 @@ def _exchange(
             billed = response.status_code == 200
             kind = response.headers.get("content-type", "")
             if billed and ("event-stream" in kind or (request.streamed and not kind)):
-                failure = _stream(gateway, ticket, pending, response, client)
+                failure = _relay_stream(gateway, ticket, pending, response, client)
             else:
-                failure = _whole(gateway, ticket, pending, response, client)
-            # A request that fails before the model has made anything is free, unless it says not.
+                failure = _relay_body(gateway, ticket, pending, response, client)
+            # A request that fails before any output is free, unless it reports tokens.
             billed &= failure is None or pending.meter.usage is not None
             return failure
     except OSError as error:
@@ -118,26 +118,27 @@ def _exchange(
         ticket.end_request(pending, billed=billed)
 
 
-def _whole(
+def _relay_body(
     gateway: Gateway,
     ticket: Ticket,
     pending: PendingRequest,
     response: Response,
     client: ResponseWriter,
 ) -> Failure | None:
-    body = gateway.scrubber.bytes(b"".join(_chunks(response, pending)))
+    """Passes on a response that is not streamed, unless it is an error."""
+    body = gateway.scrubber.bytes(b"".join(_timed_chunks(response, pending)))
     if response.status_code == 200:
         pending.meter.body(body)
     if not pending.meter.finished or pending.meter.error:
         return Failure(response.status_code, body.decode(errors="replace"), response.headers)
     pending.response += body
     # Counted before the agent has it, or its next request could slip past a cap.
-    _settle(ticket, pending)
+    _finish_request(ticket, pending)
     client.whole(200, response.headers.get("content-type", "application/json"), body)
     return None
 
 
-def _stream(
+def _relay_stream(
     gateway: Gateway,
     ticket: Ticket,
     pending: PendingRequest,
@@ -151,31 +152,31 @@ def _stream(
     """
     meter, request = pending.meter, pending.request
     pending.streamed, begun = True, False
-    held, error = b"", None
+    buffered, error = b"", None
     cause = "the stream ended early"
     try:
-        for lines in lines_of(_chunks(response, pending)):
+        for lines in lines_of(_timed_chunks(response, pending)):
             for line in map(gateway.scrubber.bytes, lines):
                 event = meter.line(line)
                 if not (request.usage_added and event.get("usage") and not event.get("choices")):
-                    held += line
+                    buffered += line
                     pending.response += line
             if meter.error and not (begun or meter.has_content):
                 error = error or meter.error
                 continue
             # Clients act on the last event without waiting for the stream to close.
             if meter.usage_is_final and not meter.error:
-                _settle(ticket, pending)
+                _finish_request(ticket, pending)
             if meter.has_content and not begun:
                 begun = True
                 client.begin()
-            if begun and held:
-                client.chunk(held)
-                held = b""
+            if begun and buffered:
+                client.chunk(buffered)
+                buffered = b""
     except OSError as problem:
         cause = gateway.scrubber.text(root_cause(problem))
     if not begun:
-        return Failure(200, error or cause, stream=held if error else b"")
+        return Failure(200, error or cause, stream=buffered if error else b"")
     if meter.error or not meter.finished:
         failure = Failure(200, meter.error or cause)
         note_failure(gateway, ticket, request, failure)
@@ -183,22 +184,23 @@ def _stream(
             wait = retry_after({}, failure.text)
             backoff = gateway.backoff(ticket.provider.name, request.model)
             backoff.hold(wait and min(wait, LONGEST_WAIT), ticket.broken_streams)
-    _settle(ticket, pending)
+    _finish_request(ticket, pending)
     client.end(cut=not meter.finished and not meter.error)
     return None
 
 
-def _settle(ticket: Ticket, pending: PendingRequest) -> None:
+def _finish_request(ticket: Ticket, pending: PendingRequest) -> None:
     """Counts a response that has ended, and notes it if a safety filter was what ended it."""
     meter = pending.meter
     # Anthropic charges nothing for a request that it refuses before any output.
     is_free = meter.block and meter.wire == "messages" and not (meter.usage or Usage()).output
     if meter.block:
-        note_block(ticket, pending.request, meter.block)
+        note_safety_block(ticket, pending.request, meter.block)
     ticket.end_request(pending, billed=not is_free)
 
 
-def _chunks(response: Response, pending: PendingRequest) -> Iterator[bytes]:
+def _timed_chunks(response: Response, pending: PendingRequest) -> Iterator[bytes]:
+    """A response's chunks, noting when each came, so that a silent provider can be detected."""
     for chunk in chunks_of(response):
         pending.heard_at = time.monotonic()
         yield chunk

@@ -60,26 +60,26 @@ class Gateway:
 
     def note_refusal(self, caller: Caller, stop: Stop) -> None:
         """Keeps a caller whose key or model was refused from asking again in this run."""
-        self._refusals.setdefault(_access(caller), stop)
+        self._refusals.setdefault(_refusal_key(caller), stop)
 
     def refusal_of(self, caller: Caller) -> Stop | None:
         """Why the provider has refused this caller, if it has."""
-        return self._refusals.get(_access(caller))
+        return self._refusals.get(_refusal_key(caller))
 
     def backoff(self, provider: str, model: str) -> Backoff:
         with self._lock:
             return self._backoffs[provider, model]
 
 
-def _access(caller: Caller) -> Hashable:
-    """All that a refusal may be about. A variant and its base share a name, but maybe no more."""
+def _refusal_key(caller: Caller) -> Hashable:
+    """What a refusal applies to. A name won't do: a variant and its base may differ in the rest."""
     provider = caller.provider
     where = provider.name, tuple(provider.base_urls.values()), provider.key_variables
     return caller.name, caller.model, where
 
 
 def chunks_of(response: requests.Response) -> Iterator[bytes]:
-    """Each part of a response's body as soon as it is there. A broken one raises `OSError`."""
+    """Each chunk of a response's body as soon as it arrives. A broken one raises `OSError`."""
     received = 0
     try:
         # Unlike `iter_content`, this doesn't wait for a buffer to fill.

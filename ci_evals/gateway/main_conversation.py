@@ -1,4 +1,4 @@
-"""Which model leads an attempt's main conversation, and so does the work that is scored."""
+"""Telling an attempt's main conversation, whose model is the one scored, from its others."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from ci_evals.model.variant import is_alias, stands_for
 
 
 class MainConversation:
-    """Follows the conversation that the first request with tools began.
+    """The conversation that an attempt's first request with tools began.
 
     Subagents have conversations of their own, and side calls offer no tools. Either may use
     another model.
@@ -18,22 +18,24 @@ class MainConversation:
     def __init__(self, model: str) -> None:
         self._model = model
         self._start: tuple[int, list[str]] | None = None
-        """The place and the text of the message that holds the task."""
+        """The index and the text of the message that holds the task."""
 
     def is_its_model(self, model: str) -> bool:
+        """Whether `model` is the one that the experiment asks for, under any of its names."""
         return stands_for(self._model, model)
 
     def is_side_call(self, request: Request) -> bool:
         return self._start is not None and not _has_tools(request)
 
     def includes(self, request: Request) -> bool:
+        """Whether a request belongs to this conversation. The first one with tools defines it."""
         if request.free or not _has_tools(request):
             return False
         history = objects_at(request.fields, APIS[request.wire].history)
         if self._start is None:
             at = max((at for at, e in enumerate(history) if e.get("role") == "user"), default=0)
             self._start = at, list(_texts(history[at : at + 1]))
-            # Unless it routes, an alias now stands for the model that the CLI took it for.
+            # An alias is pinned to the model that the CLI chose, unless it picks one per request.
             if is_alias(self._model) and not self._model.startswith(("auto", "opusplan")):
                 self._model = request.model
         at, texts = self._start

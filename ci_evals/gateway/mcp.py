@@ -1,4 +1,4 @@
-"""The way to a remote MCP server. Its headers, and any secret in them, are added on the host."""
+"""A proxy to a remote MCP server. Its headers, and any secret in them, are added on the host."""
 
 import json
 import socket
@@ -10,7 +10,7 @@ from requests import Response
 
 from ci_evals.config.secrets import Scrubber
 from ci_evals.errors import root_cause
-from ci_evals.gateway.connection import Connection, Incoming
+from ci_evals.gateway.connection import Connection, HttpRequest
 from ci_evals.gateway.faults import error_message
 from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.model.variant import REFERENCE, McpServer
@@ -35,7 +35,7 @@ REQUEST_HEADERS = {
     "accept": "application/json, text/event-stream",
 }
 
-_PASSED_BACK = ("content-type", "mcp-session-id", "mcp-protocol-version")
+_RESPONSE_HEADERS = ("content-type", "mcp-session-id", "mcp-protocol-version")
 _MOST_REDIRECTS = 3
 
 
@@ -57,32 +57,33 @@ class RemoteServer:
         # The headers go to these alone, or an agent could use their token on the host's other APIs.
         self._endpoints = {PATH: self._url}
         self.outage: str | None = None
-        """Why the server's last answer was none that a working server gives, if so."""
+        """Why the server seems to be down, judging by the last request, if it does."""
 
     def probe(self) -> str | None:
         """Why the server doesn't start a session, or None if it does."""
         method, body = ("GET", b"") if self._sse else ("POST", INITIALIZE.encode())
         try:
             with self._send(method, self._url, body, REQUEST_HEADERS) as response:
-                said = b""
+                received = b""
                 for chunk in chunks_of(response):
-                    said += chunk
-                    if response.ok and (b"endpoint" if self._sse else b'"result"') in said:
+                    received += chunk
+                    if response.ok and (b"endpoint" if self._sse else b'"result"') in received:
                         return None
         except (OSError, ValueError) as error:
             return f"the connection failed: {root_cause(error)}"
-        return f"it answered {response.status_code}: {error_message(said.decode(errors='replace'))}"
+        message = error_message(received.decode(errors="replace"))
+        return f"it answered {response.status_code}: {message}"
 
     def serve(self, client: socket.socket) -> None:
         with client, suppress(OSError):
             connection = Connection(client)
             for request in connection.requests():
                 if url := self._endpoints.get(request.target):
-                    self._pass_on(request, url, connection)
+                    self._forward(request, url, connection)
                 else:
                     connection.refuse(404, "Only the MCP server's own endpoint is open.")
 
-    def _pass_on(self, request: Incoming, url: str, connection: Connection) -> None:
+    def _forward(self, request: HttpRequest, url: str, connection: Connection) -> None:
         try:
             response = self._send(request.method, url, request.body, request.headers)
         except OSError as error:
@@ -96,7 +97,7 @@ class RemoteServer:
                 self.outage = f"it answered {status}" if down else None
             headers = response.headers
             connection.begin(
-                status, {name: headers[name] for name in _PASSED_BACK if name in headers}
+                status, {name: headers[name] for name in _RESPONSE_HEADERS if name in headers}
             )
             for line in self._lines(response):
                 connection.chunk(line)
@@ -104,17 +105,16 @@ class RemoteServer:
 
     def _lines(self, response: Response) -> Iterator[bytes]:
         """The response, scrubbed, and with an SSE server's endpoint replaced by one of ours."""
-        announcing = False
+        endpoint_follows = False
         for line in (each for lines in lines_of(chunks_of(response)) for each in lines if each):
             field, _, value = (part.strip() for part in line.partition(b":"))
-            if announcing and field == b"data":
+            if endpoint_follows and field == b"data":
                 own = f"{PATH}/{len(self._endpoints)}"
-                if _same_origin(
-                    url := urljoin(self._url, value.decode(errors="replace")), self._url
-                ):
+                url = urljoin(self._url, value.decode(errors="replace"))
+                if _same_origin(url, self._url):
                     self._endpoints[own] = url
                 line = b"data: %s\n" % own.encode()
-            announcing = self._sse and (field, value) == (b"event", b"endpoint")
+            endpoint_follows = self._sse and (field, value) == (b"event", b"endpoint")
             yield self._scrubber.bytes(line)
 
     def _send(self, method: str, url: str, body: bytes, headers: Mapping[str, str]) -> Response:

@@ -27,6 +27,7 @@ class Meter:
     service: dict[str, str] = field(default_factory=dict)
     """The tier and speed at which it was served, on which its price may depend."""
     size: int = 0
+    """A rough size in bytes, to estimate the output of a response that reports no tokens."""
     _saw_last_line: bool = False
 
     def line(self, line: bytes) -> Json:
@@ -37,7 +38,7 @@ class Meter:
         if data == APIS[self.wire].last_data:
             self.finished = self._saw_last_line = True
         event = parse_json(data)
-        return self._event(event) if isinstance(event, dict) else {}
+        return self._take_event(event) if isinstance(event, dict) else {}
 
     def body(self, body: bytes) -> list[Json]:
         """Takes a whole response that was not streamed, and returns it as events."""
@@ -46,22 +47,21 @@ class Meter:
         events = [each for each in values if isinstance(each, dict)]
         for event in events:
             self.size += len(body)
-            self._event(event)
+            self._take_event(event)
             self.finished = True
             self.error = self.error or APIS[self.wire].body_error(event)
         return events
 
-    def _event(self, event: Json) -> Json:
+    def _take_event(self, event: Json) -> Json:
         self.size += 4
         # Anthropic and Responses wrap the interesting part of some events.
         inner = object_at(event, "message") or object_at(event, "response") or event
         counts = object_at(inner, "usage") or object_at(inner, "usageMetadata")
         counts = counts or object_at(object_at(inner, "x_groq"), "usage")
         self.counts |= {name: value for name, value in counts.items() if value is not None}
-        of_choices = next(
-            filter(None, (e.get("error") for e in objects_at(inner, "choices"))), None
-        )
-        if problem := inner.get("error") or of_choices or (event.get("type") == "error" and event):
+        in_choices = (each.get("error") for each in objects_at(inner, "choices"))
+        in_choice = next(filter(None, in_choices), None)
+        if problem := inner.get("error") or in_choice or (event.get("type") == "error" and event):
             self.error = json.dumps(problem)
         api = APIS[self.wire]
         self.finished |= api.is_end(event)
@@ -95,9 +95,9 @@ class Meter:
     @property
     def fallback(self) -> str | None:
         """The model that answered, if the provider gave the request to another."""
-        turns = objects_at(self.counts, "iterations")
+        iterations = objects_at(self.counts, "iterations")
         return next(
-            (str(e.get("model")) for e in turns if e.get("type") == "fallback_message"), None
+            (str(e.get("model")) for e in iterations if e.get("type") == "fallback_message"), None
         )
 
     @property

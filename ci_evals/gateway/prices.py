@@ -29,7 +29,7 @@ def list_cost(
 ) -> float | None:
     """The cost of one request in dollars, or None if the model has no list price.
 
-    Requests are priced one by one, since a long prompt can move a whole one into a dearer tier.
+    Requests are priced one by one, since a long prompt moves a whole one to a higher price.
     `service` is what the response says of its tier and speed.
     """
     model = billed.model or model
@@ -37,7 +37,7 @@ def list_cost(
         return pricing.cost(billed.usage)
     listed = _listed_as(provider, model)
     context = {**(service or {}), **({"speed": "fast"} if model.endswith("-fast") else {})}
-    found = _priced(listed[0], listed[1], billed, context) if listed else None
+    found = _calculate(listed[0], listed[1], billed, context) if listed else None
     return float(found.total_price) if found else None
 
 
@@ -53,7 +53,7 @@ def is_priced(caller: Caller, model: str | None = None) -> bool:
 def context_window(provider: Provider, model: str) -> int | None:
     """How many tokens a model can be shown, if the price list knows it under any provider."""
     owner, name = _listed_as(provider, model) or (None, provider.behind(model))
-    found = _priced(owner, name, BilledUsage(Usage()), {})
+    found = _calculate(owner, name, BilledUsage(Usage()), {})
     return found.model.context_window if found else None
 
 
@@ -71,12 +71,13 @@ def _listed_as(provider: Provider, model: str) -> tuple[str, str] | None:
 
 @lru_cache
 def _is_listed(provider: str, model: str) -> bool:
-    return _priced(provider, model, BilledUsage(Usage(input=1, output=1)), {}) is not None
+    return _calculate(provider, model, BilledUsage(Usage(input=1, output=1)), {}) is not None
 
 
-def _priced(
+def _calculate(
     provider: str | None, model: str, billed: BilledUsage, context: Mapping[str, str]
 ) -> "PriceCalculation | None":
+    """The price list's calculation for these tokens, or None if it lacks the model."""
     import genai_prices  # Slow to load, and most commands price nothing.
 
     usage = billed.usage

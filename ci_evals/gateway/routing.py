@@ -30,9 +30,9 @@ class Request:
     """The body, parsed."""
     streamed: bool
     free: bool
-    """Only counts tokens, so it is neither billed nor a turn."""
+    """Whether it only counts tokens, and so is neither billed nor a turn."""
     usage_added: bool
-    """The client didn't ask for the stream's usage chunk, so it shouldn't get it."""
+    """Whether we asked for the stream's usage chunk, which the client then shouldn't get."""
 
 
 class RefusedRequest(Exception):
@@ -52,13 +52,14 @@ def route(provider: Provider, target: str, body: bytes, disabled: Collection[str
             asked = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in taken])
             query = "&".join(filter(None, [asked, provider.query]))
             url = APIS[wire].root(base, match) + match["rest"] + (f"?{query}" if query else "")
-            return _request(wire, url, match.groupdict(), body, disabled)
+            return _checked_request(wire, url, match.groupdict(), body, disabled)
     raise RefusedRequest(404, f"ci-evals opens only the model endpoints of `{provider.name}`.")
 
 
-def _request(
+def _checked_request(
     wire: Wire, url: str, path: dict[str, Any], body: bytes, disabled: Collection[str]
 ) -> Request:
+    """Validates a body, drops its hosted and disabled tools, and asks for token counts."""
     sent = parse_json(body)
     if not isinstance(sent, dict):
         raise RefusedRequest(400, "The request's body must be a JSON object.")
@@ -70,20 +71,22 @@ def _request(
     streamed = bool(sent.get("stream")) or ":streamGenerateContent?" in url
     fields = {key: value for key, value in sent.items() if key not in _HOSTED_OPTIONS}
     if isinstance(tools := fields.get("tools"), list):
-        fields["tools"] = [tool for tool in tools if not (_hosted(tool) or _name(tool) in disabled)]
+        fields["tools"] = [
+            tool for tool in tools if not (_is_hosted(tool) or _tool_name(tool) in disabled)
+        ]
     added = APIS[wire].usage_options(fields) if streamed else {}
     fields |= added
     body = body if fields == sent else json.dumps(fields).encode()
     return Request(wire, url, model, body, fields, streamed, bool(path.get("free")), bool(added))
 
 
-def _name(tool: object) -> str:
+def _tool_name(tool: object) -> str:
     if not isinstance(tool, dict):
         return ""
     return str(tool.get("name") or object_at(tool, "function").get("name") or tool.get("type"))
 
 
-def _hosted(tool: object) -> bool:
+def _is_hosted(tool: object) -> bool:
     return isinstance(tool, dict) and bool(
         _HOSTED_TYPE.match(str(tool.get("type"))) or _HOSTED_KEYS & tool.keys()
     )

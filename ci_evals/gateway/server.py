@@ -1,4 +1,4 @@
-"""The HTTP server that a sandbox talks to. It serves handed-over sockets, and opens no port."""
+"""The HTTP server that a sandbox talks to. It is given connected sockets, and opens no port."""
 
 import socket
 import threading
@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import h11
 
 from ci_evals.gateway import tunnel
-from ci_evals.gateway.connection import Connection, Incoming
+from ci_evals.gateway.connection import Connection, HttpRequest
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.replay.writer import TranslatingWriter
@@ -48,23 +48,23 @@ class SandboxProxy:
                 except OSError as problem:
                     connection.refuse(502, f"The connection failed: {problem}")
 
-    def _answer(self, request: Incoming, connection: Connection) -> None:
+    def _answer(self, request: HttpRequest, connection: Connection) -> None:
         if request.method == "CONNECT":
             self._tunnel(request, connection)
         # A client that ignores NO_PROXY sends its model calls as proxy requests.
         elif not urlsplit(request.target).scheme or self._has_placeholder(request):
             self._call_model(request, connection)
         else:
-            self._pass_on(request, connection)
+            self._proxy_http(request, connection)
 
-    def _has_placeholder(self, request: Incoming) -> bool:
+    def _has_placeholder(self, request: HttpRequest) -> bool:
         offered = [request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS]
         offered += parse_qs(urlsplit(request.target).query).get("key", [])
         return self.ticket is not None and any(
             compare_digest(each.encode(), self.ticket.placeholder.encode()) for each in offered
         )
 
-    def _call_model(self, request: Incoming, connection: Connection) -> None:
+    def _call_model(self, request: HttpRequest, connection: Connection) -> None:
         gateway, ticket = self.gateway, self.ticket
         if not gateway or not ticket or request.method != "POST":
             raise RefusedRequest(404, "ci-evals opens only model endpoints, to POST requests.")
@@ -84,7 +84,7 @@ class SandboxProxy:
                 self.blocked.add((host if port in (80, 443) else f"{host}:{port}")[:100])
             raise
 
-    def _tunnel(self, request: Incoming, connection: Connection) -> None:
+    def _tunnel(self, request: HttpRequest, connection: Connection) -> None:
         host, _, port = request.target.rpartition(":")
         with self._connect(host, int(port)) as remote:
             remote.settimeout(None)
@@ -95,7 +95,7 @@ class SandboxProxy:
             tunnel.pump(remote.recv, client)
             sending.join()
 
-    def _pass_on(self, request: Incoming, connection: Connection) -> None:
+    def _proxy_http(self, request: HttpRequest, connection: Connection) -> None:
         """Sends a plain HTTP request to an allowed host, whose response goes back as it is."""
         url = urlsplit(request.target)
         if url.scheme != "http":

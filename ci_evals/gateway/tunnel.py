@@ -13,7 +13,7 @@ import requests
 from ci_evals.gateway.routing import RefusedRequest
 
 ALLOW_ALL = "*:*"
-"""The rule of a Harbor task's phase that has a public network."""
+"""The rule that allows any host and port, for a Harbor task with a public network."""
 
 _LOOPBACK = ("127.0.0.1", "localhost", ".localhost", "0.0.0.0", "::1")
 _WEB_PORTS = (80, 443)
@@ -32,8 +32,8 @@ def matching_rule(allow_hosts: Sequence[str], host: str, port: int) -> str | Non
     """The rule that lets a connection through, if any. `*` stands for any host, or any port."""
     host = host.lower()
     for rule in sorted(allow_hosts, key=lambda each: each.startswith("*")):
-        name, _, stated = rule.partition(":")
-        port_fits = stated == "*" or port in ([int(stated)] if stated else _WEB_PORTS)
+        name, _, rule_port = rule.partition(":")
+        port_fits = rule_port == "*" or port in ([int(rule_port)] if rule_port else _WEB_PORTS)
         if port_fits and (host.endswith(name[1:]) if name.startswith("*") else host == name):
             return rule
     return None
@@ -45,7 +45,7 @@ def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
     if rule is None:
         raise RefusedRequest(403, f"{host}:{port} is not in this eval's `allow_hosts`.")
     if proxy := requests.utils.get_environ_proxies(f"https://{host}:{port}").get("https"):
-        return _through(proxy, host, port)
+        return _connect_through_proxy(proxy, host, port)
     if rule.startswith("*"):
         # Whoever owns a subdomain chooses its address, so it mustn't lead into this network.
         addresses = [str(each[4][0]) for each in socket.getaddrinfo(host, port)]
@@ -58,6 +58,7 @@ def connect(allow_hosts: Sequence[str], host: str, port: int) -> socket.socket:
 
 
 def _may_reach(rule: str, address: str) -> bool:
+    """Whether a wildcard rule may lead to this IP address."""
     parsed = ipaddress.ip_address(address)
     if rule == ALLOW_ALL:
         # As from a container with an open network, which can't reach the host's loopback either.
@@ -65,7 +66,7 @@ def _may_reach(rule: str, address: str) -> bool:
     return parsed.is_global
 
 
-def _through(proxy: str, host: str, port: int) -> socket.socket:
+def _connect_through_proxy(proxy: str, host: str, port: int) -> socket.socket:
     parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
     login = unquote(f"{parts.username}:{parts.password or ''}").encode()
     headers = {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"}
@@ -77,6 +78,7 @@ def _through(proxy: str, host: str, port: int) -> socket.socket:
 
 
 def pump(read: Callable[[int], bytes], target: socket.socket) -> None:
+    """Copies bytes from `read` to `target` until either side closes."""
     with suppress(OSError, ValueError):
         while chunk := read(1 << 16):
             target.sendall(chunk)

@@ -19,7 +19,7 @@ from ci_evals.gateway.apis.protocol import (
 from ci_evals.gateway.dialogue import Dialogue, NoResponse, direct_sender
 from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
-from ci_evals.graders.judge_tools import DEFINITIONS, use_tool
+from ci_evals.graders.judge_tools import WORKSPACE_TOOLS, use_tool
 from ci_evals.model.trial import Spend
 from ci_evals.model.variant import Caller
 from ci_evals.sandbox.scan import Scan
@@ -69,6 +69,7 @@ class Judge:
         self._dialogue = Dialogue(options, direct_sender(gateway, self._ticket), lenient=True)
 
     def close(self) -> tuple[Spend, ...]:
+        """Ends the grading, and returns what it cost."""
         return self._ticket.close(self._stop)
 
     def rule(
@@ -84,31 +85,31 @@ class Judge:
         self._verdicts += 1
         if self._verdicts > _MOST_VERDICTS:
             raise GraderError(f"The tests asked the judge over {_MOST_VERDICTS} times.")
-        quoted = json.dumps({key: _shortened(text) for key, text in material.items()}, indent=1)
+        quoted = json.dumps({key: _truncated(text) for key, text in material.items()}, indent=1)
         self._dialogue.start(_INSTRUCTIONS + task, quoted)
-        # The tools never change, since Anthropic binds a model's thinking to them.
-        tools, reminders = [*(DEFINITIONS if workspace else ()), _verdict_tool(verdicts)], 0
+        # The tools never change, since Anthropic's thinking signatures cover them.
+        tools, reminders = [*(WORKSPACE_TOOLS if workspace else ()), _verdict_tool(verdicts)], 0
         for turn in range(1, _MOST_TURNS + 1):
             if turn == _MOST_TURNS:
                 self._dialogue.add_message(_REMINDER)
             response = self._ask(tools)
             try:
-                calls = [(each, _parsed(each.arguments)) for each in response.calls]
-                given = [arguments for use, arguments in calls if use.name == "verdict"]
+                calls = [(each, _parse_arguments(each.arguments)) for each in response.calls]
+                given = [arguments for call, arguments in calls if call.name == "verdict"]
                 if not calls and (whole := _whole_json(response.text)):
                     given = [whole]
                 if given or (not calls and reminders == _MOST_REMINDERS):
-                    (stated,) = given
-                    return _ruling(stated, verdicts)
+                    (fields,) = given
+                    return _ruling(fields, verdicts)
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 shown = json.dumps(response.calls or response.text)[:300]
                 raise GraderError(f"The judge's verdict is unreadable: {shown}") from None
             if calls:
                 self._dialogue.add_results(
-                    [(use, use_tool(use.name, arguments, workspace)) for use, arguments in calls]
+                    [(call, use_tool(call.name, arguments, workspace)) for call, arguments in calls]
                 )
             else:
-                # Not every model can be made to call a tool, and Gemini drops a garbled call.
+                # Not every model can be made to call a tool, and Gemini drops a malformed one.
                 reminders += 1
                 self._dialogue.add_message(_REMINDER)
         raise GraderError(f"The judge gave no verdict in {_MOST_TURNS} turns.")
@@ -138,26 +139,27 @@ def _verdict_tool(verdicts: Sequence[str]) -> FunctionSpec:
     )
 
 
-def _parsed(arguments: Any) -> Any:
+def _parse_arguments(arguments: Any) -> Any:
     return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
 
 
 def _whole_json(text: str) -> Any:
-    """A reply parsed as JSON, if it is nothing else: prose may quote a verdict in the material."""
+    """The text parsed as JSON, if it is nothing else: prose may quote a verdict in the material."""
     with suppress(ValueError):
         return json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()))
     return None
 
 
-def _ruling(stated: Any, verdicts: Sequence[str]) -> Ruling:
-    verdict = stated["verdict"]
-    score = stated.get("score", float(verdict == verdicts[0]))
+def _ruling(fields: Any, verdicts: Sequence[str]) -> Ruling:
+    """The arguments of `verdict` as a `Ruling`. Raises if they are invalid."""
+    verdict = fields["verdict"]
+    score = fields.get("score", float(verdict == verdicts[0]))
     if verdict not in verdicts or isinstance(score, bool) or not 0 <= score <= 1:
         raise ValueError(verdict)
-    return Ruling(verdict, float(score), str(stated.get("reason", "")))
+    return Ruling(verdict, float(score), str(fields.get("reason", "")))
 
 
-def _shortened(text: str) -> str:
+def _truncated(text: str) -> str:
     if len(text) <= _LONGEST_MATERIAL:
         return text
     half = _LONGEST_MATERIAL // 2

@@ -1,4 +1,4 @@
-"""The judge's view of a workspace: an archive on the host, so it can read and do nothing else."""
+"""The judge's tools. They read an archive of the workspace on the host, and can run nothing."""
 
 import json
 from itertools import islice
@@ -12,9 +12,8 @@ _MOST_HITS = 50
 _LARGEST_FILE = 2 << 20
 _LONGEST_RESULT = 30_000
 
-
 _TEXT = {"type": "string"}
-DEFINITIONS = [
+WORKSPACE_TOOLS = [
     function_spec("list_files", "Lists the files whose path starts with `prefix`.", prefix=_TEXT),
     function_spec(
         "read_file",
@@ -29,12 +28,12 @@ DEFINITIONS = [
 
 
 def use_tool(name: str, arguments: Any, workspace: Scan | None) -> str:
+    """Runs one of the judge's tool calls, and returns its result or an error, as JSON."""
+    tools = {"list_files": _list, "read_file": _read, "search": _search}
     try:
         if workspace is None:
             raise KeyError(name)
-        result = {"list_files": _list, "read_file": _read, "search": _search}[name](
-            workspace, arguments
-        )
+        result = tools[name](workspace, arguments)
     except (TypeError, LookupError, ValueError, AttributeError):
         return json.dumps({"error": "There is no such tool or file, or an argument is wrong."})
     return json.dumps({"result": result[:_LONGEST_RESULT]})

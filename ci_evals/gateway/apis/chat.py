@@ -50,7 +50,7 @@ def _fragments(event: Json) -> Iterator[Fragment]:
             if field in delta:
                 yield Fragment((number, field), delta, field, False)
         for call in objects_at(delta, "tool_calls"):
-            # Some servers number no call, and send each whole.
+            # Some servers give calls no index, and send each whole.
             of = number, call.get("index", call.get("id"))
             yield Fragment(of, object_at(call, "function"), "arguments", True)
 
@@ -100,7 +100,7 @@ def _parse_response(events: Sequence[Json]) -> ModelResponse:
         delta = object_at(choice, "delta") or object_at(choice, "message")
         _merge_into(message, {key: value for key, value in delta.items() if key != "tool_calls"})
         for piece in objects_at(delta, "tool_calls"):
-            # Some servers number no call, or give all the same number, and send each whole.
+            # Some servers give calls no index, or all the same one, and send each whole.
             key = piece.get("index", len(calls)), piece.get("id")
             if "delta" in choice and not piece.get("id"):
                 key = next((each for each in reversed(calls) if each[0] == key[0]), key)
@@ -108,7 +108,6 @@ def _parse_response(events: Sequence[Json]) -> ModelResponse:
     for number, call in enumerate(calls.values()):
         call.setdefault("id", f"call_{digest([events[0], number])[:12]}")
         call.setdefault("type", "function")
-    functions = [(call["id"], object_at(call, "function")) for call in calls.values()]
     # Unknown keys stay: Gemini, for one, wants its thought signatures back.
     item = {
         "role": "assistant",
@@ -117,22 +116,24 @@ def _parse_response(events: Sequence[Json]) -> ModelResponse:
     return ModelResponse(
         _text(message.get("content")),
         str(message.get("reasoning_content") or message.get("reasoning") or ""),
-        [
-            FunctionCall(id, str(e.get("name", "")), e.get("arguments") or "{}")
-            for id, e in functions
-        ],
+        [_function_call(each) for each in calls.values()],
         [item | message],
     )
+
+
+def _function_call(call: Json) -> FunctionCall:
+    function = object_at(call, "function")
+    name, arguments = str(function.get("name", "")), function.get("arguments") or "{}"
+    return FunctionCall(call["id"], name, arguments)
 
 
 def _merge_into(whole: Json, piece: Json) -> None:
     """Adds one delta of a stream to the object that is being assembled."""
     for key, value in ((k, v) for k, v in piece.items() if v not in (None, "", [])):
+        joins = key in _STREAMED_FIELDS or isinstance(value, list)
         if isinstance(value, dict) and key not in _STREAMED_FIELDS:
             _merge_into(whole.setdefault(key, {}), value)
-        elif type(whole.get(key)) is type(value) and (
-            key in _STREAMED_FIELDS or isinstance(value, list)
-        ):
+        elif joins and type(whole.get(key)) is type(value):
             whole[key] = whole[key] + value
         else:
             whole[key] = value
