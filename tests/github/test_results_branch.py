@@ -15,6 +15,7 @@ from tests.support.branches import BRANCH, editing, publish_in_format_1
 from tests.support.github_server import TOKEN
 from tests.support.model_server import running
 from tests.support.project import CHECK, SOLVE, Repo
+from tests.support.tools import lightest_sandbox
 
 DOCS = CHECK + '[files]\n"docs" = "docs"\n'
 STRICTER = CHECK + '[[checks]]\nanswer = "done"\n[files]\n"docs" = "docs"\n'
@@ -280,3 +281,30 @@ def test_format_2_opens_whole_with_the_same_fingerprints(repo, tmp_path, model):
         assert {key: now[key] for key in then} == then
     assert any(each["replayable"] for each in job.write({"docs/guide.md": "New."}).plan()["cells"])
     assert "can't be replayed" not in job.cli("run").stderr
+
+
+def test_the_frozen_recordings_of_format_2_replay_in_each_api(repo, tmp_path, model):
+    """Its ci-evals.toml lets recordings grow a century old, so they don't expire."""
+    frozen = Path(__file__).parents[1] / "data/format-2-recordings/repository.bundle"
+    repo.git("clone", "-q", "--mirror", frozen, tmp_path / "remote.git")
+    job = Repo(tmp_path / "job", repo.env)
+    job.git("clone", "-q", "-b", "main", f"file://{tmp_path}/remote.git", ".")
+    job.cli("plan", "--check")
+
+    def trials():
+        return [trial for cell in job.cells().values() for trial in cell["trials"]]
+
+    recorded = trials()
+    job.write({"docs/unread.md": "Still nobody reads this.\n"})
+    assert [each["replayable"] for each in job.plan()["cells"]] == [1] * 4
+    job.cli("run", "--sandbox", lightest_sandbox())
+    assert model.calls == []
+    for then, now in zip(recorded, trials(), strict=True):
+        assert now["id"] != then["id"]
+        assert (now["status"], now["replayed_turns"], now["fork"]) == ("passed", 3, None)
+        assert now["usage"] == then["usage"]
+
+    model.script = running("cat docs/read.md", SOLVE)
+    job.write({"docs/read.md": "It takes 30 s.\n"}).cli("run", "--sandbox", lightest_sandbox())
+    assert [(each["status"], each["fork"]["step"]) for each in trials()] == [("passed", 1)] * 4
+    assert {call.wire for call in model.calls} == {"chat", "responses", "messages", "gemini"}
