@@ -5,25 +5,20 @@ only as a user reaches it. The tests are few and long because each worker repeat
 """
 
 import json
-import re
 import shutil
 import signal
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from tests.releases.documents import changed_values, config_keys, fingerprints, lost_keys, printed
 from tests.support.github_server import WORKFLOW, GitHub
 from tests.support.http import Recorder
 from tests.support.model_server import ModelServer, Reply, finish, running
-from tests.support.project import ROOT, SOLVE, Repo, clean_environment, toml
-from tests.support.released import Release, Workflow, python
+from tests.support.project import ROOT, SOLVE, Repo, toml
+from tests.support.released import Workflow, install_plug_in, python, user
 from tests.support.tools import lightest_sandbox
-
-RELEASES = [
-    "89224c27b5544b911e452acd3b0152877b6ef277",  # 0.1.0, format 1
-]
 
 WORK = f"{SOLVE}; rm -f old.txt; printf '\\0\\377' > blob.bin; echo Written."
 QUESTION = {
@@ -212,81 +207,6 @@ def agent_calls(model):
     return [call for call in model.calls if not call.offers("verdict")]
 
 
-def user(folder, more):
-    """An empty repository, with a home and a cache of its own."""
-    (folder / "home").mkdir(parents=True)
-    return Repo(folder / "repo", clean_environment(folder / "home", folder / "cache") | more)
-
-
-def printed(repo, *arguments):
-    return json.loads(repo.cli(*arguments).stdout)
-
-
-def leaves(value, path=""):
-    """A JSON document as {path: value}, in which a list's value is its length."""
-    if isinstance(value, dict):
-        found, children = {path: "an object"}, {f"{path}.{k}": v for k, v in value.items()}
-    elif isinstance(value, list):
-        found = {path: f"a list of {len(value)}"}
-        children = {f"{path}[{index}]": each for index, each in enumerate(value)}
-    else:
-        return {path: value}
-    for where, child in children.items():
-        found |= leaves(child, where)
-    return found
-
-
-def lost_keys(then, now):
-    """Whatever the lengths and orders of their lists."""
-    old, new = ({re.sub(r"\[\d+]", "[]", path) for path in leaves(each)} for each in (then, now))
-    return sorted(old - new)
-
-
-def changed_values(then, now):
-    """Each value that is gone or different, as {path: (then, now)}. New keys don't count."""
-    present = leaves(now)
-    pairs = {path: (value, present.get(path, "gone")) for path, value in leaves(then).items()}
-    return {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def fingerprints(plan):
-    return {
-        f"{cell['variant']}/{cell['eval']} {kind}": cell["target"][f"{kind}_fingerprint"]
-        for cell in plan["cells"]
-        for kind in ("attempt", "grade")
-    }
-
-
-def config_keys(node, schema, path):
-    """Each key's path, with the types and choices that it takes, whatever `$defs` calls things."""
-    if not isinstance(node, dict):
-        return set()
-    if "$ref" in node:
-        return config_keys(schema["$defs"][node["$ref"].rpartition("/")[2]], schema, path)
-    takes = [node.get("type"), node.get("const"), *node.get("enum", ())]
-    found = {path, *(f"{path} takes {each}" for each in takes if each not in (None, "null"))}
-    children = [
-        *((f"{path}.{key}", each) for key, each in node.get("properties", {}).items()),
-        *((f"{path}.*", each) for each in node.get("patternProperties", {}).values()),
-        (f"{path}.*", node.get("additionalProperties")),
-        (f"{path}[]", node.get("items")),
-        *((path, each) for kind in ("anyOf", "oneOf", "allOf") for each in node.get(kind, ())),
-    ]
-    return found.union(*(config_keys(child, schema, where) for where, child in children))
-
-
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda commit: commit[:7])
-def release(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    release = Release(request.param, folder)
-    where = "import ci_evals; print(ci_evals.__file__)"
-    then = python(user(folder / "then", release.environment), "-c", where)
-    now = python(user(folder / "now", {}), "-c", where)
-    assert Path(then.strip()).is_relative_to(release.installed)
-    assert not Path(now.strip()).is_relative_to(release.installed)
-    return release
-
-
 @pytest.fixture(scope="module")
 def past(release, tmp_path_factory):
     """All that the release did, and said of it. No test changes its files."""
@@ -298,7 +218,8 @@ def past(release, tmp_path_factory):
         write_branches(old, past.remote)
         old.cli("run")
         old.cli("merge", "--publish")
-        past.results = shutil.copytree(old.root / "results", folder / "results")
+        # Moved away, so that the release plans from what was published, as a clone will.
+        past.results = shutil.move(old.root / "results", folder / "results")
         past.export = json.loads(old.git("-C", past.remote, "show", "board:agent-results.json"))
         past.shown = printed(old, "show", "--json")
         past.compared = printed(old, "compare", "solution", "idle", "--json")
@@ -452,12 +373,7 @@ def test_its_plan_files_exit_codes_and_python_programs_still_work(release, past,
 
     # The manual's agent is found through its entry point.
     (agent,) = (each for each in release.examples() if "TRAITS" in each)
-    plug_in = {
-        "mine.py": agent,
-        "mine-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: mine\nVersion: 1\n",
-        "mine-1.dist-info/entry_points.txt": "[ci_evals.agents]\nmine = mine\n",
-    }
-    site = Repo(tmp_path / "site", {}).write(plug_in).root
+    site = install_plug_in(tmp_path / "site", "ci_evals.agents", "mine", agent)
     extended = Repo(clone.root, clone.env | {"PYTHONPATH": str(site)})
     extended.experiment("mine", agent="mine", models=["openai/gpt-5.5"], evals=["starter"])
     assert extended.actions("--experiment", "mine") == {"mine/starter": ("run", 1)}
@@ -474,7 +390,7 @@ def test_its_plan_files_exit_codes_and_python_programs_still_work(release, past,
     assert process.returncode == 130
 
 
-def test_the_workflow_that_it_wrote_still_comments_and_publishes(past, clone, tmp_path):
+def test_the_workflow_that_it_wrote_still_comments_and_publishes(release, past, clone, tmp_path):
     with GitHub(tmp_path / "github", clone.env) as github, Recorder() as site:
         github.git("fetch", "-q", str(past.remote), "main:main", "board:board")
         workflow = Workflow(clone.read(WORKFLOW), clone, github)
@@ -484,13 +400,14 @@ def test_the_workflow_that_it_wrote_still_comments_and_publishes(past, clone, tm
         clone.commit()
         clone.git("push", "-q", github.remote, "change")
 
-        assert workflow.run(github.open_pull("change")) == ["plan", "trials", "report", "evals"]
+        first = ["plan"] if release.format == 1 else ["keys", "plan"]
+        assert workflow.run(github.open_pull("change")) == [*first, "trials", "report", "evals"]
         (comment,) = github.comments
         assert "added" in comment["body"]
         assert agent_calls(past.model) != []
 
         past.model.calls.clear()
-        assert workflow.run(github.squash(1)) == ["plan", "publish", "evals"]
+        assert workflow.run(github.squash(1)) == [*first, "publish", "evals"]
         assert past.model.calls == []
         board = json.loads(github.git("show", "board:agent-results.json"))
         assert "added" in [row["evalPath"] for row in board["results"]["model"]]
@@ -499,7 +416,7 @@ def test_the_workflow_that_it_wrote_still_comments_and_publishes(past, clone, tm
         assert rewritten == "agent-results.json"
 
 
-def test_it_stops_rather_than_pay_for_what_was_published_since(release, past, clone, tmp_path):
+def test_it_never_pays_again_for_what_was_published_since(release, past, clone, tmp_path):
     remote = tmp_path / "remote.git"
     clone.git("clone", "-q", "--mirror", past.remote, remote)
     clone.git("remote", "set-url", "origin", remote)
@@ -510,6 +427,10 @@ def test_it_stops_rather_than_pay_for_what_was_published_since(release, past, cl
     past.model.calls.clear()
     teammate = user(tmp_path / "teammate", release.environment | past.model.environment)
     teammate.git("clone", "-q", remote, ".")
-    assert "Upgrade ci-evals" in teammate.cli("run", code=2).stderr
+    if release.format == 1:
+        assert "Upgrade ci-evals" in teammate.cli("run", code=2).stderr
+    else:
+        assert set(teammate.actions().values()) == {("reuse", 0)}
+        teammate.cli("run")
     assert past.model.calls == []
     teammate.cli("plan", "--check", "--eval", "starter")

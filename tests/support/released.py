@@ -16,12 +16,35 @@ import yaml
 from tests.support.github_server import TOKEN
 from tests.support.jobs import Run
 from tests.support.model_server import KEY
-from tests.support.project import ROOT
+from tests.support.project import ROOT, Repo, clean_environment
+
+# Each released commit, with the format of the store that it writes.
+RELEASES = {
+    "89224c27b5544b911e452acd3b0152877b6ef277": 1,
+    "282f6eb0700f707d64598f4f3e526223d8a479fb": 2,
+}
 
 PLUG_IN_MODULES = (
     *("ci_evals.agents.protocol", "ci_evals.agents.transcript"),
     *("ci_evals.sandbox.protocol", "ci_evals.sandbox.tools", "ci_evals.errors"),
 )
+
+
+def user(folder, more):
+    """An empty repository, with a home and a cache of its own."""
+    (folder / "home").mkdir(parents=True)
+    return Repo(folder / "repo", clean_environment(folder / "home", folder / "cache") | more)
+
+
+def install_plug_in(site, group, name, source, attribute=None):
+    """Puts a module and its entry point in a folder for PYTHONPATH, as pip would."""
+    target = f"{name}:{attribute}" if attribute else name
+    files = {
+        f"{name}.py": source,
+        f"{name}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
+        f"{name}-1.dist-info/entry_points.txt": f"[{group}]\n{name} = {target}\n",
+    }
+    return Repo(site, {}).write(files).root
 
 
 def python(repo, *arguments):
@@ -37,6 +60,7 @@ class Release:
     """It borrows the test's interpreter and dependencies, so installing it downloads nothing."""
 
     def __init__(self, commit, folder):
+        self.format = RELEASES[commit]
         self.source, self.installed = folder / "source", folder / "installed"
         self.environment = {"PYTHONPATH": str(self.installed)}
         git = ["git", "-C", ROOT]
@@ -82,6 +106,12 @@ def _defined_by(node):
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
             return [name]
     return []
+
+
+def since_format(number):
+    """Limits a test that takes `release` to the releases that write this format or a later one."""
+    commits = [commit for commit, format in RELEASES.items() if format >= number]
+    return pytest.mark.parametrize("release", commits, indirect=True, ids=lambda each: each[:7])
 
 
 class Workflow:
