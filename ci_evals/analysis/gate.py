@@ -1,4 +1,4 @@
-"""The verdict on one variant, from the tests in `confirmation`. docs/statistics.md explains it."""
+"""The verdict on one variant, from the tests in `confirmation`. docs/internals.md explains it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Format 2: the records of many trials in one write-once file. docs/results.md describes it."""
+"""Format 2: the records of many trials in one write-once file. See docs/internals.md."""
 
 import json
 import zlib

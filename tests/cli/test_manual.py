@@ -1,4 +1,4 @@
-"""The manual's commands run, its configs load, and its links lead somewhere."""
+"""The manual's examples run, it names every flag and key, and its links lead somewhere."""
 
 import json
 import re
@@ -15,11 +15,14 @@ from tests.support.model_server import running
 from tests.support.project import CHECK, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALK_THROUGH = ROOT / "docs/getting-started.md"
 
 
 def blocks(language):
+    """The examples of the reference pages. The walk-through's depend on one another."""
     pattern = rf"^```{language}\n(.*?)^```"
-    return [each for page in PAGES for each in re.findall(pattern, page.read_text(), re.M | re.S)]
+    pages = (page.read_text() for page in PAGES if page != WALK_THROUGH)
+    return [each for text in pages for each in re.findall(pattern, text, re.M | re.S)]
 
 
 @pytest.fixture
@@ -70,16 +73,75 @@ def test_the_documented_python_runs(project):
     assert b"claude starter 1/1" in printed
 
 
+def follow_the_docs(call):
+    example = re.search(r"python3 tally.py --\w+", call.text)
+    answer = f"echo '{example and example[0]}' > answer.sh"
+    return running("ls docs", "cat docs/largest.md", answer)(call)
+
+
+def steady(text):
+    """Output without what differs between runs and price lists."""
+    return re.sub(r"\d{8}T\d{6}-\w{8}|\$[\d.]+", "…", text).strip()
+
+
+def follow_steps(repo, text, code):
+    """Writes each file that the text gives, and runs each command, which must print the same."""
+    pattern = r"(?:`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```"
+    for path, language, block in re.findall(pattern, text, re.M | re.S):
+        if language != "console":
+            repo.write({path: block})
+            continue
+        command, _, shown = block.partition("\n")
+        printed = repo.cli(*shlex.split(command.removeprefix("$ ci-evals ")), code=code).stdout
+        assert steady(printed).startswith(steady(shown))
+
+
+def test_the_walk_through_prints_what_it_shows(repo, model):
+    model.script = follow_the_docs
+    on_main, on_branch = WALK_THROUGH.read_text().split("## Break the docs")
+    repo.write({"tally.py": (ROOT / "demo/project/tally.py").read_text()})
+    follow_steps(repo, on_main, code=0)
+    repo.commit()
+    repo.git("checkout", "-q", "-b", "edit")
+    model.calls.clear()
+    follow_steps(repo, on_branch, code=3)
+    assert model.calls == []
+    quoted = "\n".join(re.findall(r"^> ?(.*)", on_branch, re.M))
+    assert "Regression" in quoted
+    assert steady(repo.pipeline("--base", "main", code=1)).startswith(steady(quoted))
+
+
+def keys_of(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        schema = list(schema.values())
+    for each in schema if isinstance(schema, list) else ():
+        yield from keys_of(each)
+
+
+def test_every_command_flag_and_config_key_is_documented(repo):
+    text = "".join(page.read_text() for page in PAGES if page.name != "contributing.md")
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
+    words = set(re.findall(r"[\w-]+", code))
+    for name in commands.list_commands(None):
+        assert name in words
+        for option in commands.get_command(None, name).params:
+            assert option.param_type_name == "argument" or words & {*option.opts}, option.opts
+    for kind in ("settings", "experiment", "eval"):
+        assert set(keys_of(json.loads(repo.cli("schema", kind).stdout))) - words == set()
+
+
 def test_every_link_leads_to_a_page_and_heading():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", e).lower().replace(" ", "-") for e in headings
-                ]
+                # A comment in an example is no heading.
+                prose = re.sub(r"^```.*?^```", "", target.read_text(), flags=re.M | re.S)
+                headings = re.findall(r"^#+ (.*)", prose, re.M)
+                anchors = [re.sub(r"[^\w -]", "", e).lower().replace(" ", "-") for e in headings]
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
 
 
 def test_help_version_and_completion(repo):
