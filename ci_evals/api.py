@@ -19,6 +19,7 @@ from ci_evals.commands.merge import Merged as Merged
 from ci_evals.errors import UsageError
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.planning.plan_file import adopted_folder, read_plan
+from ci_evals.results.branch import open_store
 from ci_evals.results.comparison import Comparison
 from ci_evals.runner.progress import Progress, Silence
 from ci_evals.suite.project import Project, load_project
@@ -117,7 +118,7 @@ def export(
 
 def results(project: Project, *, progress: Progress = _SILENCE) -> list[CellResult]:
     """The selected cells, each with its current trials."""
-    return _show.cell_results(project, progress.note)
+    return _show.cell_results(project, open_store(project, progress.note))
 
 
 def compare(project: Project, a: str, b: str, *, progress: Progress = _SILENCE) -> Comparison:

@@ -1,7 +1,7 @@
 """A plan, held against the trials that are stored now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ci_evals.analysis import gate
@@ -10,7 +10,6 @@ from ci_evals.analysis.confirmation import Wanted
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.scores import CellScore
 from ci_evals.analysis.slots import Histories
-from ci_evals.config.settings import Gate
 from ci_evals.model.plan import Plan
 
 
@@ -152,14 +151,3 @@ def _accounts(cells: Iterable[CellAssessment], new: Collection[str]) -> tuple[Mo
 def money(costs: Iterable[float | None]) -> Money:
     listed = list(costs)
     return Money(sum(each or 0.0 for each in listed), listed.count(None))
-
-
-def below_minimum(gate: Gate, plan: Plan, rates: Mapping[str, float]) -> dict[str, float]:
-    """The planned variants whose pass rate is under `gate.min_pass_rate`.
-
-    `rates` are over whole suites, since a change may touch only the hardest evals.
-    """
-    if gate.min_pass_rate is None or not gate.enabled or plan.hold:
-        return {}
-    planned, least = {cell.variant for cell in plan.cells}, gate.min_pass_rate - 1e-9
-    return {name: rate for name, rate in rates.items() if name in planned and rate < least}

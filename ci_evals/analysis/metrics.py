@@ -67,12 +67,6 @@ class Metrics:
     """How often each check with `required = false` passed."""
 
 
-def latest_outdated(histories: Sequence[History], target: Target) -> CellTrials | None:
-    """What the cell scored under the last inputs that it has results for."""
-    versions = past_versions(histories, target)
-    return versions[-1] if versions else None
-
-
 def past_versions(histories: Sequence[History], target: Target) -> list[CellTrials]:
     """The trials of each state of a cell's inputs and graders, oldest first."""
     latest: dict[tuple[str, str], Trial] = {}

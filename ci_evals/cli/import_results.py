@@ -40,6 +40,5 @@ def command(folder: Path) -> None:
     if done.ignored:
         console.say(
             f"Git ignores {len(done.ignored)} of these files, such as {done.ignored[0]}, so a "
-            "clone "
-            "would lose them. Add them with `git add --force`, or change .gitignore."
+            "clone would lose them. Add them with `git add --force`, or change .gitignore."
         )

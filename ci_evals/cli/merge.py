@@ -37,12 +37,7 @@ def command(
 
     project = open_project()
     merged = api.merge(
-        project,
-        bundles,
-        plan=plan_file,
-        comment=comment,
-        publish=publish,
-        progress=notes,
+        project, bundles, plan=plan_file, comment=comment, publish=publish, progress=notes
     )
     print_summary(console, merged.summary)
     for failure in merged.failures:

@@ -1,5 +1,7 @@
 import click
 
+from ci_evals.errors import UsageError
+
 
 @click.command("revalidate")
 def command() -> None:
@@ -10,6 +12,11 @@ def command() -> None:
       REVALIDATE_TOKEN=… ci-evals revalidate
     """
     from ci_evals.cli.startup import console, open_project
-    from ci_evals.commands.revalidate import revalidate_site
+    from ci_evals.github.revalidate import revalidate
 
-    console.say(f"Revalidated {revalidate_site(open_project())}.")
+    project = open_project()
+    url = project.settings.publish.revalidate_url
+    if not url:
+        raise UsageError("ci-evals.toml has no `revalidate_url`. Add it under [publish].")
+    revalidate(url, project.environment)
+    console.say(f"Revalidated {url}.")

@@ -23,8 +23,9 @@ def command(
     Example:
       ci-evals show --eval 'nextjs/*' --trials
     """
+    from ci_evals import api
     from ci_evals.cli.startup import console, notes, open_project
-    from ci_evals.commands.show import cell_results, find_trial
+    from ci_evals.commands.show import find_trial
     from ci_evals.report.detail import print_detail
     from ci_evals.report.results_json import results_json
     from ci_evals.report.show import print_results
@@ -35,6 +36,6 @@ def command(
     elif trial:
         print_detail(console, find_trial(project, trial, notes.note))
     elif as_json:
-        console.json(results_json(cell_results(project, notes.note), k))
+        console.json(results_json(api.results(project, progress=notes), k))
     else:
-        print_results(console, cell_results(project, notes.note), k, trials=trials)
+        print_results(console, api.results(project, progress=notes), k, trials=trials)

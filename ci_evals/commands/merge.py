@@ -5,11 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ci_evals.analysis.assessment import (
-    Assessment,
-    assess,
-    assessment_of,
-)
+from ci_evals.analysis.assessment import Assessment, assess, assessment_of
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.pairs import LOOKS
 from ci_evals.analysis.scores import score_of
@@ -19,7 +15,7 @@ from ci_evals.errors import CiEvalsError, PublishError, UnreadableRecord, UsageE
 from ci_evals.github.client import Client
 from ci_evals.github.comment import LARGEST_COMMENT, post_comment
 from ci_evals.github.outputs import LARGEST_SUMMARY, warn, write_outputs, write_summary
-from ci_evals.github.revalidate import check_credentials, revalidate
+from ci_evals.github.revalidate import revalidate
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Attempt
@@ -88,15 +84,14 @@ def merge(
         pull_number=event.pull_number if event else None,
         planned=plan is not None,
     )
-    scrub = whole.scrubber.text
-    merged = Merged(summary, scrub(summary_markdown(summary, LARGEST_SUMMARY)))
+    merged = Merged(summary, whole.scrubber.text(summary_markdown(summary, LARGEST_SUMMARY)))
     with _noting(merged.failures):
         write_summary(whole.environment, merged.markdown)
     if fell_since_last_set(summary):
         warn(whole.environment, "The evals fell since their last set of trials. See the summary.")
     if comment:
         with _noting(merged.failures):
-            note(_comment(whole, summary, scrub))
+            note(_comment(whole, summary))
     if publish:
         with _noting(merged.failures):
             _publish_and_revalidate(whole, board, note)
@@ -130,13 +125,13 @@ def _check_can_comment(project: Project) -> None:
         Client(event)
 
 
-def _comment(project: Project, summary: Summary, scrub: Callable[[str], str]) -> str:
+def _comment(project: Project, summary: Summary) -> str:
     event = current_event(project.environment)
     if not event or not event.pull_number:
         return "This run is not for a pull request, so there is no comment."
     if not event.has_secrets:
         return "This run's token is read-only, so the result is in the job summary only."
-    markdown = scrub(summary_markdown(summary, LARGEST_COMMENT))
+    markdown = project.scrubber.text(summary_markdown(summary, LARGEST_COMMENT))
     plan = summary.assessment.plan
     create = bool(plan.cells or plan.removed or plan.notices or plan.left_out)
     return post_comment(event, markdown, project.tree.source("."), create=create)
@@ -156,10 +151,9 @@ def _publish_and_revalidate(
     # Running the job again is how a failed call is repeated, and by then there is nothing to push.
     if url and (commit or (event and event.attempt > 1)):
         try:
-            check_credentials(project.environment)
+            revalidate(url, project.environment)
         except UsageError as problem:
             raise PublishError(f"{problem} Then run `ci-evals revalidate`.") from None
-        revalidate(url, project.environment)
         note(f"Revalidated {url}.")
 
 

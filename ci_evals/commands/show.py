@@ -15,15 +15,16 @@ from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
 
 
-def cell_results(project: Project, note: Callable[[str], None]) -> list[CellResult]:
+def cell_results(project: Project, store: Store) -> list[CellResult]:
     """The selected cells, each with its current trials."""
-    return _read(project, note)[1]
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+    return [cell for _, cells in results_by_variant(project, store) for cell in cells]
 
 
 def find_trial(project: Project, trial_id: str, note: Callable[[str], None]) -> Json:
     """The steps, patch and grader output of one trial of any version of the selected cells."""
-    store, cells = _read(project, note)
-    for cell in cells:
+    store = open_store(project, note)
+    for cell in cell_results(project, store):
         target = cell.shown.target
         versions = all_histories(
             Cell(project.variants[cell.variant], project.evals[cell.eval]), target, store
@@ -35,9 +36,3 @@ def find_trial(project: Project, trial_id: str, note: Callable[[str], None]) -> 
         f"There is no trial `{trial_id}`. `ci-evals show --trials` lists the current ones, and "
         "`ci-evals pull` brings in a pull request's."
     )
-
-
-def _read(project: Project, note: Callable[[str], None]) -> tuple[Store, list[CellResult]]:
-    check_selection(project.variants.values(), project.evals.values(), project.selection)
-    store = open_store(project, note)
-    return store, [cell for _, cells in results_by_variant(project, store) for cell in cells]

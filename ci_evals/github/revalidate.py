@@ -14,14 +14,12 @@ _TIMEOUT = 15
 _OIDC_URL, _OIDC_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 
 
-def check_credentials(environment: Mapping[str, str]) -> None:
+def revalidate(url: str, environment: Mapping[str, str]) -> None:
+    """Calls the site's endpoint, with retries. Raises `UsageError` if there is no token."""
     if not environment.get("REVALIDATE_TOKEN") and not {_OIDC_URL, _OIDC_TOKEN} <= set(environment):
         raise UsageError(
             "Revalidating needs a token. Set REVALIDATE_TOKEN, or give the job `id-token: write`."
         )
-
-
-def revalidate(url: str, environment: Mapping[str, str]) -> None:
     for tried in range(_TRIES):
         time.sleep(_PAUSE * tried)
         try:

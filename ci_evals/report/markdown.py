@@ -1,7 +1,7 @@
 """The summary and the plan as Markdown, within a size."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cache
 from typing import get_args
 
@@ -15,8 +15,8 @@ from ci_evals.report.comparison import baseline_words
 from ci_evals.report.headline import headline
 from ci_evals.report.safety import block_for_markdown, for_markdown, name_for_markdown
 
-# Rows of bad news and of the rest. The rest gives way first.
-_ROOM = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
+# How many rows of bad news, and how many other rows, to show. Each pair is tried in turn.
+_ROW_LIMITS = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))
 
 
 @cache
@@ -66,8 +66,7 @@ def summary_markdown(summary: Summary, largest: int) -> str:
         "optional": [] if held else lines.optional_lines(summary),
         "commands": lines.reproduction(summary),
     }
-    template = _templates().get_template("summary.md.j2")
-    return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
+    return _render("summary.md.j2", facts, largest)
 
 
 def replay_only_markdown(summary: Summary, largest: int) -> str:
@@ -78,18 +77,18 @@ def replay_only_markdown(summary: Summary, largest: int) -> str:
         "worse": findings.eval_lines(summary, "finding"),
         "unseen": replay.unseen_files(summary.assessment),
     }
-    template = _templates().get_template("replay.md.j2")
-    return _fitted(lambda bad, rest: template.render(facts, bad=bad, rest=rest), largest)
+    return _render("replay.md.j2", facts, largest)
 
 
 def plan_markdown(plan: Plan, largest: int) -> str:
-    template = _templates().get_template("plan.md.j2")
-    return _fitted(lambda bad, rest: template.render(plan=plan, bad=bad, rest=rest), largest)
+    return _render("plan.md.j2", {"plan": plan}, largest)
 
 
-def _fitted(render: Callable[[int, int], str], largest: int) -> str:
-    for bad, rest in _ROOM:
-        text = re.sub(r"\n{3,}", "\n\n", render(bad, rest)).strip() + "\n"
+def _render(name: str, facts: Mapping[str, object], largest: int) -> str:
+    """Renders a template with as many rows as fit in `largest` bytes."""
+    template = _templates().get_template(name)
+    for bad, rest in _ROW_LIMITS:
+        text = re.sub(r"\n{3,}", "\n\n", template.render(facts, bad=bad, rest=rest)).strip() + "\n"
         if len(text.encode()) <= largest:
             break
     return text

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,12 +18,14 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
 from ci_evals.report import history
-from ci_evals.report.badge import BADGE_FILE, badge
 from ci_evals.report.comparison import baseline_words
 from ci_evals.report.detail import DETAIL_FILES
+from ci_evals.report.findings import broken_setups, eval_lines, unfinished_lines
+from ci_evals.report.headline import headline
+from ci_evals.report.replay import fork_in_words, replay_in_brief, short_diff, unseen_files
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.site_cells import cell_data, listed_sets
-from ci_evals.report.site_pull import pull_data
+from ci_evals.report.summary import variant_lines
 from ci_evals.results.cells import all_histories, harness_of, results_by_variant
 from ci_evals.results.comparison import baseline_comparisons
 from ci_evals.sandbox.cache import remove_tree
@@ -31,6 +34,16 @@ from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
 
 _CELLS = "cells"
+_BADGE_COLOURS = ((0.8, "#2e7d32"), (0.5, "#9a6700"), (0, "#c62828"))
+_BADGE = """<svg xmlns="http://www.w3.org/2000/svg" width="150" height="20" role="img">
+<title>agent evals: {text}</title>
+<rect width="150" height="20" rx="3" fill="{colour}"/>
+<path d="M3 0h75v20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" fill="#555"/>
+<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">
+<text x="39" y="14">agent evals</text><text x="114" y="14">{text}</text>
+</g>
+</svg>
+"""
 
 
 def write_site(project: Project, store: Store, folder: Path, summary: Summary | None) -> Path:
@@ -52,11 +65,11 @@ def write_site(project: Project, store: Store, folder: Path, summary: Summary | 
         "repository": event and event.repository_url,
         "variants": variants,
         "pairs": [[*each.names, baseline_words(each)] for each in pairs],
-        "pull": pull_data(summary) if summary and any(e.base for e in assessed.values()) else None,
+        "pull": _pull_data(summary) if summary and any(e.base for e in assessed.values()) else None,
     }
     _script(folder / REPORT_MARK, "window.RESULTS = ", data)
     live = (each for each in variants if not project.variants[each["name"]].archived)
-    (folder / BADGE_FILE).write_text(badge(each["metrics"]["rate"] for each in live))
+    (folder / "badge.svg").write_text(_badge(each["metrics"]["rate"] for each in live))
     for asset in (files("ci_evals.report") / "static").iterdir():
         (folder / asset.name).write_bytes(asset.read_bytes())
     return (folder / "index.html").resolve()
@@ -131,3 +144,38 @@ def _trial_cost(results: Sequence[CellResult]) -> float | None:
 def _script(path: Path, start: str, value: object) -> None:
     data = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
     path.write_text(f"{start}{data};\n", encoding="ascii")
+
+
+def _badge(rates: Iterable[float | None]) -> str:
+    """An SVG badge for a README, with the mean of the variants' pass rates."""
+    rate = mean(each for each in rates if each is not None)
+    if rate is None:
+        return _BADGE.format(text="no results", colour="#777")
+    colour = next(colour for least, colour in _BADGE_COLOURS if rate >= least)
+    return _BADGE.format(text=f"{rate:.0%} pass", colour=colour)
+
+
+def _pull_data(summary: Summary) -> Json:
+    """The data of the page that compares a change with its base."""
+    assessment = summary.assessment
+    bases = {head.id: base.id for cell in assessment.cells for base, head in cell.slots}
+    title, money = headline(summary)
+    return {
+        "title": title,
+        "money": money,
+        "base": assessment.plan.base,
+        "replayed": replay_in_brief(assessment),
+        "unseen": unseen_files(assessment),
+        "moved": summary.moved,
+        "setups": list(map(asdict, broken_setups(summary))),
+        "unfinished": [[e.variant, e.eval, e.status, e.reason] for e in unfinished_lines(summary)],
+        "variants": list(map(asdict, variant_lines(summary))),
+        "cells": [
+            asdict(line)
+            | {
+                "fork": line.fork and [fork_in_words(line.fork), short_diff(line.fork)],
+                "base_trial": bases.get(line.trial or ""),
+            }
+            for line in eval_lines(summary)
+        ],
+    }

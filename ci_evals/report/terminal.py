@@ -1,5 +1,6 @@
 """A plan, and what came of it, in the terminal."""
 
+from collections.abc import Sequence
 from textwrap import indent
 
 from ci_evals.analysis.pairs import LOOKS
@@ -60,9 +61,7 @@ def print_plan(console: Console, plan: Plan) -> None:
 
 
 def _row(cell: PlannedCell, side: str) -> list[str]:
-    files = ", ".join(cell.changed_files[:_FILES_SHOWN])
-    if len(cell.changed_files) > _FILES_SHOWN:
-        files += f" and {len(cell.changed_files) - _FILES_SHOWN} more"
+    files = _first_files(cell.changed_files)
     cost = cost_range(cell.least_cost_usd if cell.replayable else None, cell.estimated_cost_usd)
     return [cell.action + side, cell.variant, cell.eval, str(cell.trials), cost, cell.reason, files]
 
@@ -88,7 +87,9 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.table(
             ["Variant", "Tier", "Evals", "Base → now" if has_base else "Pass rate", ""], rows
         )
-    _print_replays(console, summary)
+    if brief := replay.replay_in_brief(summary.assessment):
+        console.say(brief)
+    _print_unseen(console, summary)
     for name, rate in summary.below_minimum.items():
         console.say(f"Under `min_pass_rate`: {name}, with {percent(rate)} of the whole suite")
     for pair in summary.baselines:
@@ -129,16 +130,14 @@ def print_replay_only(console: Console, summary: Summary) -> None:
         console.say(f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}. {reason}")
 
 
-def _print_replays(console: Console, summary: Summary) -> None:
-    if brief := replay.replay_in_brief(summary.assessment):
-        console.say(brief)
-    _print_unseen(console, summary)
-
-
 def _print_unseen(console: Console, summary: Summary) -> None:
     if unseen := replay.unseen_files(summary.assessment):
-        more = f" and {len(unseen) - _FILES_SHOWN} more" if len(unseen) > _FILES_SHOWN else ""
         console.say(
-            f"No trial saw a change in {', '.join(unseen[:_FILES_SHOWN])}{more}, so the evals "
-            "don't cover it beyond what their graders run."
+            f"No trial saw a change in {_first_files(unseen)}, so the evals don't cover it beyond "
+            "what their graders run."
         )
+
+
+def _first_files(paths: Sequence[str]) -> str:
+    more = len(paths) - _FILES_SHOWN
+    return ", ".join(paths[:_FILES_SHOWN]) + (f" and {more} more" if more > 0 else "")

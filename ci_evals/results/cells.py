@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from ci_evals.agents.registry import find_agent
-from ci_evals.analysis.metrics import CellResult, latest_outdated
+from ci_evals.analysis.metrics import CellResult, past_versions
 from ci_evals.analysis.slots import cell_trials
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import History
 from ci_evals.model.variant import Variant
-from ci_evals.results.export import Column
-from ci_evals.results.export_rows import row_of
+from ci_evals.results.export import Column, row_of
 from ci_evals.store.imported import ImportedRow
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
@@ -27,10 +26,7 @@ def results_by_variant(
         cells = select_cells([variant], project.evals.values(), project.selection)
         if cells and (only is None or variant.name in only):
             imported = store.imported(variant.name)
-            yield (
-                variant,
-                [_result(cell, fingerprinter.target(cell), store, imported) for cell in cells],
-            )
+            yield variant, [_result(e, fingerprinter.target(e), store, imported) for e in cells]
 
 
 def _result(
@@ -39,10 +35,9 @@ def _result(
     current = cell_trials(store.histories(target.attempt_fingerprint), target)
     if current.scored:
         return CellResult(*cell.key, current)
-    outdated = latest_outdated(all_histories(cell, target, store), target)
-    return CellResult(
-        *cell.key, current, outdated, None if outdated else imported.get(cell.eval.name)
-    )
+    if versions := past_versions(all_histories(cell, target, store), target):
+        return CellResult(*cell.key, current, outdated=versions[-1])
+    return CellResult(*cell.key, current, imported=imported.get(cell.eval.name))
 
 
 def all_histories(cell: Cell, target: Target, store: Store) -> list[History]:

@@ -3,16 +3,46 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from ci_evals.analysis.statistics import mean, suite_interval
+from ci_evals.analysis.metrics import CellResult
+from ci_evals.analysis.statistics import Count, mean, suite_interval
 from ci_evals.model.variant import Variant
-from ci_evals.results.export_rows import Json, Row, effort_over, result_of, timestamp
 
 EXPORT_FILE = "agent-results.json"
 _NEVER = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+Json = dict[str, Any]
+
+_AVERAGES = (
+    *("avgInputTokens", "avgOutputTokens", "avgCacheReadTokens", "avgCacheWriteTokens"),
+    *("avgDuration", "avgCostUsd"),
+)
+
+
+def _no_effort() -> Json:
+    return {**dict.fromkeys(_AVERAGES), "measuredRuns": 0, "totalRuns": 0}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One cell's figures for the export."""
+
+    eval: str
+    count: Count = field(default_factory=Count)
+    first_passed: bool = False
+    time: datetime | None = None
+    effort: Json = field(default_factory=_no_effort)
+    marks: tuple[str, ...] = ()
+    """Keys that are true or absent, such as `stale`."""
+
+    @property
+    def available(self) -> bool:
+        return bool(self.count.scored)
 
 
 @dataclass(frozen=True)
@@ -49,7 +79,7 @@ def export_text(columns: Sequence[Column]) -> str:
     ordered = sorted(entries.items())
     document = {
         "metadata": {
-            "exportedAt": timestamp(newest),
+            "exportedAt": _timestamp(newest),
             "experiments": [_experiment(name, *pair, newest) for name, pair in ordered],
         },
         "results": {name: _rows(*pair, newest) for name, pair in ordered},
@@ -64,7 +94,7 @@ def baseline_of(variant: Variant, variants: Mapping[str, Variant]) -> Variant | 
     return same[0] if same else theirs[0] if len(theirs) == 1 else None
 
 
-def model_name(variant: Variant) -> str:
+def _model_name(variant: Variant) -> str:
     if variant.label or not variant.model:
         return variant.label or variant.name
     return f"{variant.model} ({variant.effort})" if variant.effort else variant.model
@@ -74,20 +104,20 @@ def _experiment(name: str, column: Column, base: Column | None, newest: datetime
     """One entry of `metadata.experiments`."""
     named = base if base and base.variant.name == name else column
     rows = [row for row in column.rows if row.available]
-    both = effort_over([*column.rows, *(base.rows if base else ())])
+    both = _mean_effort([*column.rows, *(base.rows if base else ())])
     times = [each.time for each in (column, base) if each and each.time]
     entry: Json = {
         "name": name,
-        "timestamp": timestamp(max(times, default=newest)),
-        "modelName": model_name(named.variant),
+        "timestamp": _timestamp(max(times, default=newest)),
+        "modelName": _model_name(named.variant),
         "agentHarness": named.harness,
         "tier": named.variant.tier or (2 if named.variant.archived else 1),
     }
     if base:
         entry["docsImpact"] = _impact(base.rows, column.rows)
     entry["effort"] = {
-        "base": effort_over((base or column).rows),
-        "agentsMd": effort_over(column.rows if base else ()),
+        "base": _mean_effort((base or column).rows),
+        "agentsMd": _mean_effort(column.rows if base else ()),
     }
     entry |= {key: both[key] for key in ("avgInputTokens", "avgDuration", "avgCostUsd")}
     if entry["avgDuration"] is None:
@@ -126,11 +156,11 @@ def _rows(column: Column, base: Column | None, newest: datetime) -> list[Json]:
             line["notAvailable"] = True
         if row.effort["avgCostUsd"] is not None:
             line["costUsd"] = row.effort["avgCostUsd"]
-        line["result"] = result_of(row, fallback)
+        line["result"] = _result(row, fallback)
         other = before.get(row.eval) or Row(row.eval)
         if base:
             marks = dict.fromkeys(other.marks, True)
-            line["baseResult"] = result_of(other, fallback) | marks if other.available else None
+            line["baseResult"] = _result(other, fallback) | marks if other.available else None
         first, second = (other, row) if base else (row, other)
         lines.append(line | {"effort": {"base": first.effort, "agentsMd": second.effort}})
     return lines
@@ -153,6 +183,65 @@ def _as_javascript(value: object) -> object:
     if isinstance(value, list):
         return [_as_javascript(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def row_of(result: CellResult) -> Row:
+    """A cell's row, from its current trials, or else its outdated or imported results."""
+    shown = result.shown
+    trials = shown.scored
+    if old := result.imported:
+        effort = _no_effort() | {"avgDuration": old.duration_s, "totalRuns": old.runs}
+        count = Count(old.passed, old.runs)
+        return Row(result.eval, count, old.first_passed, old.time, effort, ("imported",))
+    if not trials:
+        return Row(result.eval)
+    attempts = [trial.attempt for trial in trials]
+    usages = [each.usage for each in attempts if each.spend and each.usage]
+    costs = (each.cost(shown.target.pricing) for each in attempts)
+    averages = (
+        mean(each.all_input for each in usages),
+        mean(each.output for each in usages),
+        mean(each.cache_read for each in usages),
+        mean(each.cache_write for each in usages),
+        mean(each.duration_s for each in attempts),
+        mean(each for each in costs if each is not None),
+    )
+    effort = dict(zip(_AVERAGES, averages, strict=True))
+    return Row(
+        eval=result.eval,
+        count=shown.count,
+        first_passed=trials[0].status == "passed",
+        time=max(trial.time for trial in trials),
+        effort=effort | {"measuredRuns": len(usages), "totalRuns": len(trials)},
+        marks=("stale",) if result.outdated else (),
+    )
+
+
+def _mean_effort(rows: Sequence[Row]) -> Json:
+    """The mean effort of some rows. Each eval weighs the same, however many trials it had."""
+    averages = {
+        name: mean(row.effort[name] for row in rows if row.effort[name] is not None)
+        for name in _AVERAGES
+    }
+    sums = {name: sum(row.effort[name] for row in rows) for name in ("measuredRuns", "totalRuns")}
+    return averages | sums
+
+
+def _result(row: Row, fallback: datetime) -> Json:
+    return {
+        "success": row.count.passed > 0,
+        "duration": (row.effort["avgDuration"] or 0) * 1000,
+        "evalPath": row.eval,
+        "timestamp": _timestamp(row.time or fallback),
+        "passRate": row.count.rate if row.available else 0,
+        "passedRuns": row.count.passed,
+        "totalRuns": row.count.scored,
+        "firstRunSuccess": row.first_passed,
+    }
+
+
+def _timestamp(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def emptied_by(columns: Sequence[Column], board: bytes | None) -> str | None:

@@ -1,30 +1,91 @@
 """An assessment, with what else the store has to say about it."""
 
-from ci_evals.analysis.assessment import Assessment, below_minimum
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ci_evals.analysis.assessment import Assessment
+from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.statistics import mean
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Selection
+from ci_evals.model.trial import Attempt
 from ci_evals.results.cells import results_by_variant
 from ci_evals.results.comparison import baseline_comparisons
-from ci_evals.results.versions import moved_versions
+from ci_evals.store.compression import decompress
+from ci_evals.store.layout import DEPENDENCIES_FILE
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
+# Each finds a package's name and version in the text that is stored under its key.
+_VERSION_PATTERNS = {
+    "package-lock.json": r'"node_modules/((?:@[^/"]+/)?[^/"]+)": ?\{[^{}]*?"version": ?"([^"]+)"',
+    "pnpm-lock.yaml": r"(?m)^  '?/?(@?[^@\s']+)@([^:'(\s]+)",
+    "yarn.lock": r'(?m)^"?(@?[^@\s"]+)@.*:\n  version:? "?([^"\s]+)',
+    "pip freeze": r"(?m)^(\S+)==(\S+)$",
+}
+
 
 def summary_of(project: Project, store: Store, assessment: Assessment) -> Summary:
-    """The summary of a whole plan. Minimum rates and baselines go by the whole suite."""
-    whole, gate = project.reselected(Selection()), project.settings.gate
-    planned = {cell.variant for cell in assessment.plan.cells}
-    rates = {}
-    if gate.min_pass_rate is not None:
-        for variant, results in results_by_variant(whole, store, planned):
-            if (
-                rate := mean(e.current.count.rate for e in results if e.current.scored)
-            ) is not None:
-                rates[variant.name] = rate
+    """The summary of a whole plan. Minimum rates and baselines use the whole suite."""
+    whole, planned = project.reselected(Selection()), {e.variant for e in assessment.plan.cells}
     return Summary(
         assessment,
-        below_minimum=below_minimum(gate, assessment.plan, rates),
+        below_minimum={} if assessment.plan.hold else _below_minimum(whole, store, planned),
         baselines=baseline_comparisons(whole, store.forgiving(), planned),
-        moved=moved_versions(store, assessment.cells),
+        moved=_changed_versions(store, assessment.cells),
     )
+
+
+def _below_minimum(project: Project, store: Store, variants: set[str]) -> dict[str, float]:
+    """The pass rates that are under `gate.min_pass_rate`, by variant.
+
+    They are over whole suites, since a change may touch only the hardest evals.
+    """
+    gate, found = project.settings.gate, {}
+    if gate.enabled and gate.min_pass_rate is not None:
+        for variant, results in results_by_variant(project, store, variants):
+            rate = mean(each.current.count.rate for each in results if each.current.scored)
+            if rate is not None and rate < gate.min_pass_rate - 1e-9:
+                found[variant.name] = rate
+    return found
+
+
+def _changed_versions(store: Store, cells: Iterable[CellAssessment]) -> list[str]:
+    """Each move as "name old → new": the agent's first, and then what manifests name directly."""
+    sides = [each for cell in cells if cell.supersedes and (each := _first_attempts(store, cell))]
+    store.fetch((each for pair in sides for each in pair), [DEPENDENCIES_FILE])
+    moves: dict[str, int] = {}
+    for old, new in sides:
+        (before, _), (after, direct) = _versions(store, old), _versions(store, new)
+        for name in (each for each in after if before.get(each, after[each]) != after[each]):
+            rank = 0 if name == new.agent else 1 if f'"{name}"' in direct else 2
+            moves[f"{name} {before[name]} → {after[name]}"] = rank
+    return sorted(moves, key=lambda each: (moves[each], each))
+
+
+def _first_attempts(store: Store, cell: CellAssessment) -> tuple[Attempt, Attempt] | None:
+    if not cell.slots:
+        return None
+    stored = {
+        e.attempt.id: e.attempt for e in store.histories(cell.head.target.attempt_fingerprint)
+    }
+    old, new = cell.slots[0]
+    return stored[old.id], stored[new.id]
+
+
+def _versions(store: Store, attempt: Attempt) -> tuple[dict[str, str], str]:
+    """The versions that an attempt saw by name, and the text of its package.json."""
+    found: dict[str, set[str]] = {}
+    manifest = ""
+    # The versions only explain a result, so a damaged list of them must not hide it.
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        texts = json.loads(decompress(store.read(attempt, DEPENDENCIES_FILE) or b""))
+        manifest = str(texts.get("package.json"))
+        for file, pattern in _VERSION_PATTERNS.items():
+            for name, version in re.findall(pattern, texts.get(file, "")):
+                found.setdefault(name, set()).add(version)
+    if attempt.agent_version:
+        found[attempt.agent] = {attempt.agent_version}
+    return {name: " and ".join(sorted(each)) for name, each in found.items()}, manifest

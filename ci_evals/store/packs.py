@@ -1,7 +1,6 @@
 """Format 2: the records of many trials in one write-once file. See docs/internals.md."""
 
 import json
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pydantic import Field, NonNegativeInt
 
 from ci_evals.model.listing import blob_id
 from ci_evals.model.trial import Attempt, Fingerprint, Grade, Record, RecordId, Versioned, new_id
-from ci_evals.store.compression import compress, decompress
+from ci_evals.store.compression import compress, decompress, first_member
 from ci_evals.store.layout import (
     ATTEMPT_FILE,
     MARKS_FOLDER,
@@ -100,13 +99,8 @@ def index_of(pack: bytes) -> Index:
     """The index of a pack. Raises ValueError if the pack is damaged."""
     entries, start = [], 0
     while start < len(pack):
-        inflater = zlib.decompressobj(wbits=31)
-        try:
-            inflater.decompress(memoryview(pack)[start:], 256 << 20)
-        except zlib.error as error:
-            raise ValueError(str(error)) from None
-        end = len(pack) - len(inflater.unused_data)
-        line = read_line(pack[start:end])
+        text, size = first_member(memoryview(pack)[start:])
+        line, end = Line.model_validate_json(text), start + size
         large = (blob for e in line.trials for name, blob in e.files.items() if is_record(name))
         latest = max(each.id for each in line.trials)
         entries.append(Entry(line.fingerprint, line.cell, latest, start, end, tuple(large)))

@@ -9,10 +9,11 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Attempt, Grade, History
 from ci_evals.store.folder import Folder
-from ci_evals.store.imported import Imported, ImportedRow, newest_rows, write_imported
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, folder_of, grade_file
+from ci_evals.store.imported import Imported, ImportedRow
+from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, folder_of, grade_file, imports_folder
 from ci_evals.store.published import Published
 from ci_evals.store.records import encode, united
+from ci_evals.store.writing import replace_file
 
 
 class Source(Protocol):
@@ -112,10 +113,15 @@ class Store:
 
     def imported(self, variant: str) -> dict[str, ImportedRow]:
         """Another tool's newest results for a variant, by eval."""
-        return newest_rows(each for source in self._sources for each in source.imported(variant))
+        records = (each for source in self._sources for each in source.imported(variant))
+        rows = (row for record in records for row in record.rows.items())
+        return dict(sorted(rows, key=lambda each: each[1].time))
 
     def add_imported(self, record: Imported) -> None:
-        write_imported(self.own.root, record)
+        """Stores results under their content's hash, so a second import changes nothing."""
+        text = record.model_dump_json(indent=1) + "\n"
+        folder = self.own.root / imports_folder(record.variant)
+        replace_file(folder / f"imported-{digest(text)[:16]}.json", text)
 
 
 class _Forgiving(Store):
