@@ -53,6 +53,11 @@ def is_recorded(variant: Variant) -> bool:
     return bool(variant.model) and not agent_of(variant).TRAITS.own_service
 
 
+def is_known_program(variant: Variant) -> bool:
+    """Whether the agent is built in, and not a user's own program, which may call any model."""
+    return variant.agent in BUILT_IN and variant.agent != "command"
+
+
 def check_variant(variant: Variant) -> None:
     """Refuses a variant whose agent can't use its model or one of its options."""
     traits = agent_of(variant).TRAITS

@@ -10,8 +10,10 @@ import tty
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from shlex import join
 
+from ci_evals.agents.protocol import WITH_ORDERED_SEARCH
 from ci_evals.commands.validate import plain_variant
 from ci_evals.errors import CiEvalsError, UsageError, suggest
 from ci_evals.model.cell import Cell
@@ -21,10 +23,9 @@ from ci_evals.planning.runnable import check_cells
 from ci_evals.results.branch import open_store
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
-from ci_evals.runner.restore import BrokenInstall, restored, stored_work
+from ci_evals.runner.restore import BrokenInstall, restored, work_of
 from ci_evals.runner.session import open_session
-from ci_evals.runner.skills import install_skills
-from ci_evals.runner.world import agent_access, furnish, sandbox_for, services_log, start_services
+from ci_evals.runner.stage import open_stage
 from ci_evals.sandbox.abilities import HasTerminal
 from ci_evals.sandbox.commands import LineSink
 from ci_evals.sandbox.protocol import Sandbox
@@ -32,7 +33,6 @@ from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_experiments, select_cells
-from ci_evals.workspace.services import Services
 
 _SHELL = 'exec "$(command -v bash || echo sh)"'
 
@@ -57,35 +57,27 @@ def debug_sandbox(
         cell, attempt = _find_trial(project, store, cells, trial)
     check_cells(project, [cell])
     progress.note(f"Opening {cell.eval.name}, as set up for `{cell.variant.name}`.")
-    as_run = cell
     # With no model in it, the cell needs no key and no MCP server.
-    cell = Cell(replace(cell.variant, provider=None, model=None, agent="command"), cell.eval)
+    bare = Cell(replace(cell.variant, provider=None, model=None), cell.eval)
     with ExitStack() as stack:
         session = stack.enter_context(
             open_session(
-                project, store, kind, progress, budget_usd=None, cells=[cell], verbose=verbose
+                project, store, kind, progress, budget_usd=None, cells=[bare], verbose=verbose
             )
         )
-        require_world(session, [cell], progress.note)
-        spec, finish = session.workspaces.prepare(cell).spec, None
+        require_world(session, [bare], progress.note)
+        spec, edit = None, None
         if attempt:
+            work = work_of(session, cell, partial(store.read, attempt))
             try:
-                work = restored(session, cell, *stored_work(session, cell, attempt))
-                spec, finish, _ = stack.enter_context(work)
+                spec, edit, _ = stack.enter_context(restored(session, cell, *work))
             except BrokenInstall as error:
                 raise CiEvalsError(f"The trial's changes can't be installed. {error}") from None
-        sandbox = stack.enter_context(sandbox_for(session, cell, spec))
-        if cell.eval.machine:
-            furnish(sandbox, cell, solved=False)
-        if finish:
-            finish(sandbox)
-        install_skills(sandbox, as_run, sandbox.home)
-        access, services = agent_access(session, cell, sandbox, None), Services(sandbox)
-        start_services(session, cell, services, access)
-        yield sandbox, access.env
-        services_log(session, services)
-        if access.proxy.blocked:
-            progress.note(f"Blocked hosts: {', '.join(sorted(access.proxy.blocked))}.")
+        stage = stack.enter_context(open_stage(session, cell, "user", spec=spec, edit=edit))
+        yield stage.sandbox, dict(stage.agent_env)
+        stage.services_log()
+        if stage.blocked_hosts:
+            progress.note(f"Blocked hosts: {', '.join(stage.blocked_hosts)}.")
 
 
 def run_command(
@@ -102,7 +94,12 @@ def run_command(
     stdin = b"" if command else sys.stdin.buffer.read()
     with closing(LineSink(outputs[0])) as stdout, closing(LineSink(outputs[1])) as stderr:
         code = sandbox.execute(
-            script, env=env, stdin=stdin, stdout=stdout, stderr=stderr, until=lambda: False
+            WITH_ORDERED_SEARCH + script,
+            env=env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            until=lambda: False,
         )
     return code or 0
 
@@ -113,7 +110,9 @@ def run_shell(sandbox: Sandbox, env: dict[str, str]) -> None:
         raise UsageError("This kind of sandbox has no terminal. Give a command after `--`.")
     env = {"TERM": os.environ.get("TERM", "xterm"), **env}
     saved = termios.tcgetattr(sys.stdin)
-    with sandbox.terminal(f"{_SHELL} -i", env, shutil.get_terminal_size()) as shell:
+    with sandbox.terminal(
+        f"{WITH_ORDERED_SEARCH}{_SHELL} -i", env, shutil.get_terminal_size()
+    ) as shell:
         try:
             tty.setraw(sys.stdin, termios.TCSANOW)
             _carry(shell)

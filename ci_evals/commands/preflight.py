@@ -23,12 +23,11 @@ from ci_evals.runner.mcp import require_servers
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
 from ci_evals.runner.session import Session, scratch_session
-from ci_evals.runner.world import agent_access, sandbox_for, services_log, start_services
+from ci_evals.runner.stage import open_stage
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Spec
 from ci_evals.suite.project import Project
 from ci_evals.workspace.manifests import default_image
-from ci_evals.workspace.services import Services
 
 _PROMPT = "Reply with OK."
 
@@ -127,10 +126,8 @@ def _servers(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
 def _serve(session: Session, cell: Cell) -> None:
     require_servers(session, cell)
     if cell.world.services:
-        with sandbox_for(session, cell, session.workspaces.prepare(cell).spec) as sandbox:
-            services = Services(sandbox)
-            start_services(session, cell, services, agent_access(session, cell, sandbox, None))
-            services_log(session, services)
+        with open_stage(session, cell, "user") as stage:
+            stage.services_log()
 
 
 def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
@@ -149,14 +146,14 @@ def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
 
 
 def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
-    ticket, options = Ticket(caller, gateway.budget), request_options(variant)
+    ticket = Ticket(caller, gateway.budget, has_dialogue=variant.agent == "shell")
+    options = request_options(variant)
     if agent_of(variant).tool(variant):
         if caller.provider.vendor and is_alias(caller.model):
             return f"Not called: only the CLI knows what `{caller.model}` stands for. Try `smoke`."
         options = replace(options, model=as_sent(caller.model))
     wire = wire_of(variant, agent_of(variant).TRAITS)
     dialogue = Dialogue(options, direct_sender(gateway, ticket), wire=wire)
-    ticket.has_dialogue = variant.agent == "shell"
     dialogue.start(options.system, _PROMPT)
     try:
         dialogue.ask()

@@ -1,6 +1,6 @@
 """`run`: carrying out a plan, or one shard of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,16 +15,18 @@ from ci_evals.github.base import require_commit
 from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.model.trial import Trial
-from ci_evals.planning.plan_file import ResolvedCell, resolve_cells
+from ci_evals.planning.builder import CellKey
+from ci_evals.planning.plan_file import resolve_cells
 from ci_evals.planning.planner import make_plan
+from ci_evals.planning.sets import SetToFill
 from ci_evals.report.markdown import replay_only_markdown
 from ci_evals.report.terminal import plan_in_brief
 from ci_evals.results.branch import open_store
 from ci_evals.results.summary import summary_of
 from ci_evals.runner.disk import take_rescued
-from ci_evals.runner.execute import execute, require_keys
+from ci_evals.runner.execute import execute
 from ci_evals.runner.progress import Progress
-from ci_evals.runner.requirements import require_world
+from ci_evals.runner.requirements import require_keys, require_world
 from ci_evals.runner.session import open_session
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.store import Store
@@ -73,7 +75,7 @@ def run(project: Project, plan: Plan | None, options: RunOptions, progress: Prog
         for notice in plan.notices:
             progress.note(notice)
     progress.note(plan_in_brief(plan) if shard is None else f"Running the shard {shard}.")
-    resolved = resolve_cells(project, plan, cells)
+    resolved = resolve_cells(project, plan, cells, store)
     ran = _run_cells(project, store, plan, resolved, budget, options, progress)
     own = plan if shard is None else plan.model_copy(update={"cells": tuple(cells)})
     assessment = assess(own, store.histories)
@@ -83,7 +85,7 @@ def run(project: Project, plan: Plan | None, options: RunOptions, progress: Prog
         summary = replace(summary_of(project, store, assessment), below_minimum={})
     if replay_only:
         summary = replace(
-            summary, stopped=[t for t in ran if t.attempt.ending == "run_usd"], replay_only=True
+            summary, stopped=[t for t in ran if t.attempt.ending == "needs_model"], replay_only=True
         )
         markdown = replay_only_markdown(summary, LARGEST_SUMMARY)
         write_summary(project.environment, project.scrubber.text(markdown))
@@ -111,7 +113,7 @@ def _run_cells(
     project: Project,
     store: Store,
     plan: Plan,
-    cells: Sequence[ResolvedCell],
+    sets: Mapping[CellKey, SetToFill],
     budget: float | None,
     options: RunOptions,
     progress: Progress,
@@ -125,12 +127,12 @@ def _run_cells(
             f"ci-evals.toml counts only results from `{named}`, so trials in `{sandbox}` would be "
             'paid for and ignored. Drop --sandbox, or set sandbox = "auto" there.'
         )
-    if not cells:
+    if not sets:
         return []
     if not options.replay_only:
-        require_keys(project, cells, store)
-    _refuse_superseded(cells, store)
-    everyone = [cell for each in cells for cell in (each.cell, each.base) if cell]
+        require_keys(project, plan, sets, store)
+    _refuse_superseded(sets.values(), store)
+    everyone = [side.cell for each in sets.values() for side in (each, each.base) if side]
     uses_model = any(cell.variant.model for cell in everyone)
     kind = named if named != "auto" else sandbox
     with open_session(
@@ -145,19 +147,18 @@ def _run_cells(
         refresh=plan.refresh,
     ) as session:
         # What only the base lacks makes its trials errors, which the gate excuses.
-        require_world(session, [each.cell for each in cells], progress.note)
+        require_world(session, [each.cell for each in sets.values()], progress.note)
         return execute(
-            session, plan, cells, options.jobs or _default_jobs(project, uses_model), progress
+            session, plan, sets, options.jobs or _default_jobs(project, uses_model), progress
         )
 
 
-def _refuse_superseded(cells: Sequence[ResolvedCell], store: Store) -> None:
-    for planned in (each.planned for each in cells if each.planned.set.generation):
-        current = cell_trials(
-            store.histories(planned.target.attempt_fingerprint), planned.target
-        ).set
-        if current.generation > planned.set.generation:
+def _refuse_superseded(sets: Iterable[SetToFill], store: Store) -> None:
+    for each in (each for each in sets if each.set.generation):
+        current = cell_trials(store.histories(each.target.attempt_fingerprint), each.target).set
+        if current.generation > each.set.generation:
+            variant, eval = each.cell.key
             raise UsageError(
-                f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has been forced "
-                "since, so these trials would be paid for and ignored. Run `ci-evals plan` again."
+                f"The plan is out of date: `{variant}` on `{eval}` has been forced since, so "
+                "these trials would be paid for and ignored. Run `ci-evals plan` again."
             )

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ci_evals.errors import UsageError
-from ci_evals.model.trial import Trial, TrialSet
+from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.planning.runnable import runnable_cells, spending_notices
+from ci_evals.planning.sets import SetToFill, Slot
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_key, require_world
 from ci_evals.runner.session import scratch_session
-from ci_evals.runner.slot import Slot
 from ci_evals.runner.trial import run_trial
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
@@ -39,7 +39,7 @@ def smoke(
         require_world(session, [cell], progress.note)
         progress.queued(1)
         progress.started(name)
-        slot = Slot(cell, Fingerprinter(session.project.settings).target(cell), TrialSet(), 1)
+        slot = Slot(SetToFill(name, cell, Fingerprinter(project.settings).target(cell)))
         trial = run_trial(
             session, slot, lambda failed: progress.note(f"Trying again: {failed.reason}")
         )

@@ -15,15 +15,15 @@ from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Eval
 from ci_evals.model.plan import Plan, Selection
-from ci_evals.model.trial import Trial, TrialSet
+from ci_evals.model.trial import Trial
 from ci_evals.model.variant import Limits, Variant
 from ci_evals.planning.runnable import check_cells, check_project
+from ci_evals.planning.sets import SetToFill, Slot
 from ci_evals.runner.clean_room import UNDECIDED
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
 from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session, scratch_session
-from ci_evals.runner.slot import Slot
 from ci_evals.runner.trial import run_trial
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
@@ -126,13 +126,12 @@ def _examine(
 
     def run(cell: Cell, agent: str, number: int) -> None:
         own = Cell(replace(cell.variant, agent=agent), cell.eval)
-        name = f"{agent} · {cell.eval.name} #{number}"
-        progress.started(name)
-        trial = run_trial(
-            session, Slot(own, fingerprinter.target(own), TrialSet(), number), lambda _: None
-        )
+        name = f"{agent} · {cell.eval.name}"
+        slot = Slot(SetToFill(name, own, fingerprinter.target(own)), number)
+        progress.started(slot.name)
+        trial = run_trial(session, slot, lambda _: None)
         trials[cell, agent].append(trial)
-        progress.ended(name, trial, 0)
+        progress.ended(slot.name, trial, 0)
 
     work = [
         partial(run, cell, agent, number + 1)

@@ -58,22 +58,27 @@ class Ticket:
         limits: Limits = _NO_LIMITS,
         *,
         one_turn: bool = False,
+        disabled_tools: Collection[str] = (),
+        reservation: Reservation | None = None,
+        live: bool = True,
+        has_dialogue: bool = False,
+        keeps_to_one_model: bool = True,
     ) -> None:
         self.caller = caller
         self.provider = caller.provider
         self.placeholder = f"ci-evals-placeholder-{secrets.token_hex(16)}"
-        self.disabled_tools: Collection[str] = ()
+        self.disabled_tools = disabled_tools
         """The tools that are taken out of its requests."""
+        self.reservation = reservation
+        """Set for an attempt, which the budget must admit before it goes live."""
+        self.live = live
+        """False if it may only replay."""
+        self.has_dialogue = has_dialogue
+        """Whether its requests are those of a `Dialogue`, and not of some program."""
+        self.keeps_to_one_model = keeps_to_one_model
+        """False for a user's own program, whose first conversation may be a helper's."""
         self.replayer: Replayer | None = None
         """Set if its exchanges are recorded."""
-        self.reservation: Reservation | None = None
-        """Set for an attempt, which needs the budget's leave to go live."""
-        self.stays_offline = False
-        """Whether it may only replay."""
-        self.has_dialogue = False
-        """Whether its requests are those of a `Dialogue`, and not of some program."""
-        self.keeps_to_one_model = True
-        """False for a user's own program, whose first conversation may be a helper's."""
         self.requests = 0
         self.turns = 0
         self.retries = 0
@@ -139,8 +144,8 @@ class Ticket:
         """Why this request may not go to the provider, or None if it may."""
         if reason := self.limit_reached(request):
             return reason
-        if self.stays_offline:
-            self.end("run_usd", "It needs its model, and this run may only replay.")
+        if not self.live:
+            self.end("needs_model", "It needs its model, and this run may only replay.")
         elif not request.free and not self._may_spend():
             self.end("run_usd", self._budget.stop_reason)
         if self.stop:
@@ -252,8 +257,8 @@ class Ticket:
         seen = self.stop or self.trouble
         return seen.reason if seen else str(problem)
 
-    def stand_in(self) -> Stop | None:
-        """The end of an attempt that has had responses, but none from its own model."""
+    def wrong_model_stop(self) -> Stop | None:
+        """A stop, if only other models answered."""
         models = [each.model for each in self._spend]
         if self.turns and not any(map(self.main.is_its_model, models)):
             return Stop("wrong_model", self.main.wrong_model_reason(models[-1]))

@@ -58,8 +58,7 @@ class Judge:
 
     def __init__(self, gateway: Gateway, caller: Caller, stop: threading.Event) -> None:
         self._gateway, self._caller, self._stop = gateway, caller, stop
-        self._ticket = Ticket(caller, gateway.budget)
-        self._ticket.has_dialogue = True
+        self._ticket = Ticket(caller, gateway.budget, has_dialogue=True)
         self._verdicts = 0
         # Google warns that Gemini 3 can loop at a temperature under 1.
         loops = re.match(r"gemini-(?![12]\b)", caller.provider.behind(caller.model))

@@ -25,6 +25,7 @@ Ending = Literal[
     "oversized",
     "broken_server",
     "run_usd",
+    "needs_model",
     "provider_fault",
     "provider_refusal",
     "account_refusal",
@@ -56,6 +57,8 @@ WHOSE_FAULT: dict[Ending, Blame] = {
     "oversized": Blame("failed"),
     "broken_server": Blame("failed"),
     "run_usd": Blame("error"),
+    # A replay that may not go live. It is never stored.
+    "needs_model": Blame("error"),
     "provider_fault": Blame("error", retry=True),
     "provider_refusal": Blame("error"),
     "account_refusal": Blame("error"),
@@ -331,6 +334,6 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def new_id() -> str:
+def new_id(time: datetime | None = None) -> str:
     """A record's id, which starts with the time, is unique, and is legal in any file name."""
-    return f"{now():%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+    return f"{time or now():%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"

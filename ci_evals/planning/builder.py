@@ -52,14 +52,14 @@ class PlanBuilder:
 
     def add(
         self,
-        named: Cell,
+        listed_as: Cell,
         cell: Cell,
         trials: int,
         costs: tuple[float | None, float | None],
         seconds: float,
     ) -> None:
-        """Adds work to the group of `named`. `costs` are its least and its greatest cost."""
-        group = self.group_of(named)
+        """Adds work to the group of `listed_as`. `costs` are its least and its greatest cost."""
+        group = self.group_of(listed_as)
         self.least_costs.append(costs[0])
         group.costs.append(costs[1])
         group.seconds += seconds
@@ -70,14 +70,16 @@ class PlanBuilder:
         if cell.judge:
             self.paying[cell.judge] = None
 
-    def note(self, named: Cell, cell: Cell, planned: PlannedCell, twin: Cell | None) -> bool:
-        """Adds what `planned` needs to the work of `named`, and says whether there is any."""
+    def add_work(
+        self, listed_as: Cell, cell: Cell, planned: PlannedCell, shares_with: Cell | None
+    ) -> bool:
+        """Adds what `planned` needs to the work of `listed_as`, and says whether there is any."""
         if planned.action != "reuse":
             costs = planned.least_cost_usd, planned.estimated_cost_usd
-            self.add(named, cell, planned.trials, costs, planned.estimated_seconds)
-        if twin:
-            self.join(twin, named)
-        return planned.action != "reuse" or twin is not None
+            self.add(listed_as, cell, planned.trials, costs, planned.estimated_seconds)
+        if shares_with:
+            self.join(shares_with, listed_as)
+        return planned.action != "reuse" or shares_with is not None
 
     def join(self, one: Cell, other: Cell) -> None:
         kept, gone = self.group_of(one), self.group_of(other)

@@ -9,7 +9,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Change, PlannedCell, Target
 from ci_evals.model.trial import FIRST_SET, History, TrialSet, new_id
 from ci_evals.planning.estimates import Estimator
-from ci_evals.planning.recordings import recorded_elsewhere, versions_to_replay
+from ci_evals.planning.recordings import UsableRecordings, recorded_elsewhere, versions_to_replay
 from ci_evals.store.store import Store
 
 _STORED = "all trials are stored"
@@ -52,6 +52,7 @@ class MissingTrials:
 
     def __init__(self, store: Store, estimator: Estimator, set_id: str | None = None) -> None:
         self._store, self._estimator, self._set_id = store, estimator, set_id
+        self._recordings = UsableRecordings(store)
         self._claims: dict[tuple[object, ...], Claim] = {}
         self._forced: dict[str, TrialSet] = {}
 
@@ -61,7 +62,7 @@ class MissingTrials:
         target: Target,
         histories: Sequence[History],
         *,
-        named: Cell,
+        listed_as: Cell,
         change: Change | None = None,
         force: bool = False,
         base: Target | None = None,
@@ -69,7 +70,7 @@ class MissingTrials:
     ) -> tuple[PlannedCell, Cell | None]:
         """The plan for one cell, and the other cell, if any, whose trials it waits for.
 
-        `named` is the cell that it is listed as, which differs from `cell` for the base's side.
+        `listed_as` is the cell that it is listed as, which differs from `cell` for the base's side.
         `base_runs` slots of the target `base` will have been run by the time that this cell's are.
         """
         state = cell_trials(histories, target)
@@ -80,18 +81,22 @@ class MissingTrials:
             state = cell_trials(histories, target, self._next_set(histories, state))
         key = target.attempt_fingerprint, state.set.id, target.limits
         missing = state.missing
-        claim = self._claims.setdefault(key, Claim(named, set())) if not state.complete else None
+        claim = (
+            self._claims.setdefault(key, Claim(listed_as, set())) if not state.complete else None
+        )
         own = [number for number in missing if claim and number not in claim.slots]
         if claim:
             claim.slots.update(own)
         regrades = len(state.ungraded)
-        shares = claim and claim.owner is not named and (regrades or len(own) < len(missing))
-        twin = claim.owner if claim and shares else None
+        shares = claim and claim.owner is not listed_as and (regrades or len(own) < len(missing))
+        shares_with = claim.owner if claim and shares else None
         versions = versions_to_replay(self._store, cell, target, base) if own and not force else []
-        recorded = {each.slot for each in recorded_elsewhere(self._store, cell, state, versions)}
+        sources = recorded_elsewhere(self._store, cell, state, versions)
+        sources += [each for number in own for each in state.to_continue(number)]
+        recorded = {each.slot for each in sources if self._recordings.has(cell.variant, each)}
         if base and base.attempt_fingerprint in versions and is_recorded(cell.variant):
             recorded.update(range(1, base_runs + 1))
-        replayable = sum(number in recorded or bool(state.to_continue(number)) for number in own)
+        replayable = sum(number in recorded for number in own)
         cost: float | None = 0.0
         least: float | None = 0.0
         seconds = 0.0
@@ -100,10 +105,10 @@ class MissingTrials:
             cost = each.cost(len(own), regrades)
             least = each.cost(len(own) - replayable, regrades + replayable)
             seconds = len(own) * each.seconds + (len(own) + regrades) * each.grading_seconds
-        why = self._reason(cell, state, histories, forced, twin)
+        why = self._reason(cell, state, histories, forced, shares_with)
         planned = PlannedCell(
-            variant=named.variant.name,
-            eval=named.eval.name,
+            variant=listed_as.variant.name,
+            eval=listed_as.eval.name,
             action="run" if own else "regrade" if regrades else "reuse",
             trials=len(own),
             regrades=regrades,
@@ -118,7 +123,7 @@ class MissingTrials:
             set=state.set,
             target=target,
         )
-        return planned, twin
+        return planned, shares_with
 
     def _next_set(self, histories: Sequence[History], state: CellTrials) -> TrialSet:
         generation = 1 + max(each.attempt.set.generation for each in histories)
@@ -133,14 +138,14 @@ class MissingTrials:
         state: CellTrials,
         histories: Sequence[History],
         forced: bool,
-        twin: Cell | None,
+        shares_with: Cell | None,
     ) -> str:
         """Why a cell has the action that it has, in words."""
         runs, missing = state.target.runs, len(state.missing)
         if forced:
             return "forced: these trials supersede the stored ones"
-        if twin:
-            return f"shares its trials with {twin.variant.name} on {twin.eval.name}"
+        if shares_with:
+            return f"shares its trials with {shares_with.variant.name} on {shares_with.eval.name}"
         if not missing and state.ungraded:
             return "its stored attempts lack a grade from the present graders"
         if not missing and state.stuck:

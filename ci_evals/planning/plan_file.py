@@ -1,28 +1,22 @@
 """The plan file, and matching it to the checkout that is to run it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from ci_evals.analysis.slots import cell_trials
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import SCHEMA, Plan, PlannedCell, Target
+from ci_evals.planning.builder import CellKey
 from ci_evals.planning.scope import base_side
+from ci_evals.planning.sets import SetToFill
+from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project, load_base
-
-
-@dataclass(frozen=True)
-class ResolvedCell:
-    """A planned cell, with the variant and eval that its names stand for in this checkout."""
-
-    planned: PlannedCell
-    cell: Cell
-    base: Cell | None
-    """Set if the gate compares the cell with its base."""
 
 
 def adopted_folder(plan_file: Path) -> Path:
@@ -55,28 +49,41 @@ def read_plan(path: Path) -> Plan:
         raise UsageError(f"{path} is not a plan: it isn't a JSON object. {again}") from None
 
 
-def resolve_cells(project: Project, plan: Plan, cells: list[PlannedCell]) -> list[ResolvedCell]:
-    """Finds the variants and evals that planned cells name.
+def resolve_cells(
+    project: Project, plan: Plan, cells: list[PlannedCell], store: Store
+) -> dict[CellKey, SetToFill]:
+    """The set that each planned cell fills, with the variant and eval that its names stand for.
 
     Refuses a checkout that differs from the plan's, whose results would be filed wrongly.
     """
     fingerprinter = Fingerprinter(project.settings)
     gated = plan.gate and any(each.change == "compared" for each in cells)
     base = load_base(project, plan.base) if gated and plan.base else None
-    resolved = []
+    of_bases = {each.key: each.replay_from for each in plan.base_cells}
+    sets = {}
     for planned in cells:
-        cell = _find(project, planned.variant, planned.eval)
-        _require_same(planned, fingerprinter, cell, planned.target)
-        assert cell
-        before = None
-        if base and planned.change == "compared" and planned.base:
+        found = _find(project, planned.variant, planned.eval)
+        cell = _require_same(planned, fingerprinter, found, planned.target)
+        name, seconds = " · ".join(planned.key), planned.estimated_seconds / max(1, planned.trials)
+        head = SetToFill(
+            name, cell, planned.target, planned.set, seconds, replay_from=planned.replay_from
+        )
+        if base and planned.change == "compared" and (target := planned.base):
             found = _find(
                 base, planned.base_variant or planned.variant, planned.base_eval or planned.eval
             )
-            before = base_side(found, cell) if found else None
-            _require_same(planned, fingerprinter, before, planned.base)
-        resolved.append(ResolvedCell(planned, cell, before))
-    return resolved
+            before = SetToFill(
+                f"{name} (base)",
+                _require_same(planned, fingerprinter, found and base_side(found, cell), target),
+                target,
+                cell_trials(store.histories(target.attempt_fingerprint), target).set,
+                seconds,
+                replay_from=of_bases.get(planned.key, ()),
+                commit=plan.base,
+            )
+            head = replace(head, base=before)
+        sets[planned.key] = head
+    return sets
 
 
 def _find(project: Project, variant: str, eval: str) -> Cell | None:
@@ -86,12 +93,12 @@ def _find(project: Project, variant: str, eval: str) -> Cell | None:
 
 def _require_same(
     planned: PlannedCell, fingerprinter: Fingerprinter, cell: Cell | None, target: Target
-) -> None:
+) -> Cell:
     if cell:
         found = fingerprinter.target(cell)
         same = ("attempt_fingerprint", "grade_fingerprint", "limits")
         if all(getattr(found, name) == getattr(target, name) for name in same):
-            return
+            return cell
     raise UsageError(
         f"The plan is out of date: `{planned.variant}` on `{planned.eval}` has changed since it "
         "was made. Run `ci-evals plan` again, or check out the commit that it was made from. If "

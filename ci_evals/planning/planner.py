@@ -117,17 +117,17 @@ def _add_trials(
     for each in scope:
         cell = each.cell
         histories = builder.histories(each.target.attempt_fingerprint)
-        planned, twin = needs.plan(
+        planned, shares_with = needs.plan(
             cell,
             each.target,
             histories,
-            named=cell,
+            listed_as=cell,
             change=each.change,
             force=force,
             base=each.base_target,
             base_runs=_base_slots_to_run(builder, each) if gate else 0,
         )
-        builder.note(cell, cell, planned, twin)
+        builder.add_work(cell, cell, planned, shares_with)
         if each.change:
             known = {"changed_files": each.changed_files, "base": each.base_target}
             planned = planned.model_copy(update=known | _of_base(each))
@@ -136,8 +136,10 @@ def _add_trials(
         if each.change == "compared" and each.base and each.base_target:
             histories = builder.histories(each.base_target.attempt_fingerprint)
             if gate:
-                planned, twin = needs.plan(each.base, each.base_target, histories, named=each.cell)
-                if builder.note(each.cell, each.base, planned, twin):
+                planned, shares_with = needs.plan(
+                    each.base, each.base_target, histories, listed_as=each.cell
+                )
+                if builder.add_work(each.cell, each.base, planned, shares_with):
                     builder.base_cells[each.cell.key] = planned
 
 

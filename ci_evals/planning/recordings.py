@@ -1,12 +1,22 @@
 """Which stored attempts' recordings a slot may replay."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from urllib.parse import urlsplit
 
+from ci_evals.agents.protocol import wire_of
+from ci_evals.agents.registry import agent_of, is_known_program
+from ci_evals.agents.shell import request_options
 from ci_evals.analysis.discarded import is_replayable
 from ci_evals.analysis.slots import CellTrials, cell_trials
+from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.fields import without_none
+from ci_evals.gateway.replay.recording import Conversation, Exchange, decode_recording
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import Attempt
+from ci_evals.model.variant import Variant, Wire
+from ci_evals.store.layout import RECORDING_FILE
 from ci_evals.store.store import Store
 
 _MOST_VERSIONS = 4
@@ -48,3 +58,80 @@ def recorded_elsewhere(
             # Newest first, since a slot's later attempt goes on from, or replaces, an earlier.
             found += reversed(recorded)
     return found
+
+
+def version_mismatch(variant: Variant, attempt: Attempt, version: str | None) -> str | None:
+    """Why an attempt's recording is of no use to this version of the agent, if it isn't."""
+    if attempt.agent_version == version:
+        return None
+    return f"they are of another version of `{variant.agent}` ({attempt.agent_version})"
+
+
+def request_mismatch(variant: Variant, exchanges: Sequence[Exchange]) -> str | None:
+    """Why a recording can answer no request of the variant's, if its API or shape is another."""
+    assert variant.provider
+    if not exchanges:
+        return None
+    first, traits = exchanges[0].asked, agent_of(variant).TRAITS
+    if variant.agent == "shell":
+        shapes = [each for each in _first_requests(variant) if each.wire == first.wire]
+        if shapes and not any(_shape(each) == _shape(first) for each in shapes):
+            return "another version of ci-evals made them, whose requests had another shape"
+        is_spoken = bool(shapes)
+    elif is_known_program(variant):
+        is_spoken = first.wire == wire_of(variant, traits)
+    else:
+        is_spoken = first.wire in traits.wires and first.wire in variant.provider.base_urls
+    return None if is_spoken else f"they are in the `{first.wire}` API, which it no longer uses"
+
+
+class UsableRecordings:
+    """Tells a plan which recordings will replay, from one recording of each earlier run."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._usable: dict[Hashable, bool] = {}
+
+    def has(self, variant: Variant, attempt: Attempt) -> bool:
+        tool = agent_of(variant).tool(variant)
+        version = tool.version if tool else variant.agent_version
+        if (version or not tool) and version_mismatch(variant, attempt, version):
+            return False
+        # Fetching every recording would make planning as slow as running.
+        run = variant, attempt.variant, attempt.commit, attempt.started_at.date()
+        if run not in self._usable:
+            try:
+                self._usable[run] = not request_mismatch(
+                    variant, read_recording(self._store, attempt)
+                )
+            except ValueError:
+                return False
+        return self._usable[run]
+
+
+def read_recording(
+    store: Store, attempt: Attempt, unseal: Callable[[bytes], bytes] = bytes
+) -> list[Exchange]:
+    """An attempt's recording. Raises `ValueError` if it is missing or damaged."""
+    content = store.read(attempt, RECORDING_FILE)
+    if content is None:
+        raise ValueError("it is missing")
+    return decode_recording(content, unseal)
+
+
+def _first_requests(variant: Variant) -> Iterator[Conversation]:
+    """The first request of `shell`, and those that it falls back to if a server refuses that."""
+    options = request_options(variant)
+    own = options.provider.wire_for(options.model)
+    ways: list[tuple[Wire, bool]] = [(own, True)]
+    if own in ("responses", "chat"):
+        ways.append(("chat", own == "responses"))
+    for wire, stream in ways:
+        path, fields = APIS[wire].client.request(replace(options, stream=stream), [])
+        endpoint = urlsplit(path).path.rpartition("/")[2]
+        yield Conversation(wire, endpoint, without_none(fields), [])
+
+
+def _shape(request: Conversation) -> object:
+    """The parts of a request that ci-evals decides, and no eval or experiment can change."""
+    return request.endpoint, request.settings.get("tools"), request.settings.get("stream")

@@ -41,7 +41,7 @@ class Lines:
             status, replay = str(trial.status), trial.attempt.replay
             if replay and trial.attempt.turns:
                 facts.append(f"{replay.turns} of {plural(trial.attempt.turns, 'turn')} replayed")
-            if replay and replay.fork and trial.attempt.ending == "run_usd":
+            if replay and replay.fork and trial.attempt.ending in ("needs_model", "run_usd"):
                 status = "forked"
             line = f"{count} {status:<6}  {name}  ({', '.join(facts)})"
             self._print(f"{line}  {reason}".rstrip(), colour_of(trial.status))

@@ -1,246 +1,185 @@
-"""One go by the agent, in a fresh copy of the prepared workspace."""
+"""One attempt at a cell, as a result that the caller may store or throw away."""
 
 import json
-import socket
-import threading
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from ci_evals.agents.protocol import Task
-from ci_evals.agents.registry import agent_of
-from ci_evals.agents.transcript import Reading
-from ci_evals.config.secrets import find_key
-from ci_evals.errors import Interrupted, SandboxError, SetupError
-from ci_evals.gateway.mcp import RemoteServer
-from ci_evals.gateway.prices import BilledUsage, list_cost
-from ci_evals.gateway.server import SandboxProxy
+from ci_evals.agents.atif import trajectory
+from ci_evals.agents.calls import normalised_calls
+from ci_evals.agents.registry import agent_of, is_known_program, is_recorded
+from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError
+from ci_evals.gateway.budget import Reservation
 from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.graders.registry import tools_of
-from ci_evals.model.cell import Cell
-from ci_evals.model.trial import Spend, spend_cost
-from ci_evals.model.variant import McpServer
-from ci_evals.runner.disk import shortage
-from ci_evals.runner.ending import Exit, ending_of
-from ci_evals.runner.mcp import connect_servers
-from ci_evals.runner.replay import Sources, replayer_for
+from ci_evals.model.trial import WHOSE_FAULT, Attempt, new_id, now
+from ci_evals.planning.sets import Slot
+from ci_evals.runner.agent_run import AgentRun, run_agent
+from ci_evals.runner.mcp import BrokenByChange, require_servers
+from ci_evals.runner.replay import Sources, recording_of, replay_of, replayer_for
 from ci_evals.runner.session import Session
-from ci_evals.runner.skills import install_skills
-from ci_evals.runner.slot import Slot
-from ci_evals.runner.solution import with_solution
-from ci_evals.runner.world import (
-    Access,
-    agent_access,
-    furnish,
-    home_of,
-    sandbox_for,
-    secrets_of,
-    services_log,
-    start_services,
-)
-from ci_evals.sandbox.commands import Capture, last_words
-from ci_evals.sandbox.explaining import explained
-from ci_evals.sandbox.protocol import Sandbox, Tool
-from ci_evals.sandbox.scan import TooLarge
+from ci_evals.runner.stage import ServiceFailure, Stage, open_stage
 from ci_evals.store.compression import compress
-from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
-from ci_evals.workspace.dependencies import python_packages
-from ci_evals.workspace.determinism import ordered_search
-from ci_evals.workspace.patch import encode_patch, take_patch, unified_diff
-from ci_evals.workspace.prepare import Prepared
-from ci_evals.workspace.services import Services
+from ci_evals.store.layout import RECORDING_FILE, SERVICES_FILE, TRAJECTORY_FILE, TRANSCRIPT_FILE
+from ci_evals.workspace.install_faults import is_transient
 
-LARGEST_TRANSCRIPT = 20 << 20
+_LONGEST_ANSWER = 100_000
+_LONGEST_REASON = 4000
+_LONGEST_COMMAND = 2000
+_MOST_COMMANDS = 500
 
 
-@dataclass
-class AttemptRecord:
-    """What an attempt has left so far. It outlives any failure, since it has been paid for."""
+@dataclass(frozen=True)
+class AttemptResult:
+    """An attempt's record and its files, scrubbed of secrets."""
 
-    ticket: Ticket | None
-    sources: Sources
-    stop: Stop | None = None
+    attempt: Attempt
+    files: Mapping[str, bytes] = field(default_factory=dict)
     lasting_fault: bool = False
     """Whether it ended in a fault that has had all of its retries."""
-    version: str | None = None
-    blocked_hosts: tuple[str, ...] = ()
-    duration: float = 0.0
-    turns: int = 0
-    retries: int = 0
-    spend: tuple[Spend, ...] | None = ()
-    transcript: bytes | None = None
-    reading: Reading = field(default_factory=Reading)
-    files: dict[str, bytes] = field(default_factory=dict)
 
 
-@contextmanager
-def agent_at_work(session: Session, slot: Slot, record: AttemptRecord) -> Iterator[Sandbox]:
-    """Runs the agent, then yields its sandbox for an eval that is graded in place."""
-    cell, ticket = slot.cell, record.ticket
-    agent = agent_of(cell.variant)
-    tool, in_place = agent.tool(cell.variant), cell.eval.grade == "in-place"
-    own = (tool,) if tool else ()
-    # A grader that can't be installed should come to light before the agent is paid.
-    session.layers.provide_tools((*own, *tools_of(cell)))
-    prepared = session.workspaces.prepare(cell)
-    spec = replace(prepared.spec, tools=(*own, *tools_of(cell)) if in_place else own)
-    with sandbox_for(session, cell, spec) as sandbox:
-        record.version = (
-            session.layers.version_of(tool, sandbox) if tool else cell.variant.agent_version
-        )
-        if cell.eval.machine:
-            furnish(sandbox, cell, solved=cell.variant.applies_solution)
-        access = agent_access(session, cell, sandbox, ticket, agent.TRAITS.own_service)
-        if ticket and slot.target.replay_since:
-            ticket.replayer = replayer_for(session, slot, record.sources, record.version)
-            access.env.update(ordered_search(sandbox))
-        services = Services(sandbox)
-        try:
-            start_services(session, cell, services, access)
-            _run_agent(session, cell, sandbox, slot.number, tool, access, record)
-        finally:
-            record.blocked_hosts = tuple(sorted(access.proxy.blocked))
-            if not session.context.stop.is_set() and (log := services_log(session, services)):
-                record.files[SERVICES_FILE] = compress(log)
-        if cell.eval.keeps == "patch":
-            # Graders that work in place may be about a service's state, so it must live on.
-            if not (in_place and cell.world.services):
-                sandbox.stop_processes()
-            _keep_patch(session, cell, sandbox, prepared, record)
-        yield sandbox
+class Aborted(Exception):
+    """An interrupt or a bug, `cause`, ended an attempt that had already spent money."""
+
+    def __init__(self, cause: Exception, result: AttemptResult) -> None:
+        self.cause, self.result = cause, result
 
 
-def _run_agent(
+def attempt(
     session: Session,
-    cell: Cell,
-    sandbox: Sandbox,
-    number: int,
-    tool: Tool | None,
-    access: Access,
-    record: AttemptRecord,
-) -> None:
-    """Gives the agent its task and its way out, runs it, and records how that ended."""
-    servers, remotes = connect_servers(session, cell, sandbox, access.env)
-    variant = replace(
-        cell.variant,
+    slot: Slot,
+    sources: Sources,
+    *,
+    live: bool,
+    reservation: Reservation | None = None,
+    before_closing: Callable[[AttemptResult, Stage], None] = lambda *_: None,
+) -> AttemptResult:
+    """Runs the agent once, replaying what it can of `sources`. Nothing is stored.
+
+    Unless `live`, it ends as `needs_model` where it would call the provider. A fault of the
+    sandbox or the setup is an ending too. If the agent ran to an end, `before_closing` gets the
+    result while the sandbox is still open, for grading in place.
+    """
+    cell, started, result = slot.cell, now(), None
+    if cell.variant.model and not (live or sources.exchanges):
+        reason = "It has no recording, and this run may only replay."
+        return not_started(session, slot, Stop("needs_model", reason))
+    record = AgentRun(_ticket(session, slot, reservation, live=live))
+    try:
+        require_servers(session, cell, slot.of.base.cell if slot.of.base else None)
+        # A grader that can't be installed should come to light before the agent is paid.
+        session.layers.provide_tools(tools_of(cell))
+        solves = cell.variant.applies_solution
+        with open_stage(
+            session, cell, "agent", ticket=record.ticket, with_solution=solves
+        ) as stage:
+            tool = agent_of(cell.variant).tool(cell.variant)
+            record.version = (
+                session.layers.version_of(tool, stage.sandbox)
+                if tool
+                else cell.variant.agent_version
+            )
+            if record.ticket and slot.target.replay_since:
+                record.ticket.replayer = replayer_for(session, slot, sources, record.version)
+            run_agent(stage, slot, record)
+            result = _result(session, slot, sources, started, record)
+            before_closing(result, stage)
+    except BrokenByChange as broken:
+        record.stop = Stop("broken_server", str(broken))
+    except SandboxError as error:
+        _note_fault(record, error)
+    except Exception as error:
+        if result or record.spend == ():
+            raise
+        record.stop = Stop("sandbox_fault", f"ci-evals failed: {error!r}")
+        if isinstance(error, Interrupted):
+            record.stop = Stop("interrupted", "The run was interrupted.")
+        raise Aborted(error, _result(session, slot, sources, started, record)) from error
+    return result or _result(session, slot, sources, started, record)
+
+
+def not_started(session: Session, slot: Slot, stop: Stop) -> AttemptResult:
+    """The result of an attempt that was refused before it had a sandbox."""
+    return _result(session, slot, Sources(), now(), AgentRun(None, stop))
+
+
+def _ticket(
+    session: Session, slot: Slot, reservation: Reservation | None, *, live: bool
+) -> Ticket | None:
+    """The attempt's ticket, unless its agent calls no model or bypasses the gateway."""
+    cell, variant = slot.cell, slot.cell.variant
+    if not (variant.caller and is_recorded(variant)):
+        return None
+    return Ticket(
+        variant.caller,
+        session.gateway.budget,
+        cell.limits,
+        one_turn=cell.eval.one_turn,
+        disabled_tools=variant.disabled_tools,
+        reservation=reservation,
+        live=live,
+        has_dialogue=variant.agent == "shell",
+        keeps_to_one_model=is_known_program(variant),
+    )
+
+
+def _note_fault(record: AgentRun, error: SandboxError) -> None:
+    if isinstance(error, ServiceFailure):
+        record.blocked_hosts = error.blocked_hosts
+        record.files[SERVICES_FILE] = compress(error.services_log)
+    in_setup = isinstance(error, SetupError) and record.transcript is None
+    in_setup &= isinstance(error, ServerError) or not is_transient(str(error))
+    # An agent that has already failed gets no second chance from a fault that came after.
+    if not (record.stop and WHOSE_FAULT[record.stop.ending].status == "failed"):
+        record.stop = Stop("setup_fault" if in_setup else "sandbox_fault", str(error))
+        record.lasting_fault = error.lasting
+
+
+def _result(
+    session: Session, slot: Slot, sources: Sources, started: datetime, record: AgentRun
+) -> AttemptResult:
+    assert record.stop
+    cell, variant, ticket = slot.cell, slot.cell.variant, record.ticket
+    scrub, reading, files = session.secret_scrubber.text, record.reading, dict(record.files)
+    replayer, recorded_since = ticket and ticket.replayer, None
+    if replayer and (recording := recording_of(session, slot, replayer)):
+        files[RECORDING_FILE], recorded_since = recording
+    loaded = {name for each in normalised_calls(reading, cell) for name in each.skills}
+    made = Attempt(
+        id=new_id(started),
+        experiment=variant.experiment,
+        variant=variant.name,
+        eval=cell.eval.name,
+        agent=variant.agent,
+        agent_version=record.version,
+        provider=variant.provider.name if variant.provider else None,
+        model=variant.model,
+        fingerprint=slot.target.attempt_fingerprint,
+        set=slot.of.set,
+        slot=slot.number,
+        confirmation=slot.of.confirmation,
+        commit=slot.of.commit or session.commit,
+        sandbox=session.backend.kind,
         limits=cell.limits,
-        system_prompt=cell.variant.system_prompt or cell.eval.system_prompt,
-        mcp_servers=servers,
+        started_at=started,
+        duration_s=round(record.duration, 3),
+        ending=record.stop.ending,
+        turns=record.turns,
+        retried_requests=record.retries,
+        spend=record.spend,
+        graded_anyway=record.stop.ending in cell.eval.graded_after,
+        recorded_since=recorded_since,
+        replay=replay_of(session, ticket, sources) if ticket else None,
+        conversation=replayer.conversation if replayer else None,
+        reason=scrub(record.stop.reason)[:_LONGEST_REASON],
+        blocked_hosts=tuple(map(scrub, record.blocked_hosts)),
+        answer=scrub(reading.answer)[:_LONGEST_ANSWER],
+        skills_loaded=tuple(sorted(loaded)),
+        commands=tuple(scrub(e)[:_LONGEST_COMMAND] for e in reading.commands[:_MOST_COMMANDS]),
     )
-    agent, ticket = agent_of(variant), access.proxy.ticket
-    home = home_of(sandbox) if tool and cell.eval.machine else sandbox.home
-    skills = install_skills(sandbox, cell, home)
-    key = ticket.placeholder if ticket else ""
-    if agent.TRAITS.own_service and variant.provider:
-        key = find_key(variant.provider, session.context.environment) or ""
-    transcript, stderr = Capture(LARGEST_TRANSCRIPT), Capture(1 << 16)
-    started = time.monotonic()
-    if ticket:
-        ticket.start_clock()
-
-    def elapsed() -> float:
-        return ticket.elapsed() if ticket else time.monotonic() - started
-
-    def until() -> bool:
-        stopped = session.context.stop.is_set() or bool(ticket and ticket.stop)
-        return stopped or elapsed() > variant.limits.timeout
-
-    task = Task(
-        variant=variant,
-        prompt=cell.eval.prompt,
-        number=number,
-        sandbox=sandbox,
-        home=home,
-        tool=sandbox.tool_path(tool) if tool else "",
-        api_url=f"http://127.0.0.1:{access.port}",
-        api_key=key,
-        connect=lambda: _connect(access.proxy),
-        transcript=transcript,
-        stderr=stderr,
-        until=until,
-        env=access.env | ({"HOME": home} if tool else {}),
-        skills=skills,
-    )
-    if variant.applies_solution:
-        task = with_solution(task, session.project, cell.eval)
-    try:
-        code = agent.run(task)
-        silence = ticket.silence() if ticket else 0.0
-    finally:
-        record.duration = elapsed()
-        record.transcript = session.secret_scrubber.bytes(transcript.content())
-        record.reading = agent.read(record.transcript)
-        if ticket:
-            record.spend = ticket.close(session.context.stop)
-            record.turns, record.retries = ticket.turns, ticket.retries
-        elif variant.model:
-            _spend_from_transcript(session, cell, record)
-    if session.context.stop.is_set() and code is None:
-        raise Interrupted("Interrupted.")
-    said = record.reading.error or explained(last_words(stderr.content(), 20_000), 1500)
-    exit = Exit(code, variant.limits.timeout, silence, said, tool is not None, record.turns)
-    if complaint := shortage(session.context):
-        raise SandboxError(complaint)
-    record.stop = _lost_server(servers, remotes, record.reading) or ending_of(exit, ticket)
-
-
-def _lost_server(
-    servers: Mapping[str, McpServer], remotes: Mapping[str, RemoteServer], reading: Reading
-) -> Stop | None:
-    """An error, however the agent did, if it had to work without one of its MCP servers."""
-    problems = {
-        name: "the agent could not start it" for name in reading.dead_servers if name in servers
-    }
-    problems |= {name: each.outage for name, each in remotes.items() if each.outage}
-    lost = [f"The MCP server `{name}` was lost: {why}." for name, why in problems.items()]
-    return Stop("sandbox_fault", " ".join(lost)) if lost else None
-
-
-def _connect(proxy: SandboxProxy) -> socket.socket:
-    ours, theirs = socket.socketpair()
-    threading.Thread(target=proxy.serve, args=(theirs,), daemon=True).start()
-    return ours
-
-
-def _spend_from_transcript(session: Session, cell: Cell, record: AttemptRecord) -> None:
-    """Takes the spending from the transcript, for an agent that bypasses the gateway."""
-    variant = cell.variant
-    assert variant.provider and variant.model
-    record.turns = len(record.reading.steps)
-    spend = []
-    for name, usage in record.reading.usage.items():
-        model = name or variant.model
-        cost = list_cost(variant.provider, model, BilledUsage(usage))
-        spend.append(Spend(model=model, requests=record.turns, usage=usage, list_cost_usd=cost))
-        session.gateway.budget.charge(spend_cost(spend[-1], variant.model, variant.pricing) or 0)
-    record.spend = tuple(spend) or None
-
-
-def _keep_patch(
-    session: Session, cell: Cell, sandbox: Sandbox, prepared: Prepared, record: AttemptRecord
-) -> None:
-    """Adds the agent's changes, and the dependencies that it saw, to the record."""
-    assert prepared.baseline and record.stop
-    finished = record.stop.ending == "finished"
-    secrets = secrets_of(session, cell)
-
-    def clean(content: bytes) -> bytes:
-        return session.key_scrubber.bytes(secrets.seal(content))
-
-    try:
-        patch = take_patch(sandbox, prepared.baseline, session.context.folder, clean)
-    except TooLarge as size:
-        if finished:
-            record.stop = Stop("oversized", f"The agent's changes hold {size}.")
-        return
-    record.files[PATCH_FILE] = encode_patch(patch)
-    record.files[DIFF_FILE] = session.secret_scrubber.bytes(unified_diff(patch, prepared.baseline))
-    dependencies = dict(prepared.dependencies or {})
-    if cell.world.registries:
-        # No manifest records what the agent installed with pip. It may also have broken Python.
-        with suppress(SetupError):
-            dependencies |= python_packages(sandbox)
-    if dependencies:
-        listed = json.dumps(dependencies, sort_keys=True).encode()
-        record.files[DEPENDENCIES_FILE] = compress(session.secret_scrubber.bytes(listed))
+    if record.transcript is not None:
+        steps = json.dumps(trajectory(made, cell.eval.prompt, reading)).encode()
+        files[TRANSCRIPT_FILE] = compress(record.transcript)
+        files[TRAJECTORY_FILE] = compress(session.secret_scrubber.bytes(steps))
+    return AttemptResult(made, files, record.lasting_fault)

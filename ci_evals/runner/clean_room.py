@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from ci_evals.errors import BrokenGrader, SandboxError, ServerError
-from ci_evals.gateway.server import SandboxProxy
+from ci_evals.errors import BrokenGrader, SandboxError
 from ci_evals.graders.judge import Judge
 from ci_evals.graders.protocol import AttemptOutput, Grader, GradingContext, Inconclusive, OutOfTime
-from ci_evals.graders.registry import Findings, graders_of, run_graders, tools_of
+from ci_evals.graders.registry import Findings, graders_of, run_graders
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner.disk import shortage
-from ci_evals.runner.restore import BrokenInstall, WorkspaceEdit, restored
+from ci_evals.runner.network import (
+    Access,
+)
+from ci_evals.runner.restore import BrokenInstall, restored
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import apply_solution
-from ci_evals.runner.world import (
-    Access,
-    furnish,
-    grader_access,
-    sandbox_for,
-    services_log,
-    start_services,
+from ci_evals.runner.stage import (
+    Role,
+    ServiceFailure,
+    Stage,
+    WorkspaceEdit,
+    for_graders,
+    open_stage,
 )
-from ci_evals.sandbox.protocol import Sandbox, Spec
+from ci_evals.sandbox.protocol import Spec
 from ci_evals.workspace.patch import Patch
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.services import Services
@@ -47,7 +50,7 @@ def check_patch(grading: Grading, prepared: Prepared, patch: Patch) -> Findings:
     """Grades a patch in a fresh copy of the workspace."""
     try:
         with restored(grading.session, grading.cell, prepared, patch) as (spec, finish, failures):
-            findings = _examine(grading, spec, finish)
+            findings = _examine(grading, spec, finish, graders_of(grading.cell))
     except BrokenInstall as error:
         return Findings([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
     findings = _settle(grading, prepared.spec, findings)
@@ -56,62 +59,53 @@ def check_patch(grading: Grading, prepared: Prepared, patch: Patch) -> Findings:
     return findings
 
 
-def check_in_place(grading: Grading, spec: Spec, sandbox: Sandbox) -> Findings:
-    findings = _findings(grading, sandbox, graders_of(grading.cell), fresh=False)
-    return _settle(grading, spec, findings)
-
-
-def _unchanged(sandbox: Sandbox) -> None:
-    pass
+def check_in_place(grading: Grading, stage: Stage) -> Findings:
+    """Grades in the sandbox that the agent worked in."""
+    session, cell, graders = grading.session, grading.cell, graders_of(grading.cell)
+    if any(each.runs_commands for each in graders):
+        stage = for_graders(stage, cell)
+    else:
+        stage = replace(stage, access=Access(), services=Services(stage.sandbox))
+    findings = _findings(grading, stage, graders)
+    return _settle(grading, session.workspaces.prepare(cell).spec, findings)
 
 
 def _examine(
-    grading: Grading, spec: Spec, change: WorkspaceEdit, graders: Sequence[Grader] = ()
+    grading: Grading,
+    spec: Spec,
+    edit: WorkspaceEdit | None,
+    graders: Sequence[Grader],
+    *,
+    with_solution: bool = False,
 ) -> Findings:
-    session, cell = grading.session, grading.cell
-    # Starting and removing a sandbox is mostly waiting, so it holds no core.
-    with (
-        sandbox_for(session, cell, replace(spec, tools=tools_of(cell))) as sandbox,
-        session.layers.cores,
-    ):
-        if spec.machine:
-            furnish(sandbox, cell, solved=change is not _unchanged)
-        change(sandbox)
-        return _findings(grading, sandbox, graders or graders_of(cell))
-
-
-def _findings(
-    grading: Grading, sandbox: Sandbox, graders: Sequence[Grader], *, fresh: bool = True
-) -> Findings:
-    """Runs graders in a sandbox. In a `fresh` one, the cell's services are started first."""
-    session, cell = grading.session, grading.cell
-    runs_commands = any(each.runs_commands for each in graders)
-    access = grader_access(session, cell, sandbox) if runs_commands else Access({}, SandboxProxy())
-    services = Services(sandbox)
+    """Runs graders in a fresh sandbox of `spec`, after `edit`."""
+    role: Role = "grader" if any(each.runs_commands for each in graders) else "reader"
     try:
-        if fresh and runs_commands:
-            start_services(session, cell, services, access)
-    except ServerError as error:
+        with open_stage(
+            grading.session, grading.cell, role, spec=spec, edit=edit, with_solution=with_solution
+        ) as stage:
+            return _findings(grading, stage, graders)
+    except ServiceFailure as error:
         # A service may run the agent's code, so whose fault this is takes a run without the patch.
         return Findings(undecided={graders[-1]: Inconclusive(str(error))})
-    # Where a solution shows that the graders work, one failure of an untouched workspace says it
-    # all.
+
+
+def _findings(grading: Grading, stage: Stage, graders: Sequence[Grader]) -> Findings:
+    session, cell, env = grading.session, grading.cell, stage.access.env
+    if verifier := cell.eval.grader(Verifier):
+        env = env | expanded(session.project, cell.eval, verifier.env)
+    timeout, spool = session.project.settings.timeouts.grader, session.context.folder
+    context = GradingContext(
+        cell, stage.sandbox, env, timeout, spool, grading.output, grading.judge
+    )
+    # Where a solution shows that the graders work, one failure without it is proof enough.
     thorough = cell.variant.agent != "noop" or not cell.eval.solution
-    findings = run_graders(_room(grading, sandbox, access.env), graders, thorough=thorough)
-    findings.blocked_hosts = tuple(sorted(access.proxy.blocked))
-    findings.services_log = services_log(session, services)
+    findings = run_graders(context, graders, thorough=thorough)
+    findings.blocked_hosts, findings.services_log = stage.blocked_hosts, stage.services_log()
     passed = not (findings.undecided or findings.failed)
     if not passed and (complaint := shortage(session.context)):
         raise SandboxError(complaint)
     return findings
-
-
-def _room(grading: Grading, sandbox: Sandbox, env: dict[str, str]) -> GradingContext:
-    cell, project = grading.cell, grading.session.project
-    if verifier := cell.eval.grader(Verifier):
-        env = env | expanded(project, cell.eval, verifier.env)
-    timeout, spool = project.settings.timeouts.grader, grading.session.context.folder
-    return GradingContext(cell, sandbox, env, timeout, spool, grading.output, grading.judge)
 
 
 def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
@@ -137,12 +131,13 @@ def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
 
 def _works_without_patch(session: Session, cell: Cell, spec: Spec, grader: Grader) -> bool:
     def works() -> bool:
-        changes: list[WorkspaceEdit] = [_unchanged]
-        if cell.eval.solution:
-            # The tests may import a file that it is the agent's task to write.
-            changes.append(lambda room: apply_solution(session.project, room, cell))
-        return any(
-            not _examine(Grading(session, cell), spec, each, [grader]).undecided for each in changes
+        grading = Grading(session, cell)
+        if not _examine(grading, spec, None, [grader]).undecided:
+            return True
+        # The tests may import a file that it is the agent's task to write.
+        solve = partial(apply_solution, session.project, cell)
+        return bool(cell.eval.solution) and not (
+            _examine(grading, spec, solve, [grader], with_solution=True).undecided
         )
 
-    return session.controls.get((spec.layer, cell.variant, cell.eval, id(grader)), works)
+    return session.controls.get((spec.layer, cell.variant, cell.eval, grader), works)

@@ -28,7 +28,7 @@ def ending_of(exit: Exit, ticket: Ticket | None) -> Stop:
     stop = ticket.stop if ticket else None
     if stop and WHOSE_FAULT[stop.ending].status == "error":
         return stop
-    if ticket and not ticket.trouble and (switched := ticket.stand_in()):
+    if ticket and not ticket.trouble and (switched := ticket.wrong_model_stop()):
         return switched
     if stop:
         return stop

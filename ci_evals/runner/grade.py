@@ -1,4 +1,4 @@
-"""From a stored attempt to its grade. A new attempt and a regrade take this same path."""
+"""From an attempt to its grade. A new attempt and a regrade take this same path."""
 
 import time
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from ci_evals.model.checks import SkillCheck
 from ci_evals.model.eval import Rubric
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
 from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
-from ci_evals.runner.restore import stored_work, unpacked
+from ci_evals.runner.restore import AttemptFiles, unpacked, work_of
 from ci_evals.runner.session import Session
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.runner.stage import Stage
 from ci_evals.store.layout import (
     DIFF_FILE,
     TRAJECTORY_FILE,
@@ -33,33 +33,35 @@ _LONGEST_LOG = 20_000
 _MOST_CHECKS = 500
 
 
-def grade_stored(session: Session, cell: Cell, attempt: Attempt, fingerprint: str) -> Grade:
-    """Grades an attempt from what the store holds of it, in a clean room."""
+def grade_attempt(
+    session: Session, cell: Cell, attempt: Attempt, files: AttemptFiles, fingerprint: str
+) -> Grade:
+    """Grades an attempt from its files, in a clean room."""
 
-    def find(grading: Grading) -> Findings:
+    def find(judge: Judge | None) -> Findings:
         if attempt.pruned:
             raise GraderError("Its files were pruned, so it can't be graded again. Use --force.")
+        grading = Grading(session, cell, _output_of(cell, attempt, files), judge)
         session.layers.provide_tools(tools_of(cell))
-        return check_patch(grading, *stored_work(session, cell, attempt))
+        return check_patch(grading, *work_of(session, cell, files))
 
-    return _grade(session, cell, attempt, fingerprint, find)
+    return _grade(session, cell, fingerprint, find)
 
 
 def grade_in_place(
-    session: Session, cell: Cell, attempt: Attempt, fingerprint: str, sandbox: Sandbox
+    stage: Stage, cell: Cell, attempt: Attempt, files: AttemptFiles, fingerprint: str
 ) -> Grade:
-    spec = session.workspaces.prepare(cell).spec
-    return _grade(
-        session, cell, attempt, fingerprint, lambda grading: check_in_place(grading, spec, sandbox)
-    )
+    """Grades an attempt in the stage that its agent worked in."""
+
+    def find(judge: Judge | None) -> Findings:
+        output = _output_of(cell, attempt, files)
+        return check_in_place(Grading(stage.session, cell, output, judge), stage)
+
+    return _grade(stage.session, cell, fingerprint, find)
 
 
 def _grade(
-    session: Session,
-    cell: Cell,
-    attempt: Attempt,
-    fingerprint: str,
-    find: Callable[[Grading], Findings],
+    session: Session, cell: Cell, fingerprint: str, find: Callable[[Judge | None], Findings]
 ) -> Grade:
     """Calls `find`, and makes a scrubbed grade of its findings or of its error."""
     started, judging = time.monotonic(), cell.judge
@@ -67,7 +69,7 @@ def _grade(
     status: Status
     broken = False
     try:
-        findings = find(Grading(session, cell, _output_of(session, cell, attempt), judge))
+        findings = find(judge)
     except (GraderError, SandboxError) as error:
         findings, status, reason = Findings([]), "error", str(error)
         broken = isinstance(error, BrokenGrader)
@@ -118,17 +120,17 @@ def _share_held(cell: Cell, findings: Findings) -> float | None:
     return mean(float(each.passed) for each in findings.checks if each.name not in loading)
 
 
-def _output_of(session: Session, cell: Cell, attempt: Attempt) -> AttemptOutput:
-    transcript = unpacked(session, attempt, TRANSCRIPT_FILE) or b""
+def _output_of(cell: Cell, attempt: Attempt, files: AttemptFiles) -> AttemptOutput:
+    transcript = unpacked(files, TRANSCRIPT_FILE) or b""
     reading = agent_of(cell.variant).read(transcript)
-    diff = session.store.read(attempt, DIFF_FILE) if cell.judge else None
+    diff = files(DIFF_FILE) if cell.judge else None
     return AttemptOutput(
         answer=attempt.answer,
         calls=normalised_calls(reading, cell),
         turns=attempt.turns,
         thoughts=sum(bool(step.reasoning) for step in reading.steps),
         transcript=transcript,
-        trajectory=unpacked(session, attempt, TRAJECTORY_FILE) or b"",
+        trajectory=unpacked(files, TRAJECTORY_FILE) or b"",
         diff=diff.decode(errors="replace") if diff else "",
         by_agent=not cell.variant.applies_solution,
     )

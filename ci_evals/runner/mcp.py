@@ -17,10 +17,9 @@ from ci_evals.gateway.mcp import INITIALIZE, PATH, REQUEST_HEADERS, RemoteServer
 from ci_evals.model.cell import Cell
 from ci_evals.model.variant import McpServer
 from ci_evals.runner.session import Session
-from ci_evals.runner.world import agent_access, furnish, sandbox_for, start_services
+from ci_evals.runner.stage import open_stage
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.protocol import Sandbox, Tool
-from ci_evals.workspace.services import Services
 
 _PROBE_COMMAND = """files=$(mktemp -d)
 { printf '%%s\\n' "$INITIALIZE"; sleep %(seconds)d; } 2>/dev/null |
@@ -52,7 +51,7 @@ def require_servers(session: Session, cell: Cell, base: Cell | None = None) -> N
     try:
         session.servers.get((cell.variant, cell.eval), lambda: _probe_all(session, cell))
     except _DeadServer as error:
-        # Only after all its retries, so that a passing fault is never blamed on the change.
+        # Only after all its retries, so that a transient fault is never blamed on the change.
         if error.lasting and base and _starts_at(session, base, str(error)):
             raise BrokenByChange(f"{error}\nIt starts at the base.") from None
         raise
@@ -122,16 +121,10 @@ def _probe_all(session: Session, cell: Cell) -> None:
     if not servers:
         return
     tool = agent_of(cell.variant).tool(cell.variant)
-    spec = replace(session.workspaces.prepare(cell).spec, tools=(tool,) if tool else ())
-    session.layers.provide_tools(spec.tools)
-    with sandbox_for(session, cell, spec) as sandbox:
-        if cell.eval.machine:
-            furnish(sandbox, cell, solved=False)
-        access = agent_access(session, cell, sandbox, None)
-        start_services(session, cell, Services(sandbox), access)
+    with open_stage(session, cell, "agent") as stage:
         for name, server in servers.items():
-            if problem := _probe_inside(sandbox, _inside(server, access.env), tool):
-                blocked = ", ".join(sorted(access.proxy.blocked))
+            if problem := _probe_inside(stage.sandbox, _inside(server, stage.access.env), tool):
+                blocked = ", ".join(stage.blocked_hosts)
                 note = (
                     f" (blocked: {blocked}; see `allow_hosts` and `registries`)" if blocked else ""
                 )

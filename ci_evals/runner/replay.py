@@ -1,21 +1,25 @@
 """An attempt's side of replay: the recordings that it is given, and the one that it leaves."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from ci_evals.agents.registry import is_recorded
-from ci_evals.analysis.slots import cell_trials
 from ci_evals.gateway.replay.comparer import Comparer
-from ci_evals.gateway.replay.recording import Exchange, decode_recording, encode_recording
+from ci_evals.gateway.replay.recording import Exchange, encode_recording
 from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.model.trial import Attempt, Replay, now
-from ci_evals.planning.recordings import recorded_elsewhere
+from ci_evals.model.variant import Variant
+from ci_evals.planning.recordings import (
+    read_recording,
+    recorded_elsewhere,
+    request_mismatch,
+    version_mismatch,
+)
+from ci_evals.planning.sets import Slot
 from ci_evals.runner.session import Session
-from ci_evals.runner.slot import Slot
-from ci_evals.runner.world import secrets_of
-from ci_evals.store.layout import RECORDING_FILE
+from ci_evals.workspace.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -27,39 +31,61 @@ class Sources:
     others: list[Attempt] = field(default_factory=list)
     slots: tuple[int, ...] = ()
     """The slots of the set for which other versions have recordings."""
+    exchanges: Mapping[str, Sequence[Exchange]] = field(default_factory=dict)
+    """The recordings that have been read and can be used, by their attempt's id."""
 
     def __bool__(self) -> bool:
         return bool(self.own or self.others)
 
 
 def sources_of(session: Session, slot: Slot) -> Sources:
-    cell, target = slot.cell, slot.target
+    cell = slot.cell
     if not is_recorded(cell.variant) or cell.variant.name in session.not_replayed:
         return Sources()
-    trials = cell_trials(session.store.histories(target.attempt_fingerprint), target, slot.set)
+    trials = slot.of.stored(session.store)
     if slot.repeats:
         return Sources(trials.to_continue(slot.number)[::-1], [slot.repeats])
-    elsewhere = recorded_elsewhere(session.store, cell, trials, slot.replay_from)
+    elsewhere = recorded_elsewhere(session.store, cell, trials, slot.of.replay_from)
     others = [each for each in elsewhere if each.slot == slot.number]
     slots = tuple(sorted({each.slot for each in elsewhere})) if others else ()
     return Sources(trials.to_continue(slot.number)[::-1], others, slots)
 
 
-def replayer_for(session: Session, slot: Slot, sources: Sources, version: str | None) -> Replayer:
-    """A replayer with those of the sources' recordings that this version of the agent made."""
-    secrets = secrets_of(session, slot.cell)
-    recordings: dict[str, list[Exchange]] = {}
-    for attempt in (
-        each for each in (*sources.own, *sources.others) if each.agent_version == version
-    ):
+def with_recordings(session: Session, slot: Slot, sources: Sources) -> Sources:
+    """Reads the sources' recordings, and says why any of them can't be replayed."""
+    variant, exchanges = slot.cell.variant, {}
+    # A secret that isn't set is reported by the attempt.
+    environment = session.project.environment
+    unseal = Secrets(
+        {k: environment[k] for k in slot.cell.world.secrets if k in environment}
+    ).unseal
+    for attempt in (*sources.own, *sources.others):
         try:
-            content = session.store.read(attempt, RECORDING_FILE)
-            if content is None:
-                raise ValueError("it is missing")
-            recordings[attempt.id] = decode_recording(content, secrets.unseal)
+            recording = read_recording(session.store, attempt, unseal)
         except ValueError as error:
             cause = str(error).partition("\n")[0]
             session.note(f"The recording of the trial {attempt.id} can't be replayed: {cause}.")
+            continue
+        if _is_usable(session, variant, request_mismatch(variant, recording)):
+            exchanges[attempt.id] = recording
+    return replace(sources, exchanges=exchanges)
+
+
+def _is_usable(session: Session, variant: Variant, mismatch: str | None) -> bool:
+    if mismatch:
+        session.note_once(f"Recordings of `{variant.name}` can't be replayed: {mismatch}.")
+    return not mismatch
+
+
+def replayer_for(session: Session, slot: Slot, sources: Sources, version: str | None) -> Replayer:
+    """A replayer with those of the sources' recordings that this version of the agent made."""
+    secrets, variant = session.secrets_of(slot.cell), slot.cell.variant
+    recordings = {
+        each.id: sources.exchanges[each.id]
+        for each in (*sources.own, *sources.others)
+        if each.id in sources.exchanges
+        and _is_usable(session, variant, version_mismatch(variant, each, version))
+    }
 
     def hide(text: str) -> str:
         sealed = secrets.seal(text.encode(errors="surrogatepass"))
@@ -73,7 +99,7 @@ def replayer_for(session: Session, slot: Slot, sources: Sources, version: str | 
 
 def recording_of(session: Session, slot: Slot, replayer: Replayer) -> tuple[bytes, datetime] | None:
     """The attempt's recording as a file, and the time of its oldest response."""
-    seal, scrub = secrets_of(session, slot.cell).seal, session.secret_scrubber.bytes
+    seal, scrub = session.secrets_of(slot.cell).seal, session.secret_scrubber.bytes
     content = encode_recording(replayer.exchanges, seal, scrub)
     oldest = min((each.time for each in replayer.exchanges), default=now())
     return (content, oldest) if content else None
@@ -87,7 +113,7 @@ def replay_of(session: Session, ticket: Ticket, sources: Sources) -> Replay | No
     fork = replayer.fork
     if fork:
         fork = fork.model_copy(update={"command": scrub(fork.command), "diff": scrub(fork.diff)})
-    kept = (each.id for each in sources.own if replayer.kept_to(each.id) and not replayer.rejected)
+    kept = (each.id for each in sources.own if replayer.followed(each.id) and not replayer.rejected)
     conversation = replayer.conversation
     same = (each.replay for each in sources.others if each.conversation == conversation)
     earlier = (each.fork or each.earlier_fork for each in same if each and conversation)

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from ci_evals.errors import GraderError, SandboxError, SetupError
 from ci_evals.model.cell import Cell
-from ci_evals.model.trial import Attempt
 from ci_evals.runner.session import Session
-from ci_evals.runner.world import secrets_of
+from ci_evals.runner.stage import WorkspaceEdit
 from ci_evals.sandbox.cache import mark_used
 from ci_evals.sandbox.protocol import Sandbox, Spec
 from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DEPENDENCIES_FILE, PATCH_FILE
 from ci_evals.workspace import manifests
 from ci_evals.workspace.dependencies import parse_dependencies, with_dependencies
-from ci_evals.workspace.install_faults import is_passing_trouble, names_new_host
+from ci_evals.workspace.install_faults import is_transient, names_new_host
 from ci_evals.workspace.patch import Patch, apply_patch, decode_patch
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.reinstall import reinstall
 
-WorkspaceEdit = Callable[[Sandbox], None]
+AttemptFiles = Callable[[str], bytes | None]
+"""Gives one of an attempt's files by its name, or None if it has no such file."""
 
 
 class BrokenInstall(Exception):
@@ -39,21 +39,21 @@ class Restored(NamedTuple):
     """The installs in subfolders that failed."""
 
 
-def stored_work(session: Session, cell: Cell, attempt: Attempt) -> tuple[Prepared, Patch]:
-    """The prepared workspace with the versions that a stored attempt saw, and with its patch."""
+def work_of(session: Session, cell: Cell, files: AttemptFiles) -> tuple[Prepared, Patch]:
+    """The prepared workspace with the versions that an attempt saw, and the attempt's patch."""
     prepared = session.workspaces.prepare(cell)
-    patch = _patch(session, attempt) if cell.eval.keeps == "patch" else Patch()
-    return _as_the_attempt_saw(session, cell, prepared, attempt), patch.mapped(
-        secrets_of(session, cell).unseal
+    patch = _patch(files) if cell.eval.keeps == "patch" else Patch()
+    return _as_the_attempt_saw(session, cell, prepared, files), patch.mapped(
+        session.secrets_of(cell).unseal
     )
 
 
 @contextmanager
 def restored(session: Session, cell: Cell, prepared: Prepared, patch: Patch) -> Iterator[Restored]:
-    """Makes a patch ready to apply. Raises `BrokenInstall` if its manifests are to blame for a
-    failure.
+    """Makes a patch ready to apply.
 
-    If it changes a manifest, that is installed in a layer which lasts for the block.
+    If it changes a manifest, that is installed in a layer which lasts for the block. Raises
+    `BrokenInstall` if the patch makes that install fail.
     """
     spec, baseline, layers = prepared.spec, prepared.baseline, session.layers
     if cell.eval.setup == () or not manifests.touches_manifest(patch.paths):
@@ -65,11 +65,11 @@ def restored(session: Session, cell: Cell, prepared: Prepared, patch: Patch) -> 
     def fill(sandbox: Sandbox) -> None:
         failures.extend(reinstall(setup, sandbox, cell, baseline, patch))
 
-    with _passing_layer(session) as layer:
+    with _temporary_layer(session) as layer:
         try:
             layers.build(spec, layer, fill)
         except SetupError as error:
-            if is_passing_trouble(str(error)) and not names_new_host(str(error), patch, baseline):
+            if is_transient(str(error)) and not names_new_host(str(error), patch, baseline):
                 raise
             with layers.build_sandbox(spec) as unpatched:
                 reinstall(setup, unpatched, cell, baseline, Patch())
@@ -77,18 +77,16 @@ def restored(session: Session, cell: Cell, prepared: Prepared, patch: Patch) -> 
         yield Restored(replace(spec, layer=layer), lambda _: None, failures)
 
 
-def unpacked(session: Session, attempt: Attempt, name: str) -> bytes | None:
-    stored = session.store.read(attempt, name)
+def unpacked(files: AttemptFiles, name: str) -> bytes | None:
+    stored = files(name)
     try:
         return None if stored is None else decompress(stored)
     except ValueError as error:
-        raise GraderError(
-            f"{name} of the trial {attempt.id} is damaged ({error}). Restore it from git."
-        ) from None
+        raise GraderError(f"{name} is damaged ({error}). Restore it from git.") from None
 
 
 @contextmanager
-def _passing_layer(session: Session) -> Iterator[str]:
+def _temporary_layer(session: Session) -> Iterator[str]:
     layer = secrets.token_hex(16)
     # Listed, so that `prune` finds it if this process is killed.
     mark_used(session.context, session.backend.kind, layer)
@@ -99,17 +97,17 @@ def _passing_layer(session: Session) -> Iterator[str]:
             session.backend.discard(layer)
 
 
-def _patch(session: Session, attempt: Attempt) -> Patch:
-    stored = session.store.read(attempt, PATCH_FILE)
+def _patch(files: AttemptFiles) -> Patch:
+    stored = files(PATCH_FILE)
     if stored is None:
         raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
     return decode_patch(stored)
 
 
 def _as_the_attempt_saw(
-    session: Session, cell: Cell, prepared: Prepared, attempt: Attempt
+    session: Session, cell: Cell, prepared: Prepared, files: AttemptFiles
 ) -> Prepared:
-    stored = unpacked(session, attempt, DEPENDENCIES_FILE)
+    stored = unpacked(files, DEPENDENCIES_FILE)
     if stored is None:
         return prepared
     try:

@@ -20,13 +20,14 @@ from ci_evals.runner.disk import keep_reserve
 from ci_evals.runner.progress import Progress
 from ci_evals.sandbox.cache import abandoned_runs, forget_run, run_folder
 from ci_evals.sandbox.environment import certificates
-from ci_evals.sandbox.protocol import Backend, Context
+from ci_evals.sandbox.protocol import Backend, BackendTraits, Context, traits_of
 from ci_evals.sandbox.registry import check_kind, open_backend
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
 from ci_evals.workspace.prepare import Workspaces
+from ci_evals.workspace.secrets import Secrets
 
 _BACKEND_FILE = "backend"
 
@@ -56,7 +57,8 @@ class Session:
     not_replayed: set[str] = field(default_factory=set)
     """The variants whose provider has refused to continue a replayed conversation."""
     host_ports: AbstractContextManager[object] = field(default_factory=threading.RLock)
-    """Held by a `host` sandbox that has services."""
+    """Held by a sandbox that has services and shares this machine's ports."""
+    noted: set[str] = field(default_factory=set)
 
     @cached_property
     def certificates(self) -> bytes:
@@ -78,6 +80,19 @@ class Session:
     @property
     def backend(self) -> Backend:
         return self.layers.backend
+
+    @property
+    def traits(self) -> BackendTraits:
+        return traits_of(self.backend)
+
+    def secrets_of(self, cell: Cell) -> Secrets:
+        """The secrets that the cell's services, agent and graders get."""
+        return Secrets.named(cell.world.secrets, self.project.environment)
+
+    def note_once(self, text: str) -> None:
+        if text not in self.noted:
+            self.noted.add(text)
+            self.note(text)
 
 
 @contextmanager
@@ -118,10 +133,13 @@ def open_session(
         except BaseException:
             forget_run(folder)
             raise
-        (folder / _BACKEND_FILE).write_text(backend.kind)
-        if backend.kind == "host":
+        if traits_of(backend).needs_cleanup:
+            (folder / _BACKEND_FILE).write_text(backend.kind)
+        if not traits_of(backend).isolated:
             why = "Neither Docker nor bubblewrap works here. " if kind == "auto" else ""
-            progress.note(f"{why}Using the `host` sandbox: a scratch folder with no isolation.")
+            progress.note(
+                f"{why}Using the `{backend.kind}` sandbox: a scratch folder with no isolation."
+            )
         _clear_abandoned(context, backend)
         keep_reserve(context)
         keys = key_scrubber(key_names, environment)
@@ -175,7 +193,7 @@ def _clear_abandoned(context: Context, backend: Backend) -> None:
     for folder in abandoned_runs(context.cache):
         with suppress(SandboxError, OSError):
             marker = folder / _BACKEND_FILE
-            kind = marker.read_text() if marker.exists() else "host"
-            if kind in (backend.kind, "host", "bubblewrap"):
+            # Only the backend that a run used can find what else it left.
+            if not marker.exists() or marker.read_text() == backend.kind:
                 backend.remove_run(folder.name)
                 forget_run(folder)

@@ -14,7 +14,7 @@ from ci_evals.suite.project import Project
 from ci_evals.workspace.variables import expanded
 
 
-def apply_solution(project: Project, sandbox: Sandbox, cell: Cell) -> None:
+def apply_solution(project: Project, cell: Cell, sandbox: Sandbox) -> None:
     """Does in a sandbox what the agent `reference` would."""
     deadline = time.monotonic() + cell.limits.timeout
     task = Task(

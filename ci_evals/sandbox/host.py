@@ -1,6 +1,7 @@
 """A scratch folder with a clean environment, and no isolation at all."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from ci_evals.sandbox import toolchain
@@ -15,6 +16,7 @@ class HostBackend(LocalBackend):
     """Sandboxes as plain folders of this machine."""
 
     kind = "host"
+    traits = replace(LocalBackend.traits, isolated=False)
 
     def launch(self, spec: Spec, folder: Path) -> Launch:
         self.copy_state(spec, folder)

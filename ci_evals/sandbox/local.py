@@ -22,7 +22,7 @@ from ci_evals.sandbox.environment import (
     certificates,
     network_environment,
 )
-from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.protocol import BackendTraits, Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths, SupervisedSandbox
 
 _CONTENTS = "contents.json"
@@ -34,6 +34,7 @@ class LocalBackend(ABC):
     """The base class of the backends whose sandboxes are local processes."""
 
     kind: str
+    traits = BackendTraits(runs_images=False, whole_disk=False, needs_cleanup=False)
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -101,7 +102,7 @@ class LocalBackend(ABC):
             (folder / name).mkdir()
         command, paths = self.launch(spec, folder)
         env = base_environment(paths.home, paths.system_path, "root" if spec.root else "agent")
-        if self.kind == "host":
+        if not self.traits.isolated:
             env["TMPDIR"] = str(folder / "tmp")
         if spec.building:
             (folder / "scratch" / CERTIFICATES_FILE).write_bytes(self._certificates)

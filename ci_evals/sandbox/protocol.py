@@ -39,12 +39,14 @@ class Context:
 
 @dataclass(frozen=True)
 class Tool:
-    """A program that is installed once and lent, read-only, to any sandbox."""
+    """A program that is installed once, and mounted read-only in any sandbox that needs it."""
 
     name: str
     image: str
     script: str
     """Installs it into the folder $TOOL. Runs with a network."""
+    version: str | None = None
+    """The version that it installs, if that is known beforehand."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,27 @@ class Sandbox(Protocol):
         """Ends the sandbox, and frees all that it holds."""
 
 
+@dataclass(frozen=True)
+class BackendTraits:
+    """What a kind of sandbox can do. Callers ask this, and never go by a backend's `kind`."""
+
+    runs_images: bool = True
+    """Whether it can run an eval's own container, and services that are images."""
+    whole_disk: bool = True
+    """Whether a layer holds the whole disk, and not only the workspace and the home folder."""
+    isolated: bool = True
+    """False if its commands share this machine's files, network and ports."""
+    listens_cheaply: bool = True
+    """Whether `listen` is worth calling just to learn which hosts an agent tries to reach."""
+    needs_cleanup: bool = True
+    """Whether a killed run leaves more than files, which `remove_run` must then remove."""
+
+
 class Backend(Protocol):
-    """One kind of sandbox. It starts sandboxes, and keeps their layers and tools."""
+    """One kind of sandbox. It starts sandboxes, and keeps their layers and tools.
+
+    It may have an attribute `traits`, a `BackendTraits`. Without one it has the defaults.
+    """
 
     kind: str
 
@@ -133,3 +154,7 @@ class Backend(Protocol):
 
     def remove_run(self, run: str) -> None:
         """Removes whatever the run with this folder name left behind."""
+
+
+def traits_of(backend: Backend) -> BackendTraits:
+    return getattr(backend, "traits", BackendTraits())

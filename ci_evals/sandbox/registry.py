@@ -9,8 +9,6 @@ from ci_evals.errors import SandboxError, UsageError, suggest
 from ci_evals.sandbox.protocol import Backend, Context
 
 ENTRY_POINTS = "ci_evals.sandboxes"
-LOCAL_KINDS = ("bubblewrap", "host")
-"""The kinds that use this machine's own toolchain, and so can't run an image."""
 # Named, not imported: the Docker SDK is slow to load.
 _BUILT_IN = {
     "docker": ("ci_evals.sandbox.docker.backend", "DockerBackend"),

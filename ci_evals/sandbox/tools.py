@@ -38,9 +38,10 @@ def npm_tool(program: str, *packages: str) -> Tool:
 
     $TOOL/run starts `program`, and $TOOL/version holds the first package's version.
     """
-    main = packages[0].rpartition("@")[0]
+    main, _, version = packages[0].rpartition("@")
     script = _NPM % {"packages": join(packages), "program": program, "main": quote(main)}
-    return Tool(_name(program, packages[0].rpartition("@")[2], script), NODE_IMAGE, script)
+    exact = version if re.fullmatch(r"\d+\.\d+\.\d+(-[\w.-]+)?", version) else None
+    return Tool(_name(program, version, script), NODE_IMAGE, script, exact)
 
 
 def pip_tool(name: str, *packages: str) -> Tool:

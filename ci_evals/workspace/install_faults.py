@@ -13,7 +13,7 @@ _NETWORK_TROUBLE = re.compile(
 )
 
 
-def is_passing_trouble(output: str) -> bool:
+def is_transient(output: str) -> bool:
     """Whether an install failed for the network or the disk, and not for what it was to install."""
     return bool(_NETWORK_TROUBLE.search(output))
 

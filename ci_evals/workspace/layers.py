@@ -12,8 +12,7 @@ from ci_evals.model.digest import digest
 from ci_evals.model.world import World
 from ci_evals.sandbox.cache import building, mark_used, provide_tool
 from ci_evals.sandbox.commands import run
-from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Spec, Tool
-from ci_evals.sandbox.registry import LOCAL_KINDS
+from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Spec, Tool, traits_of
 from ci_evals.workspace.once import Once
 from ci_evals.workspace.setup import Setup
 
@@ -63,7 +62,7 @@ class Layers:
             yield sandbox
 
     def setup_of(self, world: World) -> Setup:
-        return Setup(self.context, world, self.backend.kind not in LOCAL_KINDS, self.echo)
+        return Setup(self.context, world, traits_of(self.backend).whole_disk, self.echo)
 
     def provide_tools(self, tools: Sequence[Tool]) -> None:
         for tool in tools:

@@ -16,7 +16,7 @@ from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.sandbox.scan import Scan
 from ci_evals.sandbox.transfer import Entry, put
 from ci_evals.workspace import manifests
-from ci_evals.workspace.install_faults import is_passing_trouble
+from ci_evals.workspace.install_faults import is_transient
 from ci_evals.workspace.patch import Patch, apply_patch
 from ci_evals.workspace.setup import Setup
 
@@ -73,7 +73,7 @@ def reinstall(
         try:
             setup.run(sandbox, commands)
         except SetupError as error:
-            if is_passing_trouble(str(error)):
+            if is_transient(str(error)):
                 raise
             failures.append(str(error))
     return failures

@@ -25,7 +25,7 @@ def test_a_new_format_needs_only_its_loader_and_each_of_its_steps_counts(repo, m
     repo.experiment("appends", command="cat >>out.txt").experiment("last", command="cat >out.txt")
     project = api.load(repo.root)
     api.run(project)
-    assert {each.variant: each.current.count for each in api.results(project)} == {
+    assert {each.variant: str(each.current.count) for each in api.results(project)} == {
         "appends": "1/1",
         "last": "0/1",
     }

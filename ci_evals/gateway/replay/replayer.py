@@ -131,8 +131,8 @@ class Replayer:
             end = max(end, each.began + each.seconds)
         return total
 
-    def kept_to(self, attempt: str) -> bool:
-        """Whether this attempt used up a recording, or else at least never left it."""
+    def followed(self, attempt: str) -> bool:
+        """True unless this attempt forked before that attempt's recording ended."""
         if attempt not in self._recordings:
             return False
         unused = (each for each in self._recordings[attempt] if each.id in self._unused)

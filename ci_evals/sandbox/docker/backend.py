@@ -16,7 +16,7 @@ from ci_evals.model.machine import Machine
 from ci_evals.sandbox.cache import building, mark_used
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, DockerSandbox
-from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, remove_container, speaking
+from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, docker_errors, remove_container
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.docker.sidecars import start_sidecars, wait_until_healthy
 from ci_evals.sandbox.docker.volumes import ToolVolumes
@@ -27,7 +27,7 @@ from ci_evals.sandbox.environment import (
     certificates,
     network_environment,
 )
-from ci_evals.sandbox.protocol import Context, Sandbox, Spec, Tool
+from ci_evals.sandbox.protocol import BackendTraits, Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths
 from ci_evals.sandbox.toolchain import SYSTEM_PATH
 from ci_evals.sandbox.transfer import Entry, put
@@ -65,11 +65,13 @@ class DockerBackend:
     """Sandboxes as Docker containers."""
 
     kind = "docker"
+    # Listening takes a second container.
+    traits = BackendTraits(listens_cheaply=False)
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._api = connect(context.environment)
-        with speaking("give its version"):
+        with docker_errors("give its version"):
             version = self._api.version()
         self._architecture = version["Arch"]
         self._is_podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
@@ -108,7 +110,7 @@ class DockerBackend:
         return bool(self._images.inspect(f"{LAYER_REPOSITORY}:{name}") or self._volumes.find(name))
 
     def size(self, name: str) -> int:
-        with speaking("measure a layer"):
+        with docker_errors("measure a layer"):
             if self._images.inspect(f"{LAYER_REPOSITORY}:{name}"):
                 return int(self._api.history(f"{LAYER_REPOSITORY}:{name}")[0]["Size"])
             volumes = self._api.df()["Volumes"] or []
@@ -116,7 +118,7 @@ class DockerBackend:
         return sum(each["UsageData"]["Size"] for each in volumes if each["Name"] == own)
 
     def discard(self, name: str) -> None:
-        with speaking("remove a layer"):
+        with docker_errors("remove a layer"):
             with suppress(docker.errors.NotFound):
                 self._api.remove_image(f"{LAYER_REPOSITORY}:{name}", force=True)
             self._volumes.discard(name)
@@ -126,7 +128,7 @@ class DockerBackend:
             # A container that is still being created would be missed.
             self._starter.shutdown()
         filters = {"label": f"{RUN_LABEL}={run}"}
-        with speaking("remove containers"):
+        with docker_errors("remove containers"):
             removals = [
                 threading.Thread(target=remove_container, args=(self._api, each["Id"]), daemon=True)
                 for each in self._api.containers(all=True, filters=filters)
@@ -292,7 +294,7 @@ class DockerBackend:
                 self._api.exec_start(opening)
             return created
 
-        with speaking("start a container"):
+        with docker_errors("start a container"):
             created = self._starter.submit(create_and_start).result()
         return Container(
             self._api,

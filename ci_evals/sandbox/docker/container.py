@@ -18,11 +18,11 @@ from ci_evals.model.world import Service
 from ci_evals.sandbox.abilities import RunningService
 from ci_evals.sandbox.docker.engine import (
     RUN_LABEL,
+    docker_errors,
     hang_up,
     remove_container,
     send,
     socket_of,
-    speaking,
 )
 from ci_evals.sandbox.docker.image_service import ImageService
 from ci_evals.sandbox.docker.relay import Relay
@@ -112,7 +112,7 @@ class DockerSandbox:
 
     def listen(self, handler: Handler) -> int:
         self._container.pull(PYTHON_IMAGE)
-        with speaking("start the relay to the gateway"):
+        with docker_errors("start the relay to the gateway"):
             relay = Relay(self._api, self._container.id, self._container.labels, handler)
             self._container.cleanup.callback(relay.close)
             self._relays.append(relay)
@@ -121,14 +121,14 @@ class DockerSandbox:
     def stop_processes(self) -> None:
         if not self._kill(_KILL_ALL, self._container.user):
             # No process can start in a container that is at its limit of processes or memory.
-            with speaking("stop the sandbox's processes"):
+            with docker_errors("stop the sandbox's processes"):
                 self._api.restart(self._container.id, timeout=0)
 
     def start_image(self, service: Service, env: Mapping[str, str]) -> RunningService:
         assert service.image
         container = self._container
         container.pull(service.image)
-        with speaking(f"start the image {service.image}"):
+        with docker_errors(f"start the image {service.image}"):
             created = self._api.create_container(
                 service.image,
                 command=shlex.split(service.command) if service.command else None,
@@ -149,7 +149,7 @@ class DockerSandbox:
     def use_network(self, wanted: bool) -> bool:
         network = self._container.open_network
         if network is not None and wanted != self._online:
-            with speaking("change the sandbox's network"):
+            with docker_errors("change the sandbox's network"):
                 if wanted:
                     self._api.connect_container_to_network(self._container.id, network)
                 else:
@@ -162,7 +162,7 @@ class DockerSandbox:
         self, script: str, env: Mapping[str, str], size: terminal_size
     ) -> Iterator[socket.socket]:
         command = ["sh", "-c", f"read _; {enter(self.workspace)}; {script}"]
-        with speaking("open a terminal in the sandbox"):
+        with docker_errors("open a terminal in the sandbox"):
             process = self._api.exec_create(
                 self._container.id,
                 command,
@@ -190,7 +190,7 @@ class DockerSandbox:
         return False
 
     def snapshot(self, layer: str) -> None:
-        with speaking("keep the prepared workspace"):
+        with docker_errors("keep the prepared workspace"):
             # Containers inherit their image's labels.
             conf = {"Labels": {RUN_LABEL: ""}}
             self._api.commit(self._container.id, LAYER_REPOSITORY, layer, conf=conf)
@@ -214,7 +214,7 @@ class DockerSandbox:
             f'head -c {len(stdin)} | sh -c "$0" sh' if stdin else 'exec sh -c "$0" sh </dev/null'
         )
         command = ["sh", "-c", f"read _; {start}", script]
-        with speaking("run a command in the sandbox"):
+        with docker_errors("run a command in the sandbox"):
             process = self._api.exec_create(
                 self._container.id, command, stdin=True, user=user, environment=dict(env)
             )

@@ -41,14 +41,15 @@ def _order(version: str) -> list[int]:
 
 
 @contextmanager
-def speaking(doing: str) -> Iterator[None]:
+def docker_errors(action: str) -> Iterator[None]:
+    """Turns the SDK's errors into a `SandboxError` that names the action."""
     try:
         yield
     except docker.errors.APIError as error:
-        raise SandboxError(f"Docker could not {doing}: {error.explanation}") from None
+        raise SandboxError(f"Docker could not {action}: {error.explanation}") from None
     except _FAULTS as error:
         raise SandboxError(
-            f"The Docker engine stopped answering when asked to {doing} ({root_cause(error)}). "
+            f"The Docker engine stopped answering when asked to {action} ({root_cause(error)}). "
             "Start it, and run the command again."
         ) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ci_evals.errors import SandboxError
 from ci_evals.sandbox.commands import run
-from ci_evals.sandbox.docker.engine import speaking
+from ci_evals.sandbox.docker.engine import docker_errors
 from ci_evals.sandbox.protocol import Sandbox
 
 _LOG_LINES = 2000
@@ -28,10 +28,10 @@ class ImageService:
         return False
 
     def exit_code(self) -> int | None:
-        with speaking("look at a service"):
+        with docker_errors("look at a service"):
             state = self.api.inspect_container(self.container)["State"]
         return None if state["Running"] else int(state["ExitCode"])
 
     def log(self) -> bytes:
-        with speaking("read a service's log"):
+        with docker_errors("read a service's log"):
             return bytes(self.api.logs(self.container, tail=_LOG_LINES))

@@ -16,7 +16,7 @@ from ci_evals.model.machine import Image
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.cache import building, mark_used
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY
-from ci_evals.sandbox.docker.engine import speaking
+from ci_evals.sandbox.docker.engine import docker_errors
 from ci_evals.sandbox.explaining import explained
 from ci_evals.sandbox.protocol import Context
 from ci_evals.sandbox.transfer import archive, entries
@@ -30,7 +30,7 @@ class Images:
         self._pulled: dict[str, dict[str, Any]] = {}
 
     def inspect(self, name: str) -> dict[str, Any] | None:
-        with speaking(f"look for the image {name}"):
+        with docker_errors(f"look for the image {name}"):
             try:
                 return dict(self._api.inspect_image(name))
             except docker.errors.NotFound:
@@ -97,7 +97,7 @@ class Images:
     def _classic_build(
         self, image: Image, tag: str, context: bytes, timeout: float
     ) -> Generator[str, None, None]:
-        with speaking("build the eval's image"):
+        with docker_errors("build the eval's image"):
             for event in self._api.build(
                 fileobj=io.BytesIO(context),
                 custom_context=True,

@@ -12,7 +12,7 @@ from ci_evals.errors import Interrupted, SandboxError
 from ci_evals.model.machine import Healthcheck, Machine, Sidecar
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.docker.container import Container, DockerSandbox
-from ci_evals.sandbox.docker.engine import remove_container, speaking
+from ci_evals.sandbox.docker.engine import docker_errors, remove_container
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.protocol import IMAGE_USER, Sandbox
 from ci_evals.sandbox.supervised import Paths
@@ -31,12 +31,12 @@ def start_sidecars(
 ) -> str:
     """Starts a task's sidecars, and returns the network on which each answers to its name."""
     network = f"ci-evals-{secrets.token_hex(6)}"
-    with speaking("create a network"):
+    with docker_errors("create a network"):
         api.create_network(network, internal=not machine.network, labels=labels)
     cleanup.callback(_remove_network, api, network)
     for sidecar in machine.sidecars:
         image = images.provide(sidecar.image, machine.build_timeout)
-        with speaking(f"start the service `{sidecar.name}`"):
+        with docker_errors(f"start the service `{sidecar.name}`"):
             created = _create(api, sidecar, image["Id"], network, labels)
             cleanup.callback(remove_container, api, created)
             api.start(created)

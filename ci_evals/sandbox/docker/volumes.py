@@ -12,7 +12,7 @@ from typing import Any
 
 import docker.errors
 
-from ci_evals.sandbox.docker.engine import RUN_LABEL, speaking
+from ci_evals.sandbox.docker.engine import RUN_LABEL, docker_errors
 
 _TOOL_LABEL, _VOLUME_LABEL = "ci-evals.tool", "ci-evals.volume"
 
@@ -25,7 +25,7 @@ class ToolVolumes:
 
     def find(self, tool: str) -> str | None:
         """The volume that holds the whole tool, if there is one."""
-        with speaking("look for a volume"), suppress(docker.errors.NotFound):
+        with docker_errors("look for a volume"), suppress(docker.errors.NotFound):
             return str(self._api.inspect_volume(self._marked(tool))["Name"])
         return None
 
@@ -33,10 +33,10 @@ class ToolVolumes:
     def filling(self, tool: str) -> Iterator[str]:
         """A new volume, which becomes the tool's if the block ends well and no other has."""
         volume = f"ci-evals-{tool}-{secrets.token_hex(4)}"
-        with speaking("create a volume"):
+        with docker_errors("create a volume"):
             self._api.create_volume(volume, labels=self._labels | {_TOOL_LABEL: tool})
         yield volume
-        with speaking("create a volume"):
+        with docker_errors("create a volume"):
             if not self.find(tool):
                 self._remove_marker_of_nothing(tool)
             self._api.create_volume(_marker(tool), labels={_VOLUME_LABEL: volume})
