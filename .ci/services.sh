@@ -1,12 +1,18 @@
 # Installs and starts the real parts that the tests drive. Source it from bash, as root, on Debian
 # or Ubuntu, with micromamba on PATH:
 #   . .ci/services.sh && install_tools && start_engine && provide_images
-# and call stop_engine when done.
+# and call stop_engine when done. tests/real_model needs only this, and not root:
+#   . .ci/services.sh && provide_model
 
 TOOLS="${XDG_CACHE_HOME:-$HOME/.cache}/ci-evals-test-tools"
 NODE_IMAGE=node:24-slim
 PYTHON_IMAGE=python:3.12-slim
 DATABASE_IMAGE=redis:7
+OLLAMA_VERSION=0.24.0
+OLLAMA="$TOOLS/ollama-$OLLAMA_VERSION"
+MODEL_SOURCE=$(cd "$(dirname "${BASH_SOURCE[0]}")/../tests/real_model" && pwd)
+# Named by the script that makes it, which pins the weights.
+WEIGHTS="$TOOLS/smol-$(git hash-object "$MODEL_SOURCE/to_gguf.py" | cut -c1-12)"
 
 conda_env() {
   local prefix=$1
@@ -113,4 +119,56 @@ provide_images() {
   have_image "$NODE_IMAGE" || build_stand_in "$NODE_IMAGE" nodejs=24
   have_image "$PYTHON_IMAGE" || build_stand_in "$PYTHON_IMAGE" python=3.12 pip
   have_image "$DATABASE_IMAGE" || build_stand_in "$DATABASE_IMAGE" redis-server
+}
+
+convert_model() {
+  [ ! -f "$WEIGHTS/smol.gguf" ] || return 0
+  local work="$WEIGHTS/work"
+  python3 -m venv --clear "$work" &&
+    "$work/bin/pip" install --quiet --no-compile --disable-pip-version-check \
+      gguf==0.19.0 huggingface_hub==2.8.0 numpy==2.4.6 &&
+    "$work/bin/python" "$MODEL_SOURCE/to_gguf.py" "$work/checkpoint" "$work/smol.gguf" &&
+    mv "$work/smol.gguf" "$WEIGHTS" &&
+    rm -rf "$work"
+}
+
+start_ollama() {
+  local free_port='import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+  OLLAMA_ADDRESS=127.0.0.1:$(python3 -c "$free_port")
+  env -i HOME="$OLLAMA/home" OLLAMA_HOST="$OLLAMA_ADDRESS" OLLAMA_MODELS="$OLLAMA/models" \
+    OLLAMA_NO_CLOUD=1 "$OLLAMA/bin/ollama" serve >"$OLLAMA/log" 2>&1 &
+  OLLAMA_PID=$!
+  for _ in $(seq 120); do
+    ask_ollama list >/dev/null 2>&1 && return
+    sleep 0.5
+  done
+  cat "$OLLAMA/log" >&2
+  return 1
+}
+
+ask_ollama() {
+  env -i HOME="$OLLAMA/home" OLLAMA_HOST="$OLLAMA_ADDRESS" "$OLLAMA/bin/ollama" "$@"
+}
+
+stop_ollama() {
+  [ -n "${OLLAMA_PID:-}" ] || return 0
+  kill "$OLLAMA_PID" 2>/dev/null || true
+  wait "$OLLAMA_PID" || true
+  OLLAMA_PID=
+}
+
+# Leaves no server running: each test starts its own on these files, so that it can stop it.
+provide_model() {
+  [ -x "$OLLAMA/bin/ollama" ] || conda_env "$OLLAMA" "ollama=$OLLAMA_VERSION=cpu*" || return
+  convert_model || return
+  mkdir -p "$OLLAMA/home"
+  cp "$MODEL_SOURCE/Modelfile" "$WEIGHTS"
+  local status=0 said=
+  start_ollama && said=$(ask_ollama create smol -f "$WEIGHTS/Modelfile" 2>&1) || status=$?
+  stop_ollama
+  if ((status)); then
+    echo "Ollama could not load the model. $said" >&2
+    return "$status"
+  fi
+  export CI_EVALS_TEST_OLLAMA="$OLLAMA"
 }

@@ -18,3 +18,13 @@ def test_the_quick_tier_does_not_even_look_for_a_real_part(monkeypatch):
     monkeypatch.setattr(tools, "_missing", pytest.fail)
     with pytest.raises(pytest.skip.Exception, match="needs docker"):
         tools.need("docker")
+
+
+def test_a_missing_model_is_skipped_with_the_way_to_get_it(monkeypatch, tmp_path):
+    look = tools._missing.__wrapped__
+    monkeypatch.delenv(tools.OLLAMA_VARIABLE, raising=False)
+    assert "provide_model" in look("ollama")
+    monkeypatch.setenv(tools.OLLAMA_VARIABLE, str(tmp_path))
+    assert "provide_model" in look("ollama")
+    (tmp_path / "models").mkdir()
+    assert look("ollama") is None

@@ -7,6 +7,8 @@ from functools import cache
 
 import pytest
 
+# Names the folder with bin/ollama and models/, which `provide_model` in .ci/services.sh fills.
+OLLAMA_VARIABLE = "CI_EVALS_TEST_OLLAMA"
 # Set by `--quick`, under which no real part is used or even looked for.
 quick = False
 
@@ -30,6 +32,11 @@ def _missing(name):
     if name == "registries":
         wanted = os.environ.get("CI_EVALS_TEST_INSTALLS") == "1"
         return None if wanted else "it installs packages; set CI_EVALS_TEST_INSTALLS=1"
+    if name == "ollama":
+        folder = os.environ.get(OLLAMA_VARIABLE)
+        if folder and os.path.isdir(f"{folder}/models"):
+            return None
+        return "it needs Ollama and its model; in bash, run `. .ci/services.sh && provide_model`"
     return None if name == "host" or shutil.which(name) else f"{name} is not installed"
 
 
