@@ -279,8 +279,10 @@ def test_format_2_opens_whole_with_the_same_fingerprints(repo, tmp_path, model):
         pairs = zip(now["checks"], then["checks"], strict=True)
         now["checks"] = [{key: new[key] for key in old} for new, old in pairs]
         assert {key: now[key] for key in then} == then
-    assert any(each["replayable"] for each in job.write({"docs/guide.md": "New."}).plan()["cells"])
-    assert "can't be replayed" not in job.cli("run").stderr
+    # `shell` made these recordings before it streamed its requests.
+    cells = job.write({"docs/guide.md": "New."}).plan()["cells"]
+    assert sum(each["replayable"] for each in cells) == 0
+    assert "Recordings of `a` can't be replayed" in job.cli("run").stderr
 
 
 def test_the_frozen_recordings_of_format_2_replay_in_each_api(repo, tmp_path, model):
