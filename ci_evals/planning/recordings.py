@@ -101,11 +101,10 @@ class UsableRecordings:
         run = variant, attempt.variant, attempt.commit, attempt.started_at.date()
         if run not in self._usable:
             try:
-                self._usable[run] = not request_mismatch(
-                    variant, read_recording(self._store, attempt)
-                )
+                recording = read_recording(self._store, attempt)
             except ValueError:
                 return False
+            self._usable[run] = not request_mismatch(variant, recording)
         return self._usable[run]
 
 
@@ -127,7 +126,8 @@ def _first_requests(variant: Variant) -> Iterator[Conversation]:
     if own in ("responses", "chat"):
         ways.append(("chat", own == "responses"))
     for wire, stream in ways:
-        path, fields = APIS[wire].client.request(replace(options, stream=stream), [])
+        client = APIS[wire].client
+        path, fields = client.request(replace(options, stream=stream), [client.user_message("")])
         endpoint = urlsplit(path).path.rpartition("/")[2]
         yield Conversation(wire, endpoint, without_none(fields), [])
 

@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 
+from tests.support.model_server import finish, shell
 from tests.support.project import CHECK
 from tests.support.tools import need
 
@@ -23,6 +24,19 @@ def test_debug_shows_the_workspace_as_the_agent_found_it_or_left_it(repo):
         "has no trial `x`" in repo.cli("debug", "hello", "--trial", "x", "--", "ls", code=2).stderr
     )
     assert len(repo.attempts()) == 1
+
+
+def test_debug_finds_the_programs_variables_and_skills_that_the_agent_does(isolated, model):
+    look = "command -v find grep; env | cut -d= -f1 | sort; ls -R ~/.agents; cat /tmp/served"
+    seen = []
+    model.script = lambda call: (
+        (seen.append(call.last_words) or finish(call)) if call.turn else shell(call, look)
+    )
+    service = '[services.s]\ncommand = "echo up >/tmp/served"\nready = "test -s /tmp/served"\n'
+    isolated.write({"skills/g/SKILL.md": "---\nname: g\n---\n"}).eval(config=service + CHECK)
+    isolated.experiment(agent="shell", models=["openai/gpt-5.5"], skills=["skills/g"]).cli("run")
+    shown = isolated.cli("debug", "hello", "--", "bash", "-c", look).stdout
+    assert f"{shown}[exit code 0]" == seen[0]
 
 
 def test_debug_gives_a_terminal_a_shell(repo, kind):

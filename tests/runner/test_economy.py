@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.project import CHECK, SOLVE
 from tests.support.tools import need
 
@@ -40,3 +42,12 @@ def test_prune_keeps_the_latest_layers_that_fit(repo, tmp_path):
     assert kept("--dry-run") == ["new.bin", "old.bin"]
     assert kept("--keep-gb", 0.004) == ["new.bin"]
     assert kept() == []
+
+
+@pytest.mark.parametrize(("hosts", "relays"), [([], 0), (["example.com"], 1)])
+def test_an_agent_with_no_model_gets_a_relay_only_if_it_may_reach_a_host(repo, hosts, relays):
+    need("docker")
+    # A relay shares the sandbox's network, so its port is among those that are listening there.
+    count = "grep -c ' 0100007F:.* 0A ' /proc/net/tcp; true"
+    repo.settings(sandbox="docker").eval().experiment(command=count, allow_hosts=hosts).cli("run")
+    assert repo.attempts()[0]["answer"].strip() == str(relays)

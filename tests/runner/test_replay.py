@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.model_server import KEY, Failure, finish, running, shell
-from tests.support.project import CHECK, SOLVE
+from tests.support.project import CHECK, SOLVE, toml
 
 MODEL = {"agent": "shell", "models": ["openai/gpt-5.5"]}
 # The scripted model's every response is 1,277 tokens, so this makes it cost ten cents.
@@ -88,6 +88,37 @@ def test_a_trial_with_no_recording_to_use_runs_afresh(branch, model, why):
     done = branch.cli("run", *["--force"] * (why == "forced"))
     assert [call.turn for call in model.calls] == [0, 1, 2]
     assert ("can't be replayed" in done.stderr) == (why == "damaged")
+
+
+@pytest.mark.parametrize("agent", ["shell", "command"])
+def test_recordings_of_another_api_are_not_promised_and_run_says_so(project, model, agent):
+    def speak(api, url):
+        server = {"api": api, "base_url": url, "api_key_env": "OPENAI_API_KEY"}
+        project.write({"ci-evals.toml": settings + toml(**{"providers.own": server})})
+
+    ask = (
+        "import json, os, urllib.request as r; r.urlopen(r.Request("
+        "os.environ['CI_EVALS_API_URL'] + '/v1/chat/completions', json.dumps({'model': 'm', "
+        "'messages': [{'role': 'user', 'content': 'Hi'}]}).encode(), "
+        "{'authorization': 'Bearer ' + os.environ['CI_EVALS_API_KEY']}))"
+    )
+    keys = {"command": f'python3 -c "{ask}"; {SOLVE}'} if agent == "command" else {}
+    settings = project.read("ci-evals.toml")
+    project.experiment(agent=agent, models=["own/m"], runs=2, **keys)
+    speak("openai", f"{model.url}/v1")
+    project.cli("run")
+    assert project.write({"docs/unread.md": "New.\n"}).plan()["cells"][0]["replayable"] == 2
+    speak("anthropic", model.url)
+    assert project.plan()["cells"][0]["replayable"] == 0
+    said = project.cli("run", code=None).stderr
+    assert said.count("Recordings of `a` can't be replayed: they are in the") == 1
+
+
+def test_recordings_of_another_version_of_the_agent_are_not_promised(branch):
+    record = branch.stored("attempt.json")
+    record.write_text(json.dumps(branch.attempts()[0] | {"agent_version": "0.1"}))
+    assert branch.write({"docs/unread.md": "New.\n"}).plan()["cells"][0]["replayable"] == 0
+    assert "can't be replayed: they are of another version" in branch.cli("run").stderr
 
 
 def test_a_recording_holds_no_secret_and_replays_with_a_new_value(project, model):
