@@ -11,7 +11,7 @@ from ci_evals.errors import UsageError, suggest
 from ci_evals.model.fields import Seconds, Text
 from ci_evals.model.listing import File, Tree
 from ci_evals.model.variant import McpServer, Pricing
-from ci_evals.model.world import WorldKeys
+from ci_evals.model.world import World
 
 EXPERIMENTS_FOLDER = "experiments"
 
@@ -19,7 +19,7 @@ Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], Field(min_length=1)]
 
 
-class ExperimentFile(WorldKeys):
+class ExperimentFile(World):
     """The keys of an experiment: an agent, its models and its settings."""
 
     agent: Text | None = None

@@ -26,7 +26,7 @@ from ci_evals.model.checks import JudgeCheck, StatedCheck
 from ci_evals.model.eval import TEST_FILES, VITEST_FILES, Eval, Step
 from ci_evals.model.fields import Glob, Seconds, Text
 from ci_evals.model.listing import File, Listing, apart_from, below, overlay, without
-from ci_evals.model.world import WorldKeys
+from ci_evals.model.world import World
 
 SOLUTION_FOLDER = "solution/"
 _OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
@@ -34,7 +34,7 @@ _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
 
 
-class EvalFile(WorldKeys):
+class EvalFile(World):
     """The keys of eval.toml, and of defaults.toml."""
 
     suites: list[Text] = []

@@ -14,7 +14,6 @@ from ci_evals.sandbox.transfer import (
     Entry,
     archive,
     entries,
-    put,
     unpack_script,
     with_runnable_scripts,
 )
@@ -26,16 +25,17 @@ def grade(context: GradingContext) -> list[CheckResult]:
     """Copies the task's tests in, runs tests/test.sh, and reads its reward."""
     verifier, sandbox = context.cell.eval.grader(Verifier), context.sandbox
     assert verifier
-    # Whatever the agent left in these two places goes first.
-    script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
-    script += f" && {unpack_script(sandbox, '/tests')}"
-    tests = archive(with_runnable_scripts(entries(verifier.tests)))
-    require(sandbox, script, "Copying the tests", stdin=tests, user=ROOT_USER)
+    tests = with_runnable_scripts(entries(verifier.tests))
     logs = {
         "trajectory.json": context.output.trajectory,
         f"{context.cell.variant.agent}.txt": context.output.transcript,
     }
-    put(sandbox, "/logs/agent", {name: Entry(log) for name, log in logs.items() if log}, ROOT_USER)
+    files = {f"tests/{path}": entry for path, entry in tests.items()}
+    files |= {f"logs/agent/{name}": Entry(log) for name, log in logs.items() if log}
+    # Whatever the agent left in these two places goes first.
+    script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
+    script += f" && {unpack_script(sandbox, '/')}"
+    require(sandbox, script, "Copying the tests", stdin=archive(files), user=ROOT_USER)
     # The reward comes back on the same stream, after a line that the tests can't guess.
     divider = secrets.token_hex(16)
     script = f""""$(command -v bash || echo sh)" -c /tests/test.sh >{_LOGS}/{divider} 2>&1

@@ -1,7 +1,5 @@
 """The world of a trial: what it needs beside its files, as an eval or an experiment asks for it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -25,48 +23,30 @@ class Service(Strict):
         return self
 
 
-@dataclass(frozen=True, eq=False)
-class World:
+class World(Strict):
     """The variables, secrets, network and services of a trial."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    secrets: tuple[str, ...] = ()
-    """The host's variables that setup, services, the agent and the graders get."""
-    setup_secrets: tuple[str, ...] = ()
-    """The host's variables that only setup and reinstalling get."""
-    allow_hosts: tuple[str, ...] = ()
-    registries: bool = False
-    """Whether the agent and the graders may reach the package registries that setup uses."""
-    services: Mapping[str, Service] = field(default_factory=dict)
-
-    def __or__(self, other: "World") -> "World":
-        """All that either asks for. Where both name a variable or a service, `other` wins."""
-        return World(
-            env={**self.env, **other.env},
-            secrets=tuple(sorted({*self.secrets, *other.secrets})),
-            setup_secrets=tuple(sorted({*self.setup_secrets, *other.setup_secrets})),
-            allow_hosts=tuple(sorted({*self.allow_hosts, *other.allow_hosts})),
-            registries=self.registries or other.registries,
-            services={**self.services, **other.services},
-        )
-
-
-class WorldKeys(Strict):
-    """The keys with which both an eval and an experiment ask for a world."""
 
     env: dict[Variable, str] = {}
     secrets: list[Variable] = []
+    """The host's variables that setup, services, the agent and the graders get."""
     setup_secrets: list[Variable] = []
+    """The host's variables that only setup and reinstalling get."""
     allow_hosts: list[Host] = []
     registries: bool = False
+    """Whether the agent and the graders may reach the package registries that setup uses."""
     services: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$")], Service] = {}
 
-    def world(self) -> World:
-        return World(
-            self.env,
-            tuple(self.secrets),
-            tuple(self.setup_secrets),
-            tuple(self.allow_hosts),
-            self.registries,
-            self.services,
+    def world(self) -> "World":
+        """These keys alone, out of a config file that has others too."""
+        return World.model_construct(**{name: getattr(self, name) for name in World.model_fields})
+
+    def __or__(self, other: "World") -> "World":
+        """All that either asks for. Where both name a variable or a service, `other` wins."""
+        return World.model_construct(
+            env=self.env | other.env,
+            secrets=sorted({*self.secrets, *other.secrets}),
+            setup_secrets=sorted({*self.setup_secrets, *other.setup_secrets}),
+            allow_hosts=sorted({*self.allow_hosts, *other.allow_hosts}),
+            registries=self.registries or other.registries,
+            services=self.services | other.services,
         )

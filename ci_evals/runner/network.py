@@ -50,7 +50,7 @@ def open_access(
     world, inside = cell.world, list(cell.world.services)
     rules, is_open = [*world.allow_hosts, *also], not session.traits.isolated
     if machine := cell.eval.machine:
-        network = phase or Network(machine.network, cell.eval.world.allow_hosts)
+        network = phase or Network(machine.network, tuple(cell.eval.world.allow_hosts))
         hosts = [ALLOW_ALL] if network.public else [f"{each}:*" for each in network.hosts]
         rules = [*hosts, *cell.variant.world.allow_hosts, *also]
         inside += [each.name for each in machine.sidecars]

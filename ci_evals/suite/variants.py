@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ci_evals.config.experiments import Experiment
 from ci_evals.config.files import resolve_files
@@ -26,12 +27,26 @@ def load_variants(
     """An experiment's variants: one for each model, or a single one if it has no model."""
     keys = experiment.keys
     assert keys.agent
-    files = resolve_files(keys.files, tree, experiment.sources[0])
-    skills = resolve_skills(keys.skills, tree, experiment.sources[0])
     if keys.provider and not keys.models:
         raise UsageError(f"{experiment.sources[0]}: `provider` needs `models`. Add them.")
     models: list[str | None] = [*keys.models] or [None]
-    judge = load_judge(settings, providers)
+    same_names: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in keys
+        if name in Variant.__dataclass_fields__ and name not in ("files", "skills", "provider")
+    }
+    common = Variant(
+        name=experiment.name,
+        experiment=experiment.name,
+        sources=experiment.sources,
+        limits=Limits(keys.timeout, keys.max_turns),
+        files=resolve_files(keys.files, tree, experiment.sources[0]),
+        skills=resolve_skills(keys.skills, tree, experiment.sources[0]),
+        timeout_stated="timeout" in keys.model_fields_set,
+        judge=load_judge(settings, providers),
+        world=keys.world(),
+        **same_names,
+    )
     variants = []
     for listed in models + [each for each in extra_models if each not in models]:
         where = f"{experiment.sources[0]}: `{'provider' if keys.provider else 'models'}`"
@@ -40,50 +55,20 @@ def load_variants(
             _split(listed, keys.provider, where, providers) if listed else (None, None)
         )
         alone = listed is None or keys.models == [listed]
-        variants.append(
-            Variant(
-                name=experiment.name if alone else f"{experiment.name}--{model_slug(listed or '')}",
-                experiment=experiment.name,
-                sources=experiment.sources,
-                agent=keys.agent,
-                limits=Limits(
-                    keys.timeout, keys.max_turns, settings.budget.trial_usd if model else None
-                ),
-                runs=keys.runs,
-                agent_version=keys.agent_version,
-                command=keys.command,
-                provider=provider,
-                model=model,
-                listed_model=listed,
-                effort=keys.effort,
-                system_prompt=keys.system_prompt,
-                mcp_servers=keys.mcp_servers,
-                temperature=keys.temperature,
-                max_tokens=keys.max_tokens,
-                evals=tuple(keys.evals) if keys.evals else None,
-                suites=tuple(keys.suites) if keys.suites else None,
-                files=files,
-                image=keys.image,
-                setup=tuple(keys.setup),
-                scripts=tuple(keys.scripts),
-                # Prices that were written for the listed models say nothing about another.
-                pricing=(keys.pricing if listed in models else None)
-                or (provider.price_of(model) if provider and model else None),
-                baseline=keys.baseline,
-                label=keys.label if alone or not keys.label else f"{keys.label} ({model})",
-                tier=keys.tier,
-                archived=keys.archived,
-                optional=keys.optional,
-                key_in_sandbox=keys.key_in_sandbox,
-                timeout_stated="timeout" in keys.model_fields_set,
-                flags=frozenset(() if listed in models else ["model"]),
-                judge=judge,
-                world=keys.world(),
-                disabled_tools=tuple(keys.disabled_tools),
-                skills=skills,
-                without_skills=keys.without_skills,
-            )
+        variant = replace(
+            common,
+            name=experiment.name if alone else f"{experiment.name}--{model_slug(listed or '')}",
+            limits=replace(common.limits, trial_usd=settings.budget.trial_usd if model else None),
+            provider=provider,
+            model=model,
+            listed_model=listed,
+            # Prices that were written for the listed models say nothing about another.
+            pricing=(keys.pricing if listed in models else None)
+            or (provider.price_of(model) if provider and model else None),
+            label=keys.label if alone or not keys.label else f"{keys.label} ({model})",
+            flags=frozenset(() if listed in models else ["model"]),
         )
+        variants.append(variant)
     return variants
 
 

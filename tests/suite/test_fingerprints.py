@@ -52,7 +52,7 @@ def changed(**edits):
                 "setup": (),
                 "root": True,
             }
-            | {"world": World(allow_hosts=("a.com",)), "grade": "in-place", "one_turn": True},
+            | {"world": World(allow_hosts=["a.com"]), "grade": "in-place", "one_turn": True},
             ["attempt"],
         ),
         (

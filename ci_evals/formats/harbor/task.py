@@ -97,7 +97,7 @@ def _load(name: str, folder: str, listing: Listing, task: TaskFile, compose: Com
         workspace={} if builds else environment,
         solution=below(uploaded, "solution") if "solution/solve.sh" in uploaded else {},
         suites=tuple(map(str, tags)) if isinstance(tags, list) else (),
-        world=World(allow_hosts=tuple(map(str.lower, hosts))),
+        world=World.model_construct(allow_hosts=[each.lower() for each in hosts]),
         keeps="nothing",
         grade="in-place",
         graded_after=_GRADED_AFTER,

@@ -16,15 +16,15 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 from ci_evals.errors import Interrupted, SandboxError
 from ci_evals.model.world import Service
 from ci_evals.sandbox.abilities import RunningService
+from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.docker.engine import (
     RUN_LABEL,
     docker_errors,
     hang_up,
-    remove_container,
     send,
     socket_of,
+    start_beside,
 )
-from ci_evals.sandbox.docker.image_service import ImageService
 from ci_evals.sandbox.docker.relay import Relay
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Handler, Sink, Tool
 from ci_evals.sandbox.supervised import Paths, enter
@@ -129,22 +129,16 @@ class DockerSandbox:
         container = self._container
         container.pull(service.image)
         with docker_errors(f"start the image {service.image}"):
-            created = self._api.create_container(
+            created = start_beside(
+                self._api,
                 service.image,
+                f"container:{container.id}",
+                container.cleanup,
                 command=shlex.split(service.command) if service.command else None,
                 environment=dict(env),
                 labels=container.labels,
-                use_config_proxy=False,
-                host_config=self._api.create_host_config(
-                    network_mode=f"container:{container.id}", pids_limit=2048
-                ),
-            )["Id"]
-            container.cleanup.callback(remove_container, self._api, created)
-            self._api.start(created)
-        inside = DockerSandbox(
-            replace(container, id=created, user=""), Paths(".", "", "", "", ""), {}
-        )
-        return ImageService(self._api, created, inside, service.ready)
+            )
+        return _ImageService(replace(container, id=created, user=""), service.ready)
 
     def use_network(self, wanted: bool) -> bool:
         network = self._container.open_network
@@ -243,6 +237,30 @@ class DockerSandbox:
         # The engine reports a command's end a moment before that of its container.
         time.sleep(0.3)
         return bool(self._api.inspect_container(self._container.id)["State"]["Running"])
+
+
+@dataclass(frozen=True)
+class _ImageService:
+    """A `RunningService` that is a container."""
+
+    container: Container
+    ready: str | None
+
+    def is_ready(self, seconds: float) -> bool:
+        inside = DockerSandbox(self.container, Paths(".", "", "", "", ""), {})
+        # The container may have just ended, which `exit_code` reports.
+        with suppress(SandboxError):
+            return run(inside, self.ready or "true", timeout=seconds).code == 0
+        return False
+
+    def exit_code(self) -> int | None:
+        with docker_errors("look at a service"):
+            state = self.container.api.inspect_container(self.container.id)["State"]
+        return None if state["Running"] else int(state["ExitCode"])
+
+    def log(self) -> bytes:
+        with docker_errors("read a service's log"):
+            return bytes(self.container.api.logs(self.container.id, tail=2000))
 
 
 def _read(stream: Any, stdout: Sink, stderr: Sink) -> None:

@@ -1,7 +1,7 @@
 """The connection to the Docker engine."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import docker
@@ -52,6 +52,15 @@ def docker_errors(action: str) -> Iterator[None]:
             f"The Docker engine stopped answering when asked to {action} ({root_cause(error)}). "
             "Start it, and run the command again."
         ) from None
+
+
+def start_beside(api: Any, image: str, network: str, cleanup: ExitStack, **options: Any) -> str:
+    """Starts the container of a service or a sidecar, which `cleanup` will remove."""
+    host = api.create_host_config(network_mode=network, pids_limit=2048)
+    created = api.create_container(image, use_config_proxy=False, host_config=host, **options)["Id"]
+    cleanup.callback(remove_container, api, created)
+    api.start(created)
+    return str(created)
 
 
 def remove_container(api: Any, container: str) -> None:

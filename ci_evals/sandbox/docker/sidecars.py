@@ -9,10 +9,10 @@ from typing import Any
 import docker.errors
 
 from ci_evals.errors import Interrupted, SandboxError
-from ci_evals.model.machine import Healthcheck, Machine, Sidecar
+from ci_evals.model.machine import Healthcheck, Machine
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.docker.container import Container, DockerSandbox
-from ci_evals.sandbox.docker.engine import docker_errors, remove_container
+from ci_evals.sandbox.docker.engine import docker_errors, start_beside
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.protocol import IMAGE_USER, Sandbox
 from ci_evals.sandbox.supervised import Paths
@@ -37,9 +37,20 @@ def start_sidecars(
     for sidecar in machine.sidecars:
         image = images.provide(sidecar.image, machine.build_timeout)
         with docker_errors(f"start the service `{sidecar.name}`"):
-            created = _create(api, sidecar, image["Id"], network, labels)
-            cleanup.callback(remove_container, api, created)
-            api.start(created)
+            endpoint = api.create_endpoint_config(aliases=[sidecar.name])
+            created = start_beside(
+                api,
+                image["Id"],
+                network,
+                cleanup,
+                command=sidecar.command and list(sidecar.command),
+                entrypoint=sidecar.entrypoint and list(sidecar.entrypoint),
+                environment=dict(sidecar.env),
+                user=sidecar.user,
+                working_dir=sidecar.workdir,
+                labels=labels,
+                networking_config=api.create_networking_config({network: endpoint}),
+            )
         if sidecar.healthcheck:
             container = Container(api, created, labels, "", stop, images.pulled, ExitStack())
             workdir = sidecar.workdir or image["Config"].get("WorkingDir") or "/"
@@ -64,23 +75,6 @@ def wait_until_healthy(
             )
         if stop.wait(min(check.interval, _EAGER_SECONDS)):
             raise Interrupted("Interrupted.")
-
-
-def _create(api: Any, sidecar: Sidecar, image: str, network: str, labels: dict[str, str]) -> str:
-    endpoint = api.create_endpoint_config(aliases=[sidecar.name])
-    created = api.create_container(
-        image,
-        command=sidecar.command and list(sidecar.command),
-        entrypoint=sidecar.entrypoint and list(sidecar.entrypoint),
-        environment=dict(sidecar.env),
-        user=sidecar.user,
-        working_dir=sidecar.workdir,
-        labels=labels,
-        use_config_proxy=False,
-        host_config=api.create_host_config(network_mode=network, pids_limit=2048),
-        networking_config=api.create_networking_config({network: endpoint}),
-    )
-    return str(created["Id"])
 
 
 def _remove_network(api: Any, network: str) -> None:
