@@ -8,7 +8,6 @@ from ci_evals.agents.install import (
     REQUEST_TIMEOUT_MS,
     mcp_table,
     npm_cli,
-    typed_remote,
     write_settings,
 )
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits
@@ -57,7 +56,7 @@ def run(task: Task) -> int | None:
         files["instructions.md"] = variant.system_prompt
         flags += ["--append-system-prompt-file", f"{folder}/instructions.md"]
     if variant.mcp_servers:
-        files["servers.json"] = json.dumps({"mcpServers": mcp_table(variant, typed_remote)})
+        files["servers.json"] = json.dumps({"mcpServers": mcp_table(variant)})
         flags += ["--mcp-config", f"{folder}/servers.json"]
     write_settings(task, folder, files)
     env = {

@@ -4,13 +4,7 @@ import json
 from dataclasses import replace
 from shlex import join
 
-from ci_evals.agents.install import (
-    MCP_START_SECONDS,
-    mcp_table,
-    npm_cli,
-    typed_remote,
-    write_settings,
-)
+from ci_evals.agents.install import MCP_START_SECONDS, mcp_table, npm_cli, write_settings
 from ci_evals.agents.protocol import CLI_OPTIONS, Task, Traits, wire_of
 from ci_evals.agents.transcript import Event, Reading, Step, read_events, text_of
 from ci_evals.model.variant import Variant
@@ -42,7 +36,7 @@ def run(task: Task) -> int | None:
     variant, wire = task.variant, wire_of(task.variant, TRAITS)
     assert variant.provider and variant.model
     options = {"tools": ["*"], "timeout": MCP_START_SECONDS * 1000}
-    servers = {name: each | options for name, each in mcp_table(variant, typed_remote).items()}
+    servers = {name: each | options for name, each in mcp_table(variant).items()}
     files = {"mcp-config.json": json.dumps({"mcpServers": servers})}
     if variant.system_prompt:
         files["copilot-instructions.md"] = variant.system_prompt

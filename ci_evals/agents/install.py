@@ -28,13 +28,13 @@ def write_settings(task: Task, folder: str, files: Mapping[str, str]) -> None:
     put(task.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
 
 
-def typed_remote(server: McpServer) -> dict[str, object]:
+def _typed_remote(server: McpServer) -> dict[str, object]:
     """A remote MCP server in the settings of Claude Code and Copilot CLI."""
     return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers}
 
 
 def mcp_table(
-    variant: Variant, remote: Callable[[McpServer], dict[str, object]]
+    variant: Variant, remote: Callable[[McpServer], dict[str, object]] = _typed_remote
 ) -> dict[str, dict[str, object]]:
     """A variant's MCP servers as a table for a CLI's settings.
 

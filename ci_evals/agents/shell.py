@@ -12,7 +12,7 @@ from shlex import quote
 
 from ci_evals.agents.protocol import ALL_WIRES, WITH_ORDERED_SEARCH, Task, Traits
 from ci_evals.agents.transcript import Event, Reading, Step, line, read_events, text_of
-from ci_evals.gateway.apis.protocol import RequestOptions, function_spec
+from ci_evals.gateway.apis.client import RequestOptions, function_spec
 from ci_evals.gateway.dialogue import HEADERS, Dialogue, NoResponse
 from ci_evals.model.variant import Variant
 from ci_evals.sandbox.commands import Capture, require

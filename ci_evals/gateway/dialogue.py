@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ci_evals.gateway.apis import APIS
+from ci_evals.gateway.apis.client import FunctionCall, FunctionSpec, ModelResponse, RequestOptions
 from ci_evals.gateway.apis.fields import Json, without_none
-from ci_evals.gateway.apis.protocol import FunctionSpec, ModelResponse, RequestOptions, ToolResults
 from ci_evals.gateway.faults import classify, error_message, is_unknown_model
 from ci_evals.gateway.forward import forward
 from ci_evals.gateway.gateway import Gateway
@@ -54,7 +54,7 @@ class Dialogue:
     def add_message(self, text: str) -> None:
         self._history.append(APIS[self.wire].client.user_message(text))
 
-    def add_results(self, results: ToolResults) -> None:
+    def add_results(self, results: Sequence[tuple[FunctionCall, str]]) -> None:
         self._history += APIS[self.wire].client.tool_results(results)
 
     def ask(self, tools: Sequence[FunctionSpec] = ()) -> ModelResponse:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ci_evals.config.secrets import missing_key
 from ci_evals.errors import GraderError, Interrupted
-from ci_evals.gateway.apis.protocol import (
+from ci_evals.gateway.apis.client import (
     FunctionSpec,
     ModelResponse,
     RequestOptions,

@@ -4,7 +4,7 @@ import json
 from itertools import islice
 from typing import Any
 
-from ci_evals.gateway.apis.protocol import function_spec
+from ci_evals.gateway.apis.client import function_spec
 from ci_evals.sandbox.scan import Scan, inside
 
 _MOST_LINES = 400

@@ -3,16 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from ci_evals.gateway.apis.client import ApiClient, FunctionCall, ModelResponse, RequestOptions
 from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at
-from ci_evals.gateway.apis.protocol import (
-    Api,
-    ApiClient,
-    Fragment,
-    FunctionCall,
-    ModelResponse,
-    RequestOptions,
-    ToolResults,
-)
+from ci_evals.gateway.apis.protocol import Api, Fragment
 from ci_evals.model.digest import digest
 from ci_evals.model.usage import Usage
 
@@ -89,7 +82,7 @@ def _user_message(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def _tool_results(results: ToolResults) -> list[Json]:
+def _tool_results(results: Sequence[tuple[FunctionCall, str]]) -> list[Json]:
     return [{"role": "tool", "tool_call_id": call.id, "content": text} for call, text in results]
 
 

@@ -3,16 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from ci_evals.gateway.apis.client import ApiClient, FunctionCall, ModelResponse, RequestOptions
 from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at, without_none
-from ci_evals.gateway.apis.protocol import (
-    Api,
-    ApiClient,
-    Fragment,
-    FunctionCall,
-    ModelResponse,
-    RequestOptions,
-    ToolResults,
-)
+from ci_evals.gateway.apis.protocol import Api, Fragment
 from ci_evals.model.usage import Usage
 
 _BLOCK_REASONS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
@@ -77,7 +70,7 @@ def _user_message(text: str) -> Json:
     return {"role": "user", "parts": [{"text": text}]}
 
 
-def _tool_results(results: ToolResults) -> list[Json]:
+def _tool_results(results: Sequence[tuple[FunctionCall, str]]) -> list[Json]:
     answers = (
         {"id": call.id or None, "name": call.name, "response": {"output": text}}
         for call, text in results

@@ -5,16 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ci_evals.gateway.apis.client import ApiClient, FunctionCall, ModelResponse, RequestOptions
 from ci_evals.gateway.apis.fields import Json, count_at, object_at, objects_at
-from ci_evals.gateway.apis.protocol import (
-    Api,
-    ApiClient,
-    Fragment,
-    FunctionCall,
-    ModelResponse,
-    RequestOptions,
-    ToolResults,
-)
+from ci_evals.gateway.apis.protocol import Api, Fragment
 from ci_evals.model.usage import Usage
 
 # The API needs a limit, and every model since Claude 4 takes this one.
@@ -68,7 +61,7 @@ def _user_message(text: str) -> Json:
     return {"role": "user", "content": [{"type": "text", "text": text}]}
 
 
-def _tool_results(results: ToolResults) -> list[Json]:
+def _tool_results(results: Sequence[tuple[FunctionCall, str]]) -> list[Json]:
     blocks = [
         {"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in results
     ]

@@ -4,16 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ci_evals.gateway.apis.chat import openai_usage
+from ci_evals.gateway.apis.client import ApiClient, FunctionCall, ModelResponse, RequestOptions
 from ci_evals.gateway.apis.fields import Json, object_at, objects_at, without_none
-from ci_evals.gateway.apis.protocol import (
-    Api,
-    ApiClient,
-    Fragment,
-    FunctionCall,
-    ModelResponse,
-    RequestOptions,
-    ToolResults,
-)
+from ci_evals.gateway.apis.protocol import Api, Fragment
 
 _OPENING = ("response.created", "response.queued", "response.in_progress", "keepalive")
 # These models have no reasoning, and refuse a request for it.
@@ -56,7 +49,7 @@ def _user_message(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def _tool_results(results: ToolResults) -> list[Json]:
+def _tool_results(results: Sequence[tuple[FunctionCall, str]]) -> list[Json]:
     return [
         {"type": "function_call_output", "call_id": call.id, "output": text}
         for call, text in results
