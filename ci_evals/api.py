@@ -95,7 +95,7 @@ def merge(
     publish: bool = False,
     progress: Progress = _SILENCE,
 ) -> Merged:
-    """Adds bundles to the store, writes the export, and sums the plan up."""
+    """Adds bundles to the store, writes the export, and summarises the plan."""
     loaded, adopted_from = _plan_and_adopted(plan, adopted)
     folders = [Path(bundles)] if isinstance(bundles, str | PathLike) else list(map(Path, bundles))
     return _merge.merge(

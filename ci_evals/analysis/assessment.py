@@ -1,4 +1,4 @@
-"""A plan, held against the trials that are stored now."""
+"""The outcome of a plan, from the stored trials: scores, verdicts and costs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -43,10 +43,10 @@ class Assessment:
 
     @property
     def unfinished(self) -> list[CellAssessment]:
-        return [cell for cell in self.cells if self.lacking(cell)]
+        return [cell for cell in self.cells if self.incomplete_sets(cell)]
 
-    def lacking(self, cell: CellAssessment) -> list[CellScore]:
-        """Those of the cell's sets that the plan needs, and that are not all scored."""
+    def incomplete_sets(self, cell: CellAssessment) -> list[CellScore]:
+        """The sets of a cell that the plan needs and that still have unscored slots."""
         needed = [cell.head]
         if self.plan.gate and cell.planned.change == "compared" and cell.base:
             needed += [] if cell.broken_base else [cell.base]
@@ -58,6 +58,7 @@ class Assessment:
 
 
 def assess(plan: Plan, histories: Histories) -> Assessment:
+    """Scores a plan's cells from the stored trials, and works out the verdicts and costs."""
     cells = [assess_cell(planned, histories) for planned in plan.cells]
     stored = {fingerprint: set(ids) for fingerprint, ids in plan.stored.items()}
     new = {
@@ -72,8 +73,9 @@ def assess(plan: Plan, histories: Histories) -> Assessment:
 
 
 def assessment_of(plan: Plan, cells: Sequence[CellAssessment], new: Collection[str]) -> Assessment:
+    """The assessment of cells that are already scored. `new` has the ids that the plan paid for."""
     verdicts = _verdicts(cells, plan.gate, plan.max_cost_increase)
-    return Assessment(plan, tuple(cells), verdicts, *_accounts(cells, new), frozenset(new))
+    return Assessment(plan, tuple(cells), verdicts, *_costs(cells, new), frozenset(new))
 
 
 def without_verdicts(assessment: Assessment) -> Assessment:
@@ -81,9 +83,9 @@ def without_verdicts(assessment: Assessment) -> Assessment:
 
     The money still covers all that the shard ran.
     """
-    bare = {"change": None, "base": None}
+    no_comparison = {"change": None, "base": None}
     cells = tuple(
-        CellAssessment(e.planned.model_copy(update=bare), e.head) for e in assessment.cells
+        CellAssessment(e.planned.model_copy(update=no_comparison), e.head) for e in assessment.cells
     )
     own = {"cells": tuple(each.planned for each in cells), "base": None, "removed": ()}
     return replace(
@@ -119,7 +121,7 @@ def _verdicts(
 def awaiting_confirmation(
     cells: Sequence[CellAssessment], max_cost_increase: float | None, *, running: bool
 ) -> Iterator[tuple[CellAssessment, Wanted, Sides]]:
-    """The confirmation trials that the gate wants, going by the cells whose own are all in."""
+    """The confirmation trials that the gate needs, judging by the cells that are complete."""
     ready = [
         cell
         if cell.head.complete and cell.base and cell.base.complete
@@ -133,7 +135,8 @@ def awaiting_confirmation(
             yield cell, wanted, cell.looks[wanted.method][wanted.look]
 
 
-def _accounts(cells: Iterable[CellAssessment], new: Collection[str]) -> tuple[Money, Money, Money]:
+def _costs(cells: Iterable[CellAssessment], new: Collection[str]) -> tuple[Money, Money, Money]:
+    """What was spent, what reusing stored trials saved, and what replay saved."""
     spent: dict[str, float | None] = {}
     saved: dict[str, float | None] = {}
     replayed: dict[str, float] = {}

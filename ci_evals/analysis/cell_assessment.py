@@ -1,4 +1,4 @@
-"""One planned cell, held against the trials that are stored for each side of it."""
+"""The stored scores of one planned cell, at the base and with the change."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ci_evals.analysis.effort import Effort
-from ci_evals.analysis.pairs import LOOKS, Confirmation, Counts, Matched, Method, Pair
+from ci_evals.analysis.pairs import LOOKS, Confirmation, Counts, Method, Pair, PairedCounts
 from ci_evals.analysis.scores import CellScore, Outcome, score_of
 from ci_evals.analysis.slots import Histories, cell_trials
 from ci_evals.analysis.statistics import Count
@@ -36,8 +36,8 @@ class CellAssessment:
     @cached_property
     def slots(self) -> list[tuple[Outcome, Outcome]]:
         """The base's trial and the head's, for each slot in which both have a score."""
-        theirs = {each.slot: each for each in self.base.outcomes} if self.base else {}
-        return [(theirs[each.slot], each) for each in self.head.outcomes if each.slot in theirs]
+        of_base = {each.slot: each for each in self.base.outcomes} if self.base else {}
+        return [(of_base[each.slot], each) for each in self.head.outcomes if each.slot in of_base]
 
     @cached_property
     def twins(self) -> list[tuple[Outcome, Outcome]]:
@@ -53,6 +53,7 @@ class CellAssessment:
 
     @cached_property
     def pair(self) -> Pair | None:
+        """The cell as the gate's input, or None if its sides can't be compared."""
         if not (self.base and self.base.count.scored and self.head.count.scored):
             return None
         if self.planned.change != "compared" and not self.supersedes:
@@ -63,8 +64,8 @@ class CellAssessment:
             eval=self.planned.eval,
             base=self.base.count,
             head=self.head.count,
-            twins=_matched(self.twins),
-            forks=_matched(forks),
+            twins=_paired_counts(self.twins),
+            forks=_paired_counts(forks),
             effort=_effort((self.base, self.head), twins),
             **{method: _confirmation(looks) for method, looks in self.looks.items()},
         )
@@ -82,14 +83,14 @@ class CellAssessment:
 
     @property
     def to_recheck(self) -> list[str]:
-        """The ids of the base's attempts whose twins moved the way that most of them did."""
-        twins = _matched(self.twins)
+        """The ids of the base attempts to replay again: twins that moved with the majority."""
+        twins = _paired_counts(self.twins)
         passed = twins.fell > twins.rose
         return [a.id for a, b in self.twins if a.passed == passed and b.passed != passed]
 
     @property
     def broken_base(self) -> Trial | None:
-        """Why the base can't run where the change can. Waiting for it would block its repair."""
+        """The base's error, if only the head can run. Requiring the base would block its fix."""
         if self.planned.change != "compared" or not self.base or not self.head.complete:
             return None
         broken = [each for each in self.base.errors if each.attempt.ending in self.planned.excused]
@@ -111,11 +112,11 @@ def assess_cell(planned: PlannedCell, histories: Histories) -> CellAssessment:
             return CellAssessment(planned, head)
         earlier = cell_trials(own, planned.target, TrialSet(id=planned.set.supersedes))
         return CellAssessment(planned, head, score_of(earlier))
-    theirs = histories(planned.base.attempt_fingerprint)
-    base = score_of(cell_trials(theirs, planned.base))
+    of_base = histories(planned.base.attempt_fingerprint)
+    base = score_of(cell_trials(of_base, planned.base))
     if planned.change != "compared":
         return CellAssessment(planned, head, base)
-    sides = (("base", theirs, planned.base), ("head", own, planned.target))
+    sides = (("base", of_base, planned.base), ("head", own, planned.target))
     # Named after the comparison, so that repeating it finds them, and another one doesn't.
     name = digest([[target.attempt_fingerprint for *_, target in sides], planned.set.id])[:12]
 
@@ -131,26 +132,28 @@ def assess_cell(planned: PlannedCell, histories: Histories) -> CellAssessment:
         return score_of(first), score_of(second)
 
     looks = {method: tuple(look(method, runs) for runs in LOOKS[method]) for method in LOOKS}
-    then = planned.before
-    before = cell_trials(histories(then.attempt_fingerprint), then).count if then else None
+    old = planned.before
+    before = cell_trials(histories(old.attempt_fingerprint), old).count if old else None
     return CellAssessment(planned, head, base, looks, before)
 
 
-def _matched(slots: Iterable[tuple[Outcome, Outcome]]) -> Matched:
-    ends = Counter((base.passed, head.passed) for base, head in slots)
-    return Matched(ends[True, True], ends[False, False], ends[True, False], ends[False, True])
+def _paired_counts(slots: Iterable[tuple[Outcome, Outcome]]) -> PairedCounts:
+    outcomes = Counter((base.passed, head.passed) for base, head in slots)
+    return PairedCounts(
+        outcomes[True, True], outcomes[False, False], outcomes[True, False], outcomes[False, True]
+    )
 
 
 def _confirmation(looks: tuple[Sides, ...]) -> Confirmation:
-    whole = tuple(
+    complete = tuple(
         (base.count, head.count) for base, head in looks if base.complete and head.complete
     )
-    return Confirmation(whole, any(side.charges for side in looks[0]), _effort(looks[0], ()))
+    return Confirmation(complete, any(side.charges for side in looks[0]), _effort(looks[0], ()))
 
 
 def _effort(sides: Sides, twins: Collection[str]) -> Effort:
     base, head = (
-        tuple(each.used._replace(twin=each.id in twins) for each in side.outcomes if each.passed)
+        tuple(each.effort._replace(twin=each.id in twins) for each in side.outcomes if each.passed)
         for side in sides
     )
     return Effort(base, head)

@@ -28,10 +28,11 @@ class Comparison:
 def compare_results(
     names: tuple[str, str], first: Sequence[CellResult], second: Sequence[CellResult]
 ) -> Comparison | None:
+    """Compares two variants, or returns None if no eval has current results for both."""
     a, b = ({c.eval: c.current for c in side if c.current.scored} for side in (first, second))
     shared = sorted(a.keys() & b.keys())
     # A baseline whose checks were all skipped has passed nothing.
-    shared = [name for name in shared if not _is_untested(a[name])] or shared
+    shared = [name for name in shared if not _all_checks_skipped(a[name])] or shared
     if not shared:
         return None
     pairs = tuple(Pair(name, a[name].count, b[name].count) for name in shared)
@@ -40,6 +41,6 @@ def compare_results(
     return Comparison(names, decide(pairs, confirming=False), pairs, figures, unpaired)
 
 
-def _is_untested(cell: CellTrials) -> bool:
+def _all_checks_skipped(cell: CellTrials) -> bool:
     checks = [e for trial in cell.scored if trial.grade for e in trial.grade.checks if e.required]
     return bool(checks) and all(each.skipped for each in checks)

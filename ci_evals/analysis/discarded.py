@@ -1,8 +1,8 @@
 """When a whole set is rerun, since rerunning only its failures would inflate the pass rate.
 
-Keeping the trials that passed under a limit, or that didn't notice a change, and drawing the others
-again from the start would bias a cell's rate. So the others must go on from their recordings. Where
-they can't, the attempts that were kept are drawn again too.
+Keeping the trials that passed under a limit, or that didn't notice a change, and rerunning the rest
+from the start would bias a cell's rate. So the rest must resume from their recordings. If they
+can't, the attempts that were kept are discarded too.
 """
 
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ def is_replayable(attempt: Attempt, target: Target) -> bool:
 
 
 def redrawn(attempts: Sequence[Attempt], target: Target) -> set[str]:
-    """The ids of those of a set's attempts, given earliest first, that are drawn again."""
+    """The ids of the attempts that are discarded and rerun. `attempts` is a set, oldest first."""
     dropped: set[str] = set()
     for attempt in attempts:
         if _is_cut_off(attempt, attempts, target):
             dropped |= {each.id for each in attempts if each.limits == attempt.limits}
     replayed = [each for each in attempts if each.replay and each.replay.slots]
     was_rejected = any(each.replay and each.replay.rejected for each in attempts)
-    if was_rejected or _is_replayed_in_part(replayed, attempts, target):
+    if was_rejected or _is_partly_replayed(replayed, attempts, target):
         dropped |= {each.id for each in attempts if each.replay and each.replay.slots}
         dropped |= {each.id for each in attempts if each.replay and each.replay.rejected}
     return dropped
@@ -56,7 +56,7 @@ def within_limits(attempt: Attempt, target: Target) -> bool:
 
 
 def _is_cut_off(attempt: Attempt, attempts: Sequence[Attempt], target: Target) -> bool:
-    """Whether a changed limit outdates an attempt that can't be, or wasn't, continued."""
+    """Whether a changed limit outdates an attempt that can't be, or wasn't, resumed by replay."""
     if attempt.limits == target.limits or attempt.own_status == "error":
         return False
     if within_limits(attempt, target):
@@ -72,14 +72,14 @@ def _is_cut_off(attempt: Attempt, attempts: Sequence[Attempt], target: Target) -
     return not is_replayable(attempt, target)
 
 
-def _is_replayed_in_part(
+def _is_partly_replayed(
     replayed: Sequence[Attempt], attempts: Sequence[Attempt], target: Target
 ) -> bool:
     """Whether some slots replayed other versions' recordings, and others can't or didn't."""
-    whole = [each for each in attempts if each.own_status != "error"]
+    scored = [each for each in attempts if each.own_status != "error"]
     offered = {slot for each in replayed if each.replay for slot in each.replay.slots}
     for slot in (each for each in offered if each <= target.runs):
-        first = next((each for each in whole if each.slot == slot), None)
+        first = next((each for each in scored if each.slot == slot), None)
         if first is None and not all(is_replayable(each, target) for each in replayed):
             return True
         if first is not None and first.replay is None:

@@ -1,4 +1,4 @@
-"""What passing trials took on both sides of a change, and whether that really moved."""
+"""The steps, tokens and cost of passing trials, and whether a change moved them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,22 +14,22 @@ _SMALLEST_MOVE = 1.1
 _LARGE_MOVE, _P_OF_A_LARGE_MOVE = 2.0, 0.0501
 
 
-class Used(NamedTuple):
-    """What one passing trial took. A measure is None where it is unknown."""
+class TrialEffort(NamedTuple):
+    """The steps, tokens and cost of one passing trial. Each is None if it is unknown."""
 
     steps: float | None
     tokens: float | None
     cost: float | None
     twin: bool = False
-    """Whether the other side has the same conversation, so that it is no evidence."""
+    """Whether the other side has the same conversation, so that the test leaves it out."""
 
 
 @dataclass(frozen=True)
 class Effort:
-    """The passing trials of one eval."""
+    """The steps, tokens and cost of one eval's passing trials, on each side."""
 
-    base: tuple[Used, ...] = ()
-    head: tuple[Used, ...] = ()
+    base: tuple[TrialEffort, ...] = ()
+    head: tuple[TrialEffort, ...] = ()
 
     def values(self, measure: Measure, *, twins: bool = True) -> tuple[list[float], list[float]]:
         """Each side's values of a measure, or none at all unless both sides have some."""
@@ -46,7 +46,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class Move:
-    """A measure's mean over the evals that pass on both sides."""
+    """A measure's mean on each side, over the evals that pass on both."""
 
     measure: Measure
     base: float
@@ -66,8 +66,8 @@ def move_of(efforts: Sequence[Effort], measure: Measure) -> Move | None:
     return Move(measure, base, head) if base else None
 
 
-def p_moved(efforts: Sequence[Effort], measure: Measure, *, up: bool) -> float:
-    """A one-sided exact test of which side has the trials that lie above their eval's mean."""
+def p_shifted(efforts: Sequence[Effort], measure: Measure, *, rising: bool) -> float:
+    """The one-sided p-value that a measure moved, from the trials above their eval's mean."""
     strata = []
     for base, head in (each.values(measure, twins=False) for each in efforts):
         if base:
@@ -75,17 +75,17 @@ def p_moved(efforts: Sequence[Effort], measure: Measure, *, up: bool) -> float:
             before, after = (
                 Count(sum(v > middle for v in side), len(side)) for side in (base, head)
             )
-            strata.append((after, before) if up else (before, after))
+            strata.append((after, before) if rising else (before, after))
     return p_fell(strata)
 
 
-def real_moves(efforts: Sequence[Effort], threshold: float) -> tuple[Move, ...]:
-    """The measures that moved by more than a little, and by more than chance explains."""
+def significant_moves(efforts: Sequence[Effort], threshold: float) -> tuple[Move, ...]:
+    """The measures that changed by at least 10%, and by more than chance explains."""
     found, efforts = [], [each for each in efforts if each.base and each.head]
     for move in filter(None, (move_of(efforts, measure) for measure in get_args(Measure))):
         low, high = sorted((move.base, move.head))
         if high >= low * _SMALLEST_MOVE:
             needed = _P_OF_A_LARGE_MOVE if high >= low * _LARGE_MOVE else threshold
-            if p_moved(efforts, move.measure, up=move.head > move.base) <= needed:
+            if p_shifted(efforts, move.measure, rising=move.head > move.base) <= needed:
                 found.append(move)
     return tuple(found)

@@ -1,4 +1,4 @@
-"""A cell's results as people and boards see them, and the figures that sum them up."""
+"""A cell's stored results, and the figures that summarise them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -82,27 +82,25 @@ def past_versions(histories: Sequence[History], target: Target) -> list[CellTria
             latest[key] = max(latest.get(key, trial), trial, key=lambda each: each.time)
     graded = {attempt for attempt, grade in latest if grade}
     versions = []
-    for (attempt_print, grade_print), trial in sorted(
-        latest.items(), key=lambda each: each[1].time
-    ):
-        if not grade_print and attempt_print in graded:
+    for (attempt_key, grade_key), trial in sorted(latest.items(), key=lambda each: each[1].time):
+        if not grade_key and attempt_key in graded:
             continue
-        own = [each for each in histories if each.attempt.fingerprint == attempt_print]
-        then = {
-            "attempt_fingerprint": attempt_print,
-            "grade_fingerprint": grade_print or target.grade_fingerprint,
+        own = [each for each in histories if each.attempt.fingerprint == attempt_key]
+        old_target = {
+            "attempt_fingerprint": attempt_key,
+            "grade_fingerprint": grade_key or target.grade_fingerprint,
             "limits": trial.attempt.limits,
             "grader_timeout": trial.grade and trial.grade.hit_timeout,
             "runs": max(each.attempt.slot for each in own if not each.attempt.confirmation),
         }
-        found = cell_trials(own, target.model_copy(update=then))
+        found = cell_trials(own, target.model_copy(update=old_target))
         if found.scored:
             versions.append(replace(found, slots={t.attempt.slot: t for t in found.scored}))
     return versions
 
 
 def all_sets(histories: Sequence[History], target: Target) -> list[list[Trial]]:
-    """Every attempt with a grade of its, grouped by fingerprint and set, the newest set first."""
+    """All attempts with their grades, grouped by fingerprint and set, the newest set first."""
     sets = defaultdict(list)
     for each in histories:
         sets[each.attempt.fingerprint, each.attempt.set.id].append(as_last_graded(each, target))
@@ -131,13 +129,13 @@ def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:
         interval=suite_interval(counts) if counts else None,
         score=mean(mean(t.score or 0 for t in e.scored) or 0 for e in cells if e.scored),
         k=k,
-        pass_at_k=_mean_of_all([pass_at_k(each, k) for each in counts]),
-        pass_all_k=_mean_of_all([pass_all_k(each, k) for each in counts]),
+        pass_at_k=_mean_if_all_known([pass_at_k(each, k) for each in counts]),
+        pass_all_k=_mean_if_all_known([pass_all_k(each, k) for each in counts]),
         projected_pass_at_k=mean(1 - (1 - each.rate) ** k for each in counts),
         projected_pass_all_k=mean(each.rate**k for each in counts),
         steps=mean(attempt.turns for attempt, _ in passing),
         seconds=mean(attempt.duration_s for attempt, _ in passing),
-        cost_usd=_mean_of_all([attempt.cost(pricing) for attempt, pricing in passing]),
+        cost_usd=_mean_if_all_known([attempt.cost(pricing) for attempt, pricing in passing]),
         spend=money([*attempts, *judgements]),
         errors=sum(len(each.errors) for each in cells),
         retries=sum(map(_retries, cells)),
@@ -146,7 +144,7 @@ def metrics(cells: Sequence[CellTrials], k: int | None = None) -> Metrics:
 
 
 def _retries(state: CellTrials) -> int:
-    """The goes that a slot took beyond its first. One that was never let start isn't a go."""
+    """How many attempts followed a slot's first. One refused before it started doesn't count."""
     slots = [
         each.slot
         for each in state.attempts
@@ -155,7 +153,7 @@ def _retries(state: CellTrials) -> int:
     return len(slots) - len(set(slots))
 
 
-def _mean_of_all(values: Sequence[float | None]) -> float | None:
+def _mean_if_all_known(values: Sequence[float | None]) -> float | None:
     known = [each for each in values if each is not None]
     return mean(known) if len(known) == len(values) else None
 

@@ -18,8 +18,8 @@ LOOKS: dict[Method, tuple[int, int]] = {"fresh": (8, 16), "recheck": (2, 8)}
 
 
 @dataclass(frozen=True)
-class Matched:
-    """Slots in which the head's trial replayed the base's, counted by how the two ended."""
+class PairedCounts:
+    """Counts of the slots where the head replayed the base's trial, by the two outcomes."""
 
     passed: int = 0
     failed: int = 0
@@ -40,7 +40,7 @@ class Confirmation:
     """The passes at each look whose trials are all in. The second includes the first."""
     begun: bool = False
     effort: Effort = field(default_factory=Effort)
-    """Of the trials of the first look."""
+    """The steps, tokens and cost of the first look's trials."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,16 @@ class Pair:
     eval: str
     base: Count
     head: Count
-    twins: Matched = Matched()
-    """The slots that never forked, so that the model's luck has no part in a difference."""
-    forks: Matched = Matched()
+    twins: PairedCounts = PairedCounts()
+    """The slots that never forked, so that a difference is not the model's randomness."""
+    forks: PairedCounts = PairedCounts()
     effort: Effort = field(default_factory=Effort)
     fresh: Confirmation = Confirmation()
     recheck: Confirmation = Confirmation()
 
     @cached_property
     def fall(self) -> float:
+        """How far the pass rate fell. It is negative for a rise."""
         return round(self.base.rate - self.head.rate, 9)
 
     @property
@@ -66,21 +67,21 @@ class Pair:
         return min(self.base.scored, self.head.scored)
 
     @cached_property
-    def drawn(self) -> Counts:
-        """The passes of the trials in which chance may have made a difference."""
+    def sampled(self) -> Counts:
+        """The passes on each side without the twins, so of the trials that chance can affect."""
         base, head = self.twins.counts
         return self.base - base, self.head - head
 
     @cached_property
-    def drawn_fall(self) -> float:
+    def sampled_fall(self) -> float:
         """The part of `fall` that is not the twins'."""
-        base, head = self.drawn
+        base, head = self.sampled
         return round(base.passed / self.base.scored - head.passed / self.head.scored, 9)
 
     @cached_property
     def strata(self) -> list[Counts]:
-        """The drawn trials for the suite test. A fork and its base are a stratum of their own."""
-        (base, head), forked = self.drawn, self.forks.counts
+        """The strata of the suite test. Each forked trial makes one with its base trial."""
+        (base, head), forked = self.sampled, self.forks.counts
         won, lost = Count(1, 1), Count(0, 1)
         differing = [(won, lost)] * self.forks.fell + [(lost, won)] * self.forks.rose
         unpaired = base - forked[0], head - forked[1]

@@ -1,9 +1,9 @@
-"""A cell's stored trials in brief, so that those of a whole suite fit in memory."""
+"""Compact summaries of a cell's trials, so that those of a whole suite fit in memory."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ci_evals.analysis.effort import Used
+from ci_evals.analysis.effort import TrialEffort
 from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     passed: bool
     failure: str
     turns: int
-    used: Used
+    effort: TrialEffort
     conversation: str | None
     replay: Replay | None
     score: float
@@ -83,7 +83,7 @@ def _outcome(trial: Trial, target: Target) -> Outcome:
         passed=passed,
         failure="" if passed else trial.reason[:_LONGEST_FAILURE],
         turns=attempt.turns,
-        used=Used(attempt.turns, tokens, attempt.cost(target.pricing)),
+        effort=TrialEffort(attempt.turns, tokens, attempt.cost(target.pricing)),
         conversation=attempt.conversation,
         replay=attempt.replay,
         score=trial.score or 0.0,

@@ -27,7 +27,7 @@ class CellTrials:
     target: Target
     set: TrialSet
     slots: dict[int, Trial] = field(default_factory=dict)
-    """Each slot's earliest scored trial; failing that, what it has instead."""
+    """Each slot's earliest scored trial; if it has none, its error or ungraded trial."""
     attempts: tuple[Attempt, ...] = ()
     """All that the set has paid for, retries included."""
     judgements: tuple[Grade, ...] = ()
@@ -35,10 +35,10 @@ class CellTrials:
     outdated: int = 0
     """Attempts that no longer count, because a limit changed."""
     redrawn: frozenset[str] = frozenset()
-    """The ids of the attempts that were set aside, since the cell had to be drawn again whole."""
+    """The ids of the attempts that were discarded because the whole set had to be rerun."""
 
     def to_continue(self, slot: int) -> list[Attempt]:
-        """The earlier attempts in a slot whose recordings the next one goes on from."""
+        """The earlier attempts in a slot whose recordings the next attempt resumes from."""
         if any(each.replay and each.replay.rejected for each in self.attempts):
             return []
         own = (e for e in self.attempts if e.slot == slot and e.id not in self.redrawn)
@@ -63,6 +63,7 @@ class CellTrials:
 
     @property
     def ungraded(self) -> list[Attempt]:
+        """The attempts that need only a grade."""
         return [trial.attempt for trial in self.errors if _can_regrade(trial, self.target)]
 
     @property
@@ -129,7 +130,7 @@ def _current_set(histories: Sequence[History]) -> TrialSet:
 def graded(history: History, target: Target) -> Trial:
     """An attempt with the grade that counts for it.
 
-    That is the earliest verdict of the present graders, so that regrading can't shop for a pass.
+    That is the earliest verdict of the present graders, so that regrading is no second chance.
     """
     grades = sorted(
         (
@@ -152,12 +153,12 @@ def as_last_graded(history: History, target: Target) -> Trial:
 
 
 def _rank(trial: Trial, target: Target) -> int:
-    """How firmly a trial holds its slot: 2 with a score, 1 if only its grade is wanting, else 0."""
+    """A trial's claim on its slot: 2 if it is scored, 1 if it lacks only a grade, else 0."""
     if trial.status != "error":
         return 2
     # Replacing an attempt because its grading went wrong would give bad work a second draw.
-    graded_in_vain = trial.attempt.own_status is None and trial.grade is not None
-    return int(graded_in_vain or _can_regrade(trial, target))
+    grading_failed = trial.attempt.own_status is None and trial.grade is not None
+    return int(grading_failed or _can_regrade(trial, target))
 
 
 def _can_regrade(trial: Trial, target: Target) -> bool:

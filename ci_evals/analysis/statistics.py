@@ -116,7 +116,7 @@ def p_fell(pairs: Iterable[tuple[Count, Count]]) -> float:
 
 @cache
 def _hypergeometric(passes: int, first: int, second: int) -> tuple[int, list[float]]:
-    """The fewest of the passes that the second side can have, and each number's chance from it."""
+    """The hypergeometric distribution of the second side's passes: its minimum, and its pmf."""
     shares, n = range(max(0, passes - first), min(passes, second) + 1), first + second
     ways = math.comb(n, second)
     return shares[0], [

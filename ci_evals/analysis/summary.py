@@ -11,7 +11,7 @@ from ci_evals.model.trial import Trial
 
 @dataclass(frozen=True)
 class Summary:
-    """What came of a plan. `refused` and `incomplete` decide the exit code."""
+    """The result of running a plan. `refused` and `incomplete` decide the exit code."""
 
     assessment: Assessment
     below_minimum: Mapping[str, float] = field(default_factory=dict)
@@ -25,11 +25,11 @@ class Summary:
     """Where the report of the default branch is published."""
     pull_number: int | None = None
     baselines: Sequence[Comparison] = ()
-    """Each planned variant that has a `baseline`, against it."""
+    """The comparison of each planned variant with its `baseline`."""
     moved: Sequence[str] = ()
-    """The versions that moved since the sets that a forced run supersedes."""
+    """The agent and dependency versions that changed since the sets that were superseded."""
     planned: bool = True
-    """False with no plan file to say which trials were due."""
+    """Whether a plan file said which trials were due."""
     replay_only: bool = False
     stopped: Sequence[Trial] = ()
     """In a run that may only replay, the trials that needed their model."""

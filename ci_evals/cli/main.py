@@ -19,12 +19,12 @@ _COMMANDS = (
     *("show", "pull", "debug", "compare", "report", "sync", "import", "prune", "migrate"),
     *("mend", "schema"),
 )
-_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MODULES = {"import": "import_results"}
 
 
-class _Commands(click.Group):
-    """A command's module imports the rest of the package only when it runs, to keep help quick."""
+class _LazyGroup(click.Group):
+    """Imports each command on demand, to keep help quick, and turns errors into exit codes."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -68,7 +68,7 @@ def _fail(message: str, code: int) -> None:
     sys.exit(code)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="ci-evals")
 def commands() -> None:
     """Runs coding-agent evals on every pull request.
@@ -82,8 +82,8 @@ def commands() -> None:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    # Actions follows SIGINT with SIGTERM, which mustn't cut the clearing up short.
-    for each in _STOPPING:
+    # Actions follows SIGINT with SIGTERM, which mustn't interrupt the cleanup.
+    for each in _STOP_SIGNALS:
         signal.signal(each, signal.SIG_IGN)
     raise KeyboardInterrupt
 
@@ -93,7 +93,7 @@ def main() -> None:
     # A large store is millions of small records with no cycles. At its usual pace, the collector
     # takes longer to look through them than they take to read.
     gc.set_threshold(100_000)
-    for each in _STOPPING:
+    for each in _STOP_SIGNALS:
         # Under nohup, a closed terminal is no reason to stop.
         if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
             signal.signal(each, _interrupt)

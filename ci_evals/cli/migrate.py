@@ -21,10 +21,10 @@ def command(fresh_history: bool, dry_run: bool) -> None:
     """
     from ci_evals.cli.startup import console, open_project
     from ci_evals.results.upkeep import repack, results_destination
-    from ci_evals.store.repacking import moved_over
+    from ci_evals.store.repacking import plan_migration
 
     to, subject = results_destination(open_project(), "`migrate`"), "Pack the eval results"
-    done = repack(to, moved_over, subject, dry_run=dry_run, fresh_history=fresh_history)
+    done = repack(to, plan_migration, subject, dry_run=dry_run, fresh_history=fresh_history)
     verb = "Would move" if dry_run else "Moved"
     console.say(f"{verb} into packs on `{done.branch}`: {done.trials.total():,} trials.")
     if fresh_history:

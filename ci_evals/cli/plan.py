@@ -6,7 +6,7 @@ import click
 from ci_evals.cli import options
 from ci_evals.errors import EXIT_REFUSED, UsageError
 
-_OF_THE_USER = (".toml", ".lock", ".md", ".jsonl", ".yml")
+_SOURCE_SUFFIXES = (".toml", ".lock", ".md", ".jsonl", ".yml")
 
 
 @click.command("plan")
@@ -44,7 +44,7 @@ def command(
 
     if adopt and not output:
         raise UsageError("--adopt puts trials beside the plan file, so it needs --output.")
-    if output and output.is_file() and output.suffix in _OF_THE_USER:
+    if output and output.is_file() and output.suffix in _SOURCE_SUFFIXES:
         raise UsageError(f"--output would overwrite {output}. Name a .json file.")
     project = open_project(**selectors)
     adopted = adopted_folder(output) if adopt and output else None

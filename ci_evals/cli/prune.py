@@ -48,7 +48,7 @@ def command(keep_gb: float, days: int | None, published: bool, dry_run: bool) ->
         console.say(
             f"{verb} the files of outdated trials on `{done.branch}`: {done.trials.total()}."
         )
-        _list(done.trials)
+        _print_counts(done.trials)
         for problem in done.unreadable:
             console.note(f"Not pruned: {problem}")
         return
@@ -57,10 +57,10 @@ def command(keep_gb: float, days: int | None, published: bool, dry_run: bool) ->
     if days is not None:
         counts = prune_results(project, timedelta(days=days), notes.note, dry_run=dry_run)
         console.say(f"{verb} outdated trials: {counts.total()}.")
-        _list(counts)
+        _print_counts(counts)
 
 
-def _list(counts: Mapping[str, int]) -> None:
+def _print_counts(counts: Mapping[str, int]) -> None:
     from ci_evals.cli.startup import console
 
     for folder, count in sorted(counts.items()):

@@ -7,11 +7,11 @@ from typing import Any
 from ci_evals.errors import UsageError
 from ci_evals.model.plan import Selection
 from ci_evals.report.console import Console
-from ci_evals.report.progress import Lines
+from ci_evals.report.progress import LineProgress
 from ci_evals.suite.project import Project, load_project
 
 console = Console()
-notes = Lines(console)
+notes = LineProgress(console)
 
 
 def open_project(selection: Selection | None = None, **selectors: Any) -> Project:

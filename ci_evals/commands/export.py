@@ -8,7 +8,7 @@ from ci_evals.errors import UsageError
 from ci_evals.model.plan import Selection
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import export_columns
-from ci_evals.results.export import EXPORT_FILE, board_at, emptied_by, export_text
+from ci_evals.results.export import EXPORT_FILE, export_text, read_export, why_not_overwrite
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import Project
 
@@ -22,7 +22,7 @@ def export(project: Project, *, write: bool, force: bool, note: Callable[[str], 
     with suppress(OSError, ValueError, RecursionError):
         current = json.loads(path.read_bytes()) == json.loads(text)
     if write:
-        if not force and (problem := emptied_by(columns, board_at(path))):
+        if not force and (problem := why_not_overwrite(columns, read_export(path))):
             raise UsageError(problem)
         replace_file(path, text)
     return current

@@ -26,7 +26,7 @@ _PAIR_SUFFIX = "--agents-md"
 
 
 @dataclass
-class Import:
+class ImportResult:
     """What an import brought in, and what it had to leave out."""
 
     rows: dict[str, Rows] = field(default_factory=lambda: defaultdict(dict))
@@ -37,9 +37,9 @@ class Import:
     """The files that it wrote and git ignores, which no clone would have."""
 
 
-def import_results(project: Project, folder: Path) -> Import:
+def import_results(project: Project, folder: Path) -> ImportResult:
     """Writes an experiment for each of `folder`'s, and stores each one's newest results."""
-    found = Import()
+    found = ImportResult()
     by_model, found.unreadable = read_results(folder / RESULTS_FOLDER)
     sources = {each.stem: each for each in sorted(folder.glob(f"{EXPERIMENTS_FOLDER}/[!_.]*.ts"))}
     if not by_model and not sources:
@@ -85,7 +85,7 @@ def _write_experiment(
     name: str,
     translation: Translation,
     known: set[str],
-    found: Import,
+    found: ImportResult,
 ) -> None:
     """Writes experiments/<name>.toml unless it exists. One that can't run is archived."""
     path = project.root / EXPERIMENTS_FOLDER / f"{name}.toml"
@@ -112,7 +112,7 @@ def _write_experiment(
     found.written[name] = translation
 
 
-def _ignored(project: Project, found: Import) -> list[str]:
+def _ignored(project: Project, found: ImportResult) -> list[str]:
     """The imported results and new experiments that git would leave out of a commit."""
     tree = WorkingTree(project.root, project.repository)
     places = (RESULTS_FOLDER, EXPERIMENTS_FOLDER)

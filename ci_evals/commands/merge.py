@@ -1,4 +1,4 @@
-"""`merge`: adding bundles to the store, exporting, and giving the verdict where it is asked for."""
+"""`merge`: adding bundles to the store, exporting, commenting and publishing."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,8 +25,8 @@ from ci_evals.report.markdown import summary_markdown
 from ci_evals.report.safety import name_for_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
-from ci_evals.results.export import EXPORT_FILE, Column, board_at, emptied_by
-from ci_evals.results.publish import Board, publish_results, source_branch
+from ci_evals.results.export import EXPORT_FILE, Column, read_export, why_not_overwrite
+from ci_evals.results.publish import Export, publish_results, source_branch
 from ci_evals.results.summary import summary_of
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
@@ -36,7 +36,7 @@ from ci_evals.suite.project import Project
 
 @dataclass
 class Merged:
-    """What a merge found, and what it could not do."""
+    """The result of a merge: its summary, and the steps that failed."""
 
     summary: Summary
     markdown: str
@@ -54,7 +54,7 @@ def merge(
     publish: bool,
     note: Callable[[str], None],
 ) -> Merged:
-    """Adds bundles to the store, writes the export, and sums the plan up.
+    """Adds bundles to the store, writes the export, and summarises the plan.
 
     The export is always of the whole project. With no plan, the project's selection picks the
     cells that the summary is about.
@@ -65,18 +65,18 @@ def merge(
     if publish:
         source_branch(whole)
     store, event = open_store(whole, note), current_event(whole.environment)
-    taken = _take_bundles(store, bundles, plan)
+    report = _add_bundles(store, bundles, plan)
     if bundles:
-        note(f"New trials and grades in the bundles: {taken.added}.")
+        note(f"New trials and grades in the bundles: {report.added}.")
     if adopted:
-        add_bundle(store, adopted, taken)
-    board, cells = _export(whole, store, note, planned=plan is not None)
+        add_bundle(store, adopted, report)
+    export, cells = _write_export(whole, store, note, planned=plan is not None)
     if whole is not project and plan is None:
         cells = _read_store(project, store, planned=False)[1]
-    assessment = assess(plan, store.histories) if plan else _assessment_with_no_plan(cells, taken)
+    assessment = assess(plan, store.histories) if plan else _assess_without_plan(cells, report)
     summary = replace(
         summary_of(whole, store, assessment),
-        problems=list(dict.fromkeys(taken.refused)),
+        problems=list(dict.fromkeys(report.refused)),
         approval=_approval_advice(whole, plan, event),
         # A run with no work uploads no report.
         report_url=event.run_url if event and (plan is None or plan.shards) else None,
@@ -85,21 +85,21 @@ def merge(
         planned=plan is not None,
     )
     merged = Merged(summary, whole.scrubber.text(summary_markdown(summary, LARGEST_SUMMARY)))
-    with _noting(merged.failures):
+    with _collect_errors(merged.failures):
         write_summary(whole.environment, merged.markdown)
     if fell_since_last_set(summary):
         warn(whole.environment, "The evals fell since their last set of trials. See the summary.")
     if comment:
-        with _noting(merged.failures):
+        with _collect_errors(merged.failures):
             note(_comment(whole, summary))
     if publish:
-        with _noting(merged.failures):
-            _publish_and_revalidate(whole, board, note)
+        with _collect_errors(merged.failures):
+            _publish_and_revalidate(whole, export, note)
     return merged
 
 
 @contextmanager
-def _noting(failures: list[CiEvalsError]) -> Iterator[None]:
+def _collect_errors(failures: list[CiEvalsError]) -> Iterator[None]:
     try:
         yield
     except CiEvalsError as failure:
@@ -118,6 +118,7 @@ def _approval_advice(project: Project, plan: Plan | None, event: ActionsEvent | 
 
 
 def _check_can_comment(project: Project) -> None:
+    """Raises `UsageError` before anything is merged if commenting can't work."""
     event = current_event(project.environment)
     if event is None:
         raise UsageError("--comment works only in GitHub Actions. Use --summary FILE here.")
@@ -126,6 +127,7 @@ def _check_can_comment(project: Project) -> None:
 
 
 def _comment(project: Project, summary: Summary) -> str:
+    """Posts the comment if this run can, and returns a line that says what happened."""
     event = current_event(project.environment)
     if not event or not event.pull_number:
         return "This run is not for a pull request, so there is no comment."
@@ -138,9 +140,9 @@ def _comment(project: Project, summary: Summary) -> str:
 
 
 def _publish_and_revalidate(
-    project: Project, board: Board | None, note: Callable[[str], None]
+    project: Project, export: Export | None, note: Callable[[str], None]
 ) -> None:
-    commit = publish_results(project, board, note)
+    commit = publish_results(project, export, note)
     write_outputs(project.environment, {"published": bool(commit)})
     note(
         f"Published the results as {commit[:12]}."
@@ -148,7 +150,7 @@ def _publish_and_revalidate(
         else "The results are already published."
     )
     event, url = current_event(project.environment), project.settings.publish.revalidate_url
-    # Running the job again is how a failed call is repeated, and by then there is nothing to push.
+    # Running the job again is how a failed call is retried, and by then there is nothing to push.
     if url and (commit or (event and event.attempt > 1)):
         try:
             revalidate(url, project.environment)
@@ -157,8 +159,8 @@ def _publish_and_revalidate(
         note(f"Revalidated {url}.")
 
 
-def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> BundleReport:
-    """Adds bundles to the store, less any trial that the plan didn't ask for."""
+def _add_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> BundleReport:
+    """Adds bundles to the store, refusing any trial that the plan didn't ask for."""
     report = BundleReport()
     slots: dict[str, int] = {}
     for cell in plan.cells if plan else ():
@@ -183,24 +185,24 @@ def _take_bundles(store: Store, bundles: Sequence[Path], plan: Plan | None) -> B
     return report
 
 
-def _export(
+def _write_export(
     project: Project, store: Store, note: Callable[[str], None], *, planned: bool
-) -> tuple[Board | None, list[CellAssessment]]:
+) -> tuple[Export | None, list[CellAssessment]]:
     """Writes the export if it can, and returns it with the cells of `_read_store`."""
     try:
         columns, cells = _read_store(project, store, planned=planned)
-    except UnreadableRecord as unread:
+    except UnreadableRecord as unreadable:
         if not planned:
             raise
         # The verdict needs only the plan's cells.
-        note(f"The export is left as it is. {unread}")
+        note(f"The export is left as it is. {unreadable}")
         return None, []
-    board = Board(columns, store.trees)
-    if problem := emptied_by(columns, board_at(project.root / EXPORT_FILE)):
+    export = Export(columns, store.trees)
+    if problem := why_not_overwrite(columns, read_export(project.root / EXPORT_FILE)):
         note(f"The export is left as it is. {problem}")
     else:
-        replace_file(project.root / EXPORT_FILE, board.text)
-    return board, cells
+        replace_file(project.root / EXPORT_FILE, export.text)
+    return export, cells
 
 
 def _read_store(
@@ -222,7 +224,7 @@ def _read_store(
     return columns, cells
 
 
-def _assessment_with_no_plan(cells: Sequence[CellAssessment], report: BundleReport) -> Assessment:
+def _assess_without_plan(cells: Sequence[CellAssessment], report: BundleReport) -> Assessment:
     """The assessment of a merge that has no plan file.
 
     No trial was due, and what the bundles added counts as spent.

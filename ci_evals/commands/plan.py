@@ -27,7 +27,7 @@ from ci_evals.suite.selection import select_cells
 
 
 def resolve_base(project: Project, ref: str | None) -> str | None:
-    """The commit to compare with: the merge base of `ref`, or else that of the event."""
+    """The commit to compare with: the merge base with `ref`, or else the event's base."""
     event = current_event(project.environment)
     if ref is not None:
         return merge_base(project.repository, ref)
@@ -53,7 +53,7 @@ def plan(
     if event.pull.get("state") == "closed":
         notice = "This pull request is closed, so nothing runs."
         return Plan(cells=(), shards=(), notices=(notice,))
-    project, base = _narrowed(project, event), resolve_base(project, ref)
+    project, base = _with_pull_request_suites(project, event), resolve_base(project, ref)
     if adopt_into and event.has_secrets and project.repository:
         _adopt(project, event, base, store.writing_to(adopt_into), note)
         store = store.reading_also(adopt_into)
@@ -61,14 +61,14 @@ def plan(
     name = f"run-{event.run_id}" if force and event.run_id else None
     make = partial(make_plan, project, store, base, force=force, set_id=name)
     approved = event.name == "workflow_dispatch" or has_label(event.pull, APPROVAL_LABEL)
-    made = make(approved=approved, holds=_holds(project, event))
+    made = make(approved=approved, holds=_possible_holds(project, event))
     number = event.queued_number
     if made.hold and number and has_label(Client(event).get(f"/pulls/{number}"), APPROVAL_LABEL):
         made = make(approved=True)
     return made.model_copy(update={"refresh": name}) if name and event.name == "schedule" else made
 
 
-def _narrowed(project: Project, event: ActionsEvent) -> Project:
+def _with_pull_request_suites(project: Project, event: ActionsEvent) -> Project:
     """The project with, for a pull request, only the suites that pull requests run."""
     suites = project.settings.workflow.suites
     if not (suites and event.is_for_a_change) or project.selection.suites:
@@ -76,7 +76,8 @@ def _narrowed(project: Project, event: ActionsEvent) -> Project:
     return project.reselected(project.selection.model_copy(update={"suites": tuple(suites)}))
 
 
-def _holds(project: Project, event: ActionsEvent) -> list[Hold]:
+def _possible_holds(project: Project, event: ActionsEvent) -> list[Hold]:
+    """The reasons for which this event's plan may have to wait."""
     if not event.has_secrets:
         return ["untrusted"]
     label = project.settings.workflow.label
@@ -96,7 +97,7 @@ def _adopt(
     if not due.has_work:
         return
     targets = [each for cell in due.cells for each in (cell.target, cell.base) if each]
-    lacking = [
+    incomplete = [
         Cell(project.variants[e.variant], project.evals[e.eval]) for e in due.cells if e.shard
     ]
     if base is None:
@@ -106,7 +107,7 @@ def _adopt(
         for cell in (each for each in cells if each.key not in planned):
             targets.append(target := fingerprinter.target(cell))
             stored = store.forgiving().histories(target.attempt_fingerprint)
-            lacking += [] if cell_trials(stored, target).complete else [cell]
+            incomplete += [] if cell_trials(stored, target).complete else [cell]
     fingerprints = {each.attempt_fingerprint for each in targets}
     # A pull request's earlier pushes have other fingerprints, but their recordings can be replayed.
     replaying = {
@@ -124,7 +125,7 @@ def _adopt(
 
     remote = Remote(project.repository, project.environment)
     commits = [] if event.pull else recent_commits(remote, event, last_published(project))
-    search = Search(commits, Inputs(lacking).is_touched_by, wanted, satisfied)
+    search = Search(commits, Inputs(incomplete).is_touched_by, wanted, satisfied)
     report = adopt(event, search, store, note)
     for problem in report.refused:
         note(f"Not adopted: {problem}")

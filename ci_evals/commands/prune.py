@@ -17,7 +17,7 @@ from ci_evals.model.trial import now
 from ci_evals.planning.recordings import versions_to_replay
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import results_by_variant
-from ci_evals.results.publish import as_at
+from ci_evals.results.publish import project_at
 from ci_evals.results.upkeep import Repacked, repack, results_destination
 from ci_evals.sandbox.cache import (
     abandoned_runs,
@@ -30,7 +30,7 @@ from ci_evals.sandbox.protocol import Backend, Context
 from ci_evals.sandbox.registry import open_backend
 from ci_evals.store.layout import RESULTS_FOLDER, cell_folder_of
 from ci_evals.store.published import Published
-from ci_evals.store.repacking import Repacking, pruned
+from ci_evals.store.repacking import Repacking, plan_pruning
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
@@ -76,14 +76,15 @@ def prune_cache(project: Project, keep_bytes: int, *, dry_run: bool) -> Iterator
             remove_tree(cache / name)
 
 
-def _trim(backend: Backend, cache: Path, room: int, dry_run: bool) -> tuple[int, int, int]:
+def _trim(backend: Backend, cache: Path, keep_bytes: int, dry_run: bool) -> tuple[int, int, int]:
+    """Evicts the least recently used layers. Returns their count, their size, and the room left."""
     count = freed = 0
     uses = uses_folder(cache, backend.kind).iterdir()
     for use in sorted(uses, key=lambda each: -each.stat().st_mtime):
         exists = backend.has(use.name)
         size = backend.size(use.name) if exists else 0
-        if exists and room and size <= room:
-            room -= size
+        if exists and keep_bytes and size <= keep_bytes:
+            keep_bytes -= size
             continue
         # Docker refuses to remove a layer that a container of someone else's is using.
         with suppress(SandboxError):
@@ -91,7 +92,7 @@ def _trim(backend: Backend, cache: Path, room: int, dry_run: bool) -> tuple[int,
                 backend.discard(use.name)
                 use.unlink()
             count, freed = count + exists, freed + size
-    return count, freed, room
+    return count, freed, keep_bytes
 
 
 def prune_results(
@@ -102,7 +103,7 @@ def prune_results(
     Returns how many, by the folder of their cell.
     """
     store = open_store(project, note)
-    others = set(store.own.fingerprints()) - _needed(project, store)
+    others = set(store.own.fingerprints()) - _in_use(project, store)
     attempts = {e.attempt.id: e.attempt for name in others for e in store.own.histories(name)}
     outdated = [each for each in attempts.values() if each.started_at < now() - age]
     if not dry_run:
@@ -116,22 +117,24 @@ def prune_published(project: Project, age: timedelta, *, dry_run: bool) -> Repac
     to = results_destination(project, "`prune --published`")
 
     def change(published: Published) -> Repacking:
-        # With no results/, since what it holds is of no use to a job.
+        # Local results are left out, since a CI job can't use them.
         with TemporaryDirectory() as empty:
             store = Store(Path(empty), [published])
             # The checkout may be behind the branch, or have edits of its own.
-            with as_at(project, to.origin.fetch_branch(to.source)) as pushed:
-                needed = _needed(pushed, store) | _to_replay(pushed, store)
+            with project_at(project, to.origin.fetch_branch(to.source)) as pushed:
+                needed = _in_use(pushed, store) | _replayable(pushed, store)
             if pushed is not project:
-                needed |= _needed(project, store)
+                needed |= _in_use(project, store)
         oldest = now() - age
-        return pruned(published, lambda e: e.fingerprint not in needed and e.started_at < oldest)
+        return plan_pruning(
+            published, lambda e: e.fingerprint not in needed and e.started_at < oldest
+        )
 
     return repack(to, change, "Prune outdated eval results", dry_run=dry_run)
 
 
-def _needed(project: Project, store: Store) -> set[str]:
-    """The fingerprints of the cells as they are, and of what the export shows in their place."""
+def _in_use(project: Project, store: Store) -> set[str]:
+    """The cells' current fingerprints, and those of the stale results that the export shows."""
     return {
         side.target.attempt_fingerprint
         for _, results in results_by_variant(project, store.forgiving())
@@ -140,7 +143,7 @@ def _needed(project: Project, store: Store) -> set[str]:
     }
 
 
-def _to_replay(project: Project, store: Store) -> set[str]:
+def _replayable(project: Project, store: Store) -> set[str]:
     """The fingerprints of the earlier versions whose recordings may still be replayed."""
     found, fingerprinter = set(), Fingerprinter(project.settings)
     for cell in select_cells(project.variants.values(), project.evals.values(), Selection()):

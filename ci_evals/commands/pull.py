@@ -7,7 +7,7 @@ from contextlib import suppress
 from ci_evals.config.event import ActionsEvent, is_fork
 from ci_evals.errors import GitHubError, UsageError
 from ci_evals.git.repository import CommandError
-from ci_evals.github.adopt import take_pull
+from ci_evals.github.adopt import adopt_pull
 from ci_evals.github.client import Client
 from ci_evals.results.branch import open_store
 from ci_evals.store.bundle import BundleReport
@@ -39,7 +39,7 @@ def pull(project: Project, number: int, note: Callable[[str], None]) -> BundleRe
             f"#{number} comes from a fork, whose runs have no keys, and so no trials. Check it "
             "out, and run `ci-evals run --replay-only`."
         )
-    report, bundles = take_pull(client, event, found, open_store(project, note))
+    report, bundles = adopt_pull(client, event, found, open_store(project, note))
     if not bundles:
         raise GitHubError(
             f"No run of #{number} has a bundle: none ran a trial, or its artifacts have expired."

@@ -21,15 +21,16 @@ without_skills = true
 
 def starter_files(tree: Tree) -> dict[str, str]:
     """The text of each file, by its path in the project."""
-    made = dict(_texts(files("ci_evals.commands") / "starter"))
+    made = dict(_read_folder(files("ci_evals.commands") / "starter"))
     with_cases, others = find_skills(tree)
     if with_cases:
         made = {path: text for path, text in made.items() if not path.startswith(EVALS_FOLDER)}
         made[SETTINGS_FILE] += (
-            f"\n[skills]  # each case of their evals.json is an eval\npaths = {_list(with_cases)}\n"
+            f"\n[skills]  # each case of their evals.json is an eval\n"
+            f"paths = {_toml_list(with_cases)}\n"
         )
     elif others:
-        made[_EXPERIMENT] += f"skills = {_list(others)}\n"
+        made[_EXPERIMENT] += f"skills = {_toml_list(others)}\n"
     if with_cases or others:
         made[_EXPERIMENT] += 'baseline = "claude-without-skills"\n'
         made[_BASELINE] = _WITHOUT_SKILLS
@@ -65,13 +66,13 @@ def _globs(folders: set[str], skills: Listing, chosen: set[str]) -> list[str]:
     return [*sorted(globs), *copies]
 
 
-def _list(items: list[str]) -> str:
+def _toml_list(items: list[str]) -> str:
     return json.dumps(items, ensure_ascii=False)
 
 
-def _texts(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _read_folder(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
     for entry in sorted(folder.iterdir(), key=lambda each: each.name):
         if entry.is_dir():
-            yield from _texts(entry, f"{prefix}{entry.name}/")
+            yield from _read_folder(entry, f"{prefix}{entry.name}/")
         else:
             yield prefix + entry.name, entry.read_text(encoding="utf-8")

@@ -1,1 +1,1 @@
-"""File listings and diffs."""
+"""Git: file listings, diffs, remotes, and the clones in the cache."""

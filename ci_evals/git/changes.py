@@ -7,8 +7,8 @@ from contextlib import suppress
 from ci_evals.errors import UsageError
 from ci_evals.git.repository import CommandError, Repository, split_z
 
-# Git holds each path of its index against each of these.
-_MOST_PATHS = 50
+# Git matches every path in its index against every pathspec, so many are slow.
+_MAX_PATHSPECS = 50
 
 
 def merge_base(repository: Repository | None, ref: str) -> str:
@@ -30,11 +30,11 @@ def merge_base(repository: Repository | None, ref: str) -> str:
 
 
 def changed_files(repository: Repository, base: str, within: Collection[str]) -> list[str]:
-    """What differs between `base` and the index, or between that and the working tree.
+    """The paths that differ between `base`, the index and the working tree.
 
-    It holds at least all that is at or under the paths `within`.
+    It lists every change at or under the paths `within`, and may list others.
     """
-    if len(within) > _MOST_PATHS:
+    if len(within) > _MAX_PATHSPECS:
         within = {path.partition("/")[0] for path in within}
     return _differing(repository, base, [f":(literal){path}" for path in within]) if within else []
 
@@ -47,10 +47,10 @@ def _differing(repository: Repository, base: str, pathspecs: list[str]) -> list[
     diff = ("diff", "--name-only", "--no-renames", "--no-ext-diff")
     # In two steps, since `git diff BASE -- PATH` can take a time that grows with the square of the
     # rest of the index: over a minute beside a store of 80,000 trials.
-    questions = ((*diff, "--cached", base), diff, ("ls-files", "--others", "--exclude-standard"))
+    commands = ((*diff, "--cached", base), diff, ("ls-files", "--others", "--exclude-standard"))
 
-    def ask(question: tuple[str, ...]) -> bytes:
-        return repository.run(*question, "-z", "--", *pathspecs, env={"GIT_LITERAL_PATHSPECS": "0"})
+    def run(command: tuple[str, ...]) -> bytes:
+        return repository.run(*command, "-z", "--", *pathspecs, env={"GIT_LITERAL_PATHSPECS": "0"})
 
     with ThreadPoolExecutor() as pool:
-        return sorted({path for answer in pool.map(ask, questions) for path in split_z(answer)})
+        return sorted({path for output in pool.map(run, commands) for path in split_z(output)})

@@ -50,16 +50,16 @@ def clone(
 ) -> Clone:
     """Fetches only the files under `path`. Without `refresh`, a ref is fetched only once."""
     folder = cache / "repositories" / digest([url, path])
-    lock_file, kept = folder.with_suffix(".lock"), f"refs/fetched/{digest(ref)}"
+    lock_file, local_ref = folder.with_suffix(".lock"), f"refs/fetched/{digest(ref)}"
     try:
         with locked(Repository(folder), folder / ".git", lock_file, exclusive=True) as repository:
             if not folder.is_dir():
                 _create(folder, url, path)
-            if refresh or not repository.commit(kept):
+            if refresh or not repository.commit(local_ref):
                 commit = _fetch(repository, ref, git_environment(environment), sparse=path != ".")
-                for name in (kept, f"refs/fetched/{digest(commit)}"):
+                for name in (local_ref, f"refs/fetched/{digest(commit)}"):
                     repository.run("update-ref", name, commit)
-            return Clone(Repository(folder), repository.text("rev-parse", kept))
+            return Clone(Repository(folder), repository.text("rev-parse", local_ref))
     except CommandError as error:
         shown = re.sub(r"//[^/@]*@", "//", url)
         raise FetchError(

@@ -14,6 +14,7 @@ _LFS_POINTER = re.compile(rb"\Aversion https://git-lfs\S+\noid sha256:([0-9a-f]{
 
 
 def on_disk(path: Path | str) -> bytes:
+    """A file's content as git would store it: for a symbolic link, its target."""
     if os.path.islink(path):
         return os.fsencode(os.readlink(path))
     with open(path, "rb", buffering=0) as file:

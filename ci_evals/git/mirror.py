@@ -1,4 +1,4 @@
-"""A partial copy of a remote, kept in the cache, which fetches a file only when it is asked for.
+"""A partial clone of a remote, kept in the cache, which fetches blobs on demand.
 
 It is a repository of its own, because a partial fetch would change the config of the user's.
 """
@@ -22,7 +22,7 @@ _GONE = re.compile("not our ref|did not send all necessary objects|unadvertised 
 
 
 class Mirror(Remote):
-    """A partial copy of one remote of `checkout`. Its methods raise `CommandError`."""
+    """A partial clone of one remote of `checkout`. Its methods raise `CommandError`."""
 
     def __init__(
         self, checkout: Repository, remote: str, environment: Mapping[str, str], cache: Path
@@ -46,7 +46,7 @@ class Mirror(Remote):
             if (key, value) not in shared and not key.endswith(_CHECKOUT_ONLY_KEYS)
         ]
         if on_disk:
-            # A server such as GitHub filters of its own accord, and a folder only if it is told to.
+            # A server such as GitHub allows filters by default, but a local repository does not.
             program = "git -c uploadpack.allowFilter=true upload-pack"
             self._config.append((f"remote.{remote}.uploadpack", program))
 
@@ -55,7 +55,7 @@ class Mirror(Remote):
         self._fetch_partially(f"--depth={depth}", refspec)
 
     def fetch(self, blobs: Iterable[str]) -> None:
-        """Fetches, in one request, those of some blobs that it lacks and the remote still has."""
+        """Fetches the missing ones of `blobs` in one request. Some may be gone from the remote."""
         asked = "".join(f"{each}\n" for each in dict.fromkeys(blobs)).encode()
         found = self.repository.run("cat-file", "--batch-check", stdin=asked) if asked else b""
         missing = re.findall(rb"(?m)^(\S+) missing$", found)
@@ -78,6 +78,7 @@ class Mirror(Remote):
         return self._connect("ls-remote", self._name, f"{prefix}*").decode().split()[1::2]
 
     def delete(self, refs: list[str]) -> None:
+        """Deletes refs on the remote."""
         for start in range(0, len(refs), 200):
             self._connect("push", "--no-verify", "--delete", self._name, *refs[start:][:200])
 

@@ -20,7 +20,7 @@ class Objects:
         self._lock = threading.Lock()
 
     def entries(self, tree: str, *, recursive: bool = True) -> dict[str, str]:
-        """The ids of what a tree holds, by path. Unless `recursive`, a folder's ends in a slash."""
+        """The object ids in a tree, by path. Without `recursive`, a folder's path ends in /."""
         flags = ["-r"] if recursive else []
         found = {}
         for line in split_z(self.repository.run("ls-tree", "-z", "--full-tree", *flags, tree)):
@@ -30,7 +30,7 @@ class Objects:
         return found
 
     def fetch(self, blobs: Iterable[str]) -> None:
-        """Gets blobs ahead of their use. An ordinary repository has them all already."""
+        """Prefetches blobs. It does nothing here, since an ordinary repository has them all."""
 
     def blob(self, name: str) -> bytes | None:
         """The content of a blob, or None if the repository lacks it."""

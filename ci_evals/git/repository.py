@@ -13,18 +13,18 @@ from ci_evals.errors import UsageError
 
 # Git sets these for its hooks. Inherited, they would point every command of ours, even in another
 # repository, at the index and the objects of the commit that the user is making.
-_OF_ANOTHER_COMMAND = (
+_HOOK_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
     *("GIT_PREFIX", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_NAMESPACE"),
     *("GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
 )
 # Maintenance in the background races with the next shallow fetch.
-_NO_UPKEEP = ("-c", "maintenance.auto=false", "-c", "gc.auto=0")
+_NO_MAINTENANCE = ("-c", "maintenance.auto=false", "-c", "gc.auto=0")
 
 
 class CommandError(Exception):
-    """A git command failed. The message is what git said."""
+    """A git command failed. The message is its stderr."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,24 @@ class Repository:
         stdin: bytes | Iterable[bytes] = b"",
     ) -> bytes:
         """The output of a git command. Paths in `arguments` are names, never patterns."""
-        with TemporaryFile() as feed:
-            feed.writelines([stdin] if isinstance(stdin, bytes) else stdin)
-            feed.seek(0)
-            status, output, complaint = self._execute(
+        with TemporaryFile() as input_file:
+            input_file.writelines([stdin] if isinstance(stdin, bytes) else stdin)
+            input_file.seek(0)
+            status, output, stderr = self._execute(
                 arguments,
                 env or {},
-                istream=feed,
+                istream=input_file,
                 with_extended_output=True,
                 with_exceptions=False,
                 stdout_as_string=False,
                 strip_newline_in_stdout=False,
             )
         if status:
-            raise CommandError(complaint.strip())
+            raise CommandError(stderr.strip())
         return bytes(output)
 
     def start(self, *arguments: str) -> Any:
-        """A running git command, with `stdin` and `stdout`. It ends when it is dropped."""
+        """A running git command, with `stdin` and `stdout`. It is killed when collected."""
         # In a session of its own, so that it outlasts a Ctrl-C while trials are being saved.
         return self._execute(arguments, {}, istream=PIPE, as_process=True, start_new_session=True)
 
@@ -76,6 +76,7 @@ class Repository:
             return None
 
     def commit(self, ref: str) -> str | None:
+        """The id of the commit that `ref` names, or None if there is none."""
         return self.resolve(f"{ref}^{{commit}}")
 
     def _execute(self, arguments: Iterable[str], env: Mapping[str, str], **options: Any) -> Any:
@@ -85,9 +86,9 @@ class Repository:
             raise CommandError("git is not installed. Install it.") from None
         own = {"GIT_LITERAL_PATHSPECS": "1", **self.variables, **env}
         # GitPython can add to the environment, but can't take from it.
-        inherited = [name for name in _OF_ANOTHER_COMMAND if name in os.environ and name not in own]
+        inherited = [name for name in _HOOK_VARIABLES if name in os.environ and name not in own]
         unset = ["env", *(f"-u{name}" for name in inherited)] if inherited else []
-        command = [*unset, "git", *_NO_UPKEEP, *arguments]
+        command = [*unset, "git", *_NO_MAINTENANCE, *arguments]
         return Git(self.root).execute(command, env=own, pass_fds=self.inherited_fds, **options)
 
 
@@ -102,6 +103,7 @@ def find_repository(folder: Path) -> Repository | None:
 
 
 def split_z(output: bytes) -> list[str]:
+    """Splits the NUL-terminated output of a git command's -z."""
     return os.fsdecode(output).split("\0")[:-1]
 
 

@@ -1,4 +1,4 @@
-"""Listing a folder that git doesn't, the way git would if the folder were committed."""
+"""Listing an untracked folder with the .gitignore rules that git would apply to it."""
 
 import os
 import stat
@@ -16,12 +16,12 @@ Rules = list[tuple[str, GitIgnoreSpec]]
 def walk(root: Path, folder: str, *, despite_ignore: bool) -> Iterator[str]:
     """The files under `root/folder`, as paths from `root`.
 
-    With `despite_ignore`, patterns that would hide all of `folder` are set aside.
+    With `despite_ignore`, patterns that would hide all of `folder` are skipped.
     """
     rules: Rules = []
     if folder:
         for above in ["", *parents(folder)]:
-            rules += _rules_in(root, above, keep=folder if despite_ignore else None)
+            rules += _read_gitignore(root, above, keep=folder if despite_ignore else None)
     path = root / folder
     if path.is_dir() and not path.is_symlink():
         yield from _descend(root, folder, rules)
@@ -30,7 +30,7 @@ def walk(root: Path, folder: str, *, despite_ignore: bool) -> Iterator[str]:
 
 
 def _descend(root: Path, folder: str, rules: Rules) -> Iterator[str]:
-    rules = rules + _rules_in(root, folder, keep=None)
+    rules = rules + _read_gitignore(root, folder, keep=None)
     with os.scandir(root / folder) as entries:
         found = [(entry.name, entry.stat(follow_symlinks=False).st_mode) for entry in entries]
     for name, mode in found:
@@ -44,7 +44,7 @@ def _descend(root: Path, folder: str, rules: Rules) -> Iterator[str]:
             yield path
 
 
-def _rules_in(root: Path, folder: str, keep: str | None) -> Rules:
+def _read_gitignore(root: Path, folder: str, keep: str | None) -> Rules:
     try:
         text = (root / folder / ".gitignore").read_text(encoding="utf-8-sig", errors="replace")
     except OSError:

@@ -1,1 +1,1 @@
-"""GitHub Actions, GitHub's API and publishing."""
+"""GitHub Actions and GitHub's API."""

@@ -1,4 +1,4 @@
-"""Taking over the trials that earlier runs paid for.
+"""Adopting trials: reusing those that earlier runs of the workflow paid for.
 
 An API failure is an error: treating it as "nothing found" would turn an outage into a second bill.
 """
@@ -28,7 +28,7 @@ class Search:
 
     commits: Sequence[Commit]
     """The branch's unpublished commits, the newest first. A pull request has none."""
-    matters: Callable[[Mapping[str, str]], bool]
+    is_relevant: Callable[[Mapping[str, str]], bool]
     """Whether a commit's changes touch an input of a cell that is due."""
     wanted: Callable[[Attempt], bool]
     satisfied: Callable[[], bool]
@@ -39,29 +39,29 @@ def adopt(
 ) -> BundleReport:
     """Adds the trials that the search wants to `store`, until it is satisfied."""
     client, report, seen = Client(event), BundleReport(), set()
-    for batch in _batches(Runs(client, event, note), event, search, note):
+    for batch in _candidate_runs(Runs(client, event, note), event, search, note):
         for run in batch:
             if run["id"] not in seen:
                 seen.add(run["id"])
                 for artifact in bundles_of(client, run):
-                    _take(client, artifact, store, report, search.wanted)
+                    _add_artifact(client, artifact, store, report, search.wanted)
         if batch and search.satisfied():
             break
     return report
 
 
-def take_pull(
+def adopt_pull(
     client: Client, event: ActionsEvent, pull: Json, store: Store
 ) -> tuple[BundleReport, int]:
     """Adds all of a pull request's trials to `store`, and says how many bundles there were."""
     report, runs = BundleReport(), Runs(client, event, lambda _: None)
     bundles = [one for run in runs.of_pull(pull, runs.latest()) for one in bundles_of(client, run)]
     for artifact in bundles:
-        _take(client, artifact, store, report, lambda _: True)
+        _add_artifact(client, artifact, store, report, lambda _: True)
     return report, len(bundles)
 
 
-def _take(
+def _add_artifact(
     client: Client,
     artifact: Json,
     store: Store,
@@ -77,17 +77,17 @@ def _take(
             add_bundle(store, Path(folder, "bundle"), report, wanted)
 
 
-def _batches(
+def _candidate_runs(
     runs: Runs, event: ActionsEvent, search: Search, note: Callable[[str], None]
 ) -> Iterator[list[Json]]:
-    """Runs that may hold trials of ours, the likeliest first."""
+    """Batches of runs that may have useful trials, the likeliest first."""
     if event.pull:
         yield runs.of_pull(event.pull, runs.latest())
         return
     recent = runs.since(min(each.time for each in search.commits))
     own = [run for run in recent if run["event"] in _OWN_EVENTS]
     numbers: set[int] = set()
-    for commit in (each for each in search.commits if search.matters(each.changes)):
+    for commit in (each for each in search.commits if search.is_relevant(each.changes)):
         # One that is under way is taken last, once it has been waited for.
         batch = [e for e in own if e["head_sha"] == commit.id and e["status"] != "in_progress"]
         for pull in runs.pulls_of(commit, is_head=commit is search.commits[0]):
@@ -104,13 +104,13 @@ def _batches(
         run for run in own if run["head_branch"] == event.branch and run["id"] < event.run_id
     )
     runs.wait_for((run for run in earlier if run["status"] == "in_progress"), f"`{event.branch}`")
-    yield _unpublished(own, event, search)
+    yield _unpublished_runs(own, event, search)
 
 
-def _unpublished(own: list[Json], event: ActionsEvent, search: Search) -> list[Json]:
-    """Runs that may have paid for trials which no commit made due, and didn't publish them.
+def _unpublished_runs(own: list[Json], event: ActionsEvent, search: Search) -> list[Json]:
+    """Runs that may have paid for trials without publishing them, such as failed ones.
 
-    Of a long row of them, the first paid for most, and the last for what was left.
+    Only the oldest and newest few are taken: the first ran most trials, and the last the remainder.
     """
     ids, since = {each.id for each in search.commits}, min(each.time for each in search.commits)
     found = [

@@ -32,7 +32,7 @@ def bundles_of(client: Client, run: Mapping[str, Any]) -> list[Mapping[str, Any]
 def download(client: Client, artifact: Mapping[str, Any], folder: Path) -> None:
     """Downloads an artifact, and unpacks it into `folder`.
 
-    Raises `UsageError` for one that is unsound, and `GitHubError` if it can't be had.
+    Raises `UsageError` for an invalid one, and `GitHubError` if the download fails.
     """
     name = f"The artifact {artifact['name']}"
     try:

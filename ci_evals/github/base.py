@@ -15,7 +15,7 @@ def find_base(remote: Remote, event: ActionsEvent) -> str | None:
     A push or a manual run has none, and compares every fingerprint instead.
     """
     if event.name == "merge_group":
-        return require_commit(remote, _stated(event, "merge_group", "base_sha"))
+        return require_commit(remote, _sha_in_payload(event, "merge_group", "base_sha"))
     if not event.name.startswith("pull_request"):
         return None
     # Read from the commit itself: at the edge of a shallow clone, HEAD^1 doesn't resolve.
@@ -24,16 +24,18 @@ def find_base(remote: Remote, event: ActionsEvent) -> str | None:
     if len(parents) == 2 and parents[1] == event.pull.get("head", {}).get("sha"):
         # GitHub's test merge, whose first parent can be newer than the event's `base.sha`.
         return require_commit(remote, parents[0])
-    return _where_it_forked(remote, _stated(event, "pull_request", "base", "sha"))
+    return _deepen_to_merge_base(remote, _sha_in_payload(event, "pull_request", "base", "sha"))
 
 
 def require_commit(remote: Remote, sha: str) -> str:
+    """Fetches a commit if the clone lacks it, and returns its id."""
     if not remote.repository.commit(sha):
         _fetch(remote, sha, 1)
     return sha
 
 
-def _where_it_forked(remote: Remote, sha: str) -> str:
+def _deepen_to_merge_base(remote: Remote, sha: str) -> str:
+    """The merge base of HEAD and `sha`, deepening a shallow clone until it is found."""
     require_commit(remote, sha)
     for depth in _DEPTHS:
         try:
@@ -56,7 +58,7 @@ def _fetch(remote: Remote, sha: str, depth: int) -> None:
         ) from None
 
 
-def _stated(event: ActionsEvent, *path: str) -> str:
+def _sha_in_payload(event: ActionsEvent, *path: str) -> str:
     value: object = event.payload
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None

@@ -17,7 +17,7 @@ PAGE = 100
 _TRIES = 4
 _TIMEOUT = 60
 _LONGEST_WAIT = 900
-# A POST that failed on the way may have arrived, so only its caller can repeat it.
+# A POST that failed on the way may have arrived, so only the caller can safely retry it.
 _RETRY = Retry(
     total=_TRIES - 1,
     allowed_methods=("GET", "PATCH"),
@@ -63,12 +63,12 @@ class Client:
         while True:
             body = _json(response)
             yield from body[key] if key else body
-            following = response.links.get("next", {}).get("url")
-            if not following:
+            next_url = response.links.get("next", {}).get("url")
+            if not next_url:
                 return
-            if not following.startswith(f"{self._root}/"):
+            if not next_url.startswith(f"{self._root}/"):
                 raise GitHubError(f"GitHub's next page of {path} is on another host.")
-            response = self._send("GET", following)
+            response = self._send("GET", next_url)
 
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
         """Sends a request to `path`, which is below the repository's URL.
@@ -79,20 +79,20 @@ class Client:
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         """Sends a request, and waits out rate limits, which GitHub signals in ways of its own."""
-        what = f"{method} {url.removeprefix(self._root)}"
+        call = f"{method} {url.removeprefix(self._root)}"
         for tried in range(1, _TRIES + 1):
             try:
                 response = self._session.request(method, url, timeout=_TIMEOUT, **options)
             except requests.RequestException as error:
                 cause = type(error).__name__
-                raise GitHubError(f"GitHub could not be reached for {what}: {cause}.") from None
+                raise GitHubError(f"GitHub could not be reached for {call}: {cause}.") from None
             if response.ok:
                 return response
             wait = _rate_limit_wait(response, tried)
             if wait is None or wait > _LONGEST_WAIT or tried == _TRIES:
                 break
             time.sleep(wait)
-        raise _failure(what, response, limited=wait is not None)
+        raise _failure(call, response, limited=wait is not None)
 
 
 def _rate_limit_wait(response: requests.Response, tried: int) -> float | None:
@@ -107,13 +107,15 @@ def _rate_limit_wait(response: requests.Response, tried: int) -> float | None:
     return 60.0 * 2 ** (tried - 1) if limited else None
 
 
-def _failure(what: str, response: requests.Response, limited: bool) -> GitHubError:
-    said = response.text[:200]
+def _failure(call: str, response: requests.Response, limited: bool) -> GitHubError:
+    message = response.text[:200]
     with suppress(ValueError, KeyError, TypeError):
-        said = str(response.json()["message"])
+        message = str(response.json()["message"])
     status = 429 if limited else response.status_code
     fix = _PERMISSIONS if status in (401, 403, 404) else "Run the job again later."
-    return GitHubError(f"GitHub answered {response.status_code} to {what}: {said}. {fix}", status)
+    return GitHubError(
+        f"GitHub answered {response.status_code} to {call}: {message}. {fix}", status
+    )
 
 
 def _json(response: requests.Response) -> Any:

@@ -30,7 +30,7 @@ def post_comment(event: ActionsEvent, markdown: str, project: str, *, create: bo
         if _head_has_moved(client, event):
             return "The pull request has a newer commit, so its comment is left to that run."
         for tried in range(1, _POSTS + 1):
-            if ours := _find(client, event, marker):
+            if ours := _find_comment(client, event, marker):
                 found = marker.search(ours["body"])
                 if found and int(found[1]) > event.run_id:
                     return "A later run has written the comment, so it is left as it is."
@@ -62,7 +62,7 @@ def _head_has_moved(client: Client, event: ActionsEvent) -> bool:
         raise
 
 
-def _find(client: Client, event: ActionsEvent, marker: re.Pattern[str]) -> Any:
+def _find_comment(client: Client, event: ActionsEvent, marker: re.Pattern[str]) -> Any:
     """Our earlier comment, if any. Anyone can post the marker, so the author must match too."""
     author = event.environment.get("CI_EVALS_COMMENT_AUTHOR", _AUTHOR)
     for comment in client.pages(f"/issues/{event.pull_number}/comments"):

@@ -15,8 +15,8 @@ _ON_GITHUB = re.compile(
 
 
 def install_source(stated: str | None, start: Path, repository: Path) -> str:
-    """What the workflow is to give pip: `stated`, or else where this copy came from."""
-    source = _as_installed() if stated is None else stated.strip()
+    """The requirement that the workflow gives pip: `stated`, or where this copy came from."""
+    source = _installed_from() if stated is None else stated.strip()
     if "${{" in source:
         raise UsageError(f"--install-from can't hold an expression. Pass {_EXAMPLE}.")
     parts = urlsplit(source)
@@ -37,7 +37,7 @@ def install_source(stated: str | None, start: Path, repository: Path) -> str:
 
 
 def is_reachable(source: str) -> bool:
-    """Whether a hosted runner could find it."""
+    """Whether one of GitHub's runners could install from `source`."""
     return bool(_ON_GITHUB.fullmatch(source)) or not source.startswith(
         ("/", "git+file:", "git+ssh:")
     )
@@ -59,7 +59,7 @@ def _path(path: Path, repository: Path) -> str:
     return "." if path == repository else f"./{path.relative_to(repository).as_posix()}"
 
 
-def _as_installed() -> str:
+def _installed_from() -> str:
     try:
         origin = json.loads(distribution("ci-evals").read_text("direct_url.json") or "")
         if "vcs_info" in origin:

@@ -11,6 +11,7 @@ LARGEST_SUMMARY = 1_000_000
 
 
 def announce_plan(environment: Mapping[str, str], plan: Plan) -> None:
+    """Writes the plan job's outputs, such as the matrix, and its job summary."""
     # Only shard ids: Actions drops an output that happens to contain a secret, and caps its size.
     outputs = {
         "matrix": {"include": [{"shard": shard.id} for shard in plan.shards]},
@@ -44,6 +45,6 @@ def _append(environment: Mapping[str, str], variable: str, text: str) -> None:
 
 
 def warn(environment: Mapping[str, str], title: str) -> None:
-    """Puts a warning of ours on the run's page, since nobody reads a green run's summary."""
+    """Adds a warning annotation to the run's page, since nobody reads a green run's summary."""
     if environment.get("GITHUB_ACTIONS") == "true":
         print(f"::warning title=ci-evals::{title}", flush=True)

@@ -24,7 +24,7 @@ def revalidate(url: str, environment: Mapping[str, str]) -> None:
         time.sleep(_PAUSE * tried)
         try:
             # A redirect would carry the token somewhere that nobody named.
-            problem = _problem(_call("POST", url, _token(url, environment)))
+            problem = _response_problem(_request("POST", url, _token(url, environment)))
         except requests.RequestException as error:
             problem = f"the connection failed ({type(error).__name__})"
         except PublishError as error:
@@ -37,7 +37,7 @@ def revalidate(url: str, environment: Mapping[str, str]) -> None:
     )
 
 
-def _call(method: str, url: str, token: str, **query: str) -> requests.Response:
+def _request(method: str, url: str, token: str, **query: str) -> requests.Response:
     return requests.request(
         method,
         url,
@@ -52,13 +52,13 @@ def _call(method: str, url: str, token: str, **query: str) -> requests.Response:
 def _token(url: str, environment: Mapping[str, str]) -> str:
     if stated := environment.get("REVALIDATE_TOKEN"):
         return stated.strip()
-    response = _call("GET", environment[_OIDC_URL], environment[_OIDC_TOKEN], audience=url)
+    response = _request("GET", environment[_OIDC_URL], environment[_OIDC_TOKEN], audience=url)
     with suppress(ValueError, KeyError, TypeError):
         return str(response.json()["value"])
     raise PublishError(f"Actions answered {response.status_code} when asked for an OIDC token")
 
 
-def _problem(response: requests.Response) -> str | None:
+def _response_problem(response: requests.Response) -> str | None:
     if response.is_redirect:
         return f"it redirects to {response.headers['location']}, which `revalidate_url` should name"
     if not 200 <= response.status_code < 300:

@@ -19,13 +19,13 @@ from ci_evals.github.commits import Commit
 _MOST_RUNS = 10 * PAGE
 _LONGEST_WAIT = 5 * 3600
 _LONGEST_PAUSE = 60
-_PAUSES_FOR_THE_INDEX = (1, 2, 4, 8, 15)
+_INDEX_LAG_PAUSES = (1, 2, 4, 8, 15)
 
 Json = Mapping[str, Any]
 
 
 class Runs:
-    """The runs of this workflow whose trials may be taken."""
+    """Finds the runs of this workflow whose trials may be adopted."""
 
     def __init__(self, client: Client, event: ActionsEvent, note: Callable[[str], None]) -> None:
         self._client, self._event, self._note = client, event, note
@@ -41,10 +41,11 @@ class Runs:
         return self._trusted([*first, *later])
 
     def latest(self) -> list[Json]:
+        """The newest page of runs."""
         return self.since("9999")
 
     def of_pull(self, pull: Json, recent: Iterable[Json]) -> list[Json]:
-        """A pull request's runs, found by its branch, so with those that a force push dropped."""
+        """A pull request's runs. They are found by branch, to include force-pushed commits."""
         branch = pull.get("head", {}).get("ref")
         if is_fork(pull) or not branch:
             return []
@@ -70,14 +71,14 @@ class Runs:
                 # The number may be an issue's.
                 if error.status != 404:
                     raise
-        for pause in _PAUSES_FOR_THE_INDEX if is_head and commit.by_github else ():
+        for pause in _INDEX_LAG_PAUSES if is_head and commit.by_github else ():
             if not pulls:
                 time.sleep(pause)
                 pulls = list(self._client.pages(f"/commits/{commit.id}/pulls"))
         return [e for e in pulls if e["merged_at"] and e["base"]["ref"] == self._event.branch]
 
     def wait_for(self, runs: Iterable[Json], whose: str) -> None:
-        """Returns once the runs are over. One that waits for approval may never start."""
+        """Waits for runs to end, except those that await approval and may never start."""
         deadline, pause = time.monotonic() + _LONGEST_WAIT, 1
         for run in runs:
             while run["status"] in ("queued", "pending", "in_progress"):
@@ -90,6 +91,7 @@ class Runs:
                 run = self._client.get(f"/actions/runs/{run['id']}")
 
     def _trusted(self, runs: Iterable[Json]) -> list[Json]:
+        """The runs of this workflow that came from neither a fork nor Dependabot."""
         ours = self._event.workflow_path
         return [
             run

@@ -1,4 +1,4 @@
-"""The workflow that `init` writes, and what its first lines say about how it was written."""
+"""Rendering the workflow that `init` writes, and checking whether it is edited or stale."""
 
 import json
 import re
@@ -16,13 +16,13 @@ _STAMP = re.compile(r"^# Digests of the settings and of this file as written: (\
 def is_unedited(text: str) -> bool:
     """Whether a workflow is just as `init` wrote it. One with no digests may not be."""
     stamp = _STAMP.search(text)
-    return bool(stamp and stamp[2] == _short(text.replace(stamp[0], "", 1)))
+    return bool(stamp and stamp[2] == _short_digest(text.replace(stamp[0], "", 1)))
 
 
 def mismatches(text: str, settings: Workflow, secrets: Iterable[Sequence[str]]) -> list[str]:
-    """How a workflow falls short. It must pass on one of the names of each of `secrets`."""
+    """The ways in which a workflow is stale. Each of `secrets` is a list of alternative names."""
     stamp, found = _STAMP.search(text), []
-    if (stamp[1] if stamp else _of_settings(Workflow())) != _of_settings(settings):
+    if (stamp[1] if stamp else _settings_digest(Workflow())) != _settings_digest(settings):
         found.append("[workflow] has changed since it was written")
     passed = set(re.findall(r"\bsecrets\.(\w+)", text))
     if lacking := sorted({names[0] for names in secrets if names and passed.isdisjoint(names)}):
@@ -70,13 +70,13 @@ def workflow_text(
         folder=json.dumps(folder) if folder else "",
         selectors=("experiment", "eval", "suite", "model"),
     )
-    stamp = f"# Digests of the settings and of this file as written: {_of_settings(settings)}"
-    return text.replace("\n", f"\n{stamp} {_short(text)}\n", 1)
+    stamp = f"# Digests of the settings and of this file as written: {_settings_digest(settings)}"
+    return text.replace("\n", f"\n{stamp} {_short_digest(text)}\n", 1)
 
 
-def _of_settings(settings: Workflow) -> str:
-    return _short(settings.model_dump(exclude_defaults=True))
+def _settings_digest(settings: Workflow) -> str:
+    return _short_digest(settings.model_dump(exclude_defaults=True))
 
 
-def _short(value: object) -> str:
+def _short_digest(value: object) -> str:
     return digest(value)[:8]

@@ -7,15 +7,15 @@ from ci_evals.model.plan import SCHEMA
 from ci_evals.report.console import Console
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.words import (
+    describe_move,
+    describe_verdict,
     dollars,
     duration,
-    has_own_score,
-    move_words,
     percent,
     plural,
     points,
-    span,
-    verdict_words,
+    rate_with_interval,
+    score_differs,
 )
 from ci_evals.results.comparison import Comparison
 
@@ -43,23 +43,23 @@ def comparison_json(comparison: Comparison) -> Json:
     }
 
 
-def comparison_words(comparison: Comparison) -> str:
+def describe_comparison(comparison: Comparison) -> str:
     verdict, (a, b) = comparison.verdict, comparison.names
     return (
-        f"From {a} to {b}: {verdict_words(verdict)}, {points(verdict)} over "
+        f"From {a} to {b}: {describe_verdict(verdict)}, {points(verdict)} over "
         f"{plural(len(comparison.pairs), 'eval')} (p = {verdict.p:.2g}, against "
         f"{verdict.threshold:g})."
     )
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    console.say(comparison_words(comparison))
-    console.say(f"{comparison.names[1]}: {baseline_words(comparison)}.\n")
+    console.say(describe_comparison(comparison))
+    console.say(f"{comparison.names[1]}: {describe_gain(comparison)}.\n")
     pairs = sorted(comparison.pairs, key=lambda each: -each.fall)
     rows = [[each.eval, str(each.base), str(each.head)] for each in pairs]
     sides = comparison.metrics
     rows += [
-        ["Pass rate", *(f"{percent(each.rate)} ({span(each.interval)})" for each in sides)],
+        ["Pass rate", *(rate_with_interval(each.rate, each.interval) for each in sides)],
         ["Time of a pass", *(duration(each.seconds) for each in sides)],
         ["Cost of a pass", *(dollars(each.cost_usd) for each in sides)],
     ]
@@ -68,17 +68,17 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         console.say(f"\nLeft out, with results on one side only: {', '.join(comparison.unpaired)}")
 
 
-def baseline_words(comparison: Comparison) -> str:
+def describe_gain(comparison: Comparison) -> str:
     """What a variant gains over its baseline, as in "loaded in 7 of 8; +30 points with it"."""
     verdict, (without, with_it) = comparison.verdict, comparison.metrics
     noise = "" if verdict.kind in ("regression", "improvement") else ", which may be noise"
     loaded = comparison.loaded
     parts = [f"loaded in {loaded.passed} of {loaded.scored}"] * bool(loaded.scored)
     parts.append(f"{points(verdict)} with it{noise}")
-    if any(has_own_score(each.rate, each.score) for each in comparison.metrics):
+    if any(score_differs(each.rate, each.score) for each in comparison.metrics):
         parts.append(f"score {percent(without.score)} → {percent(with_it.score)}")
     if without.steps and with_it.steps:
-        parts.append(move_words(Move("steps", without.steps, with_it.steps)))
+        parts.append(describe_move(Move("steps", without.steps, with_it.steps)))
     if without.cost_usd and with_it.cost_usd:
         parts.append(f"cost {with_it.cost_usd / without.cost_usd - 1:+.0%}")
     return "; ".join(parts)

@@ -14,7 +14,7 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 
 
 class Console:
-    """The terminal or the job's log."""
+    """Output to the terminal or the job's log."""
 
     def __init__(self) -> None:
         self.scrubber: Scrubber = secret_scrubber((), os.environ)

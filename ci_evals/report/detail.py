@@ -6,7 +6,7 @@ from typing import Any
 from ci_evals.model.trial import Fork, Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
-from ci_evals.report.replay import fork_in_words
+from ci_evals.report.replay import describe_fork
 from ci_evals.report.results_json import Json, trial_json
 from ci_evals.report.words import dollars, duration
 from ci_evals.store.compression import decompress
@@ -22,20 +22,20 @@ DETAIL_FILES = (DIFF_FILE, SERVICES_FILE, TRAJECTORY_FILE)
 def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:
     diff = store.read(trial.attempt, DIFF_FILE)
     return trial_record(trial, pricing) | {
-        "diff": _cut(diff.decode(errors="replace"), _LONGEST_DIFF) if diff is not None else None,
+        "diff": None if diff is None else _truncate(diff.decode(errors="replace"), _LONGEST_DIFF),
         "transcript": _steps(store, trial),
         "services_log": _services_log(store, trial),
     }
 
 
 def trial_record(trial: Trial, pricing: Pricing | None) -> Json:
-    """The part of a trial's detail that its records hold, without the files beside them."""
+    """The details of a trial that can be had without reading its attachments."""
     return trial_json(trial, pricing) | {
         "variant": trial.attempt.variant,
         "eval": trial.attempt.eval,
         "started_at": trial.attempt.started_at.isoformat(),
         "commit": trial.attempt.commit,
-        "answer": _cut(trial.attempt.answer, 5 * _LONGEST_TEXT),
+        "answer": _truncate(trial.attempt.answer, 5 * _LONGEST_TEXT),
         "checks": [check.model_dump() for check in (trial.grade.checks if trial.grade else ())],
         "grading_services_log": trial.grade.services_log if trial.grade else "",
     }
@@ -76,21 +76,20 @@ def _step(step: Any) -> Json:
     calls = [
         {
             "name": str(call["function_name"]),
-            "input": _cut(str(call["arguments"].get("command") or json.dumps(call["arguments"]))),
-            "output": _cut(str(results.get(call["tool_call_id"], ""))),
+            "input": _truncate(
+                str(call["arguments"].get("command") or json.dumps(call["arguments"]))
+            ),
+            "output": _truncate(str(results.get(call["tool_call_id"], ""))),
         }
         for call in step.get("tool_calls", ())
     ]
     source = "subagent" if step.get("extra", {}).get("subagent") else str(step["source"])
-    return {"source": source, "message": _cut(str(step["message"])), "calls": calls}
+    return {"source": source, "message": _truncate(str(step["message"])), "calls": calls}
 
 
-def _cut(text: str, length: int = _LONGEST_TEXT) -> str:
-    return (
-        text
-        if len(text) <= length
-        else f"{text[:length]}\n[{len(text) - length:,} more characters]"
-    )
+def _truncate(text: str, length: int = _LONGEST_TEXT) -> str:
+    more = len(text) - length
+    return f"{text[:length]}\n[{more:,} more characters]" if more > 0 else text
 
 
 def print_detail(console: Console, detail: Json) -> None:
@@ -112,7 +111,7 @@ def print_detail(console: Console, detail: Json) -> None:
         )
     if detail["fork"]:
         fork = Fork(**detail["fork"])
-        console.say(f"\nFork {fork_in_words(fork)}\n    {_indented(fork.diff)}")
+        console.say(f"\nFork {describe_fork(fork)}\n    {_indented(fork.diff)}")
     console.say("\nSteps")
     for step in detail["transcript"]:
         if step["message"]:
@@ -130,8 +129,8 @@ def print_detail(console: Console, detail: Json) -> None:
         console.say(f"\nServices in grading\n    {_indented(detail['grading_services_log'])}")
     console.say(f"\nPatch\n{detail['diff'] or '  none'}\n\nGraders")
     for check in detail["checks"]:
-        said = f"\n    {_indented(check['detail'])}" if check["detail"] else ""
-        console.say(f"  {'passed' if check['passed'] else 'failed'}  {check['name']}{said}")
+        text = f"\n    {_indented(check['detail'])}" if check["detail"] else ""
+        console.say(f"  {'passed' if check['passed'] else 'failed'}  {check['name']}{text}")
 
 
 def _indented(text: str) -> str:

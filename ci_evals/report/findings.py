@@ -1,4 +1,4 @@
-"""What a summary says about single cells: findings first, and then what may be noise."""
+"""The rows of a summary for single cells: findings first, and then possible noise."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.pairs import Pair
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.trial import Fork
-from ci_evals.report.replay import telling_trial
+from ci_evals.report.replay import example_trial
 from ci_evals.report.words import plural
 
 Group = Literal["finding", "noise", "apart", "steady"]
-"""Where a cell is listed: in the open, or folded away with the others of its kind."""
+"""The section that lists a cell. `apart` is for cells that were not compared."""
 
 _SETUP_LINES = 5
 
@@ -43,14 +43,14 @@ class BrokenSetup:
     evals: tuple[str, ...]
     explanation: str
     by_this_change: bool
-    """Whether the base can be set up."""
+    """Whether the setup works at the base."""
 
 
 def eval_lines(summary: Summary, group: Group | None = None) -> list[EvalLine]:
-    """A row for each cell, or each of one group, with the surest and deepest falls first."""
+    """A row for each cell, or each in `group`, with confirmed and large falls first."""
     ranked = []
     for cell in summary.assessment.cells:
-        rank, own, status = _judged(cell, summary)
+        rank, own, status = _classify(cell, summary)
         if group in (None, own):
             rate = cell.head.count.rate if cell.head.count.scored else 2
             order = rank, -cell.pair.fall if cell.pair else 0, rate
@@ -58,25 +58,26 @@ def eval_lines(summary: Summary, group: Group | None = None) -> list[EvalLine]:
     return [line for _, line in sorted(ranked, key=lambda each: each[0])]
 
 
-def _judged(cell: CellAssessment, summary: Summary) -> tuple[int, Group, str]:
-    """A cell's place in the order, its group, and what is to be said of it."""
+def _classify(cell: CellAssessment, summary: Summary) -> tuple[int, Group, str]:
+    """A cell's sort rank, its group, and its status text."""
     pair, verdict = cell.pair, summary.assessment.verdicts.get(cell.planned.variant)
-    tested = _tested(pair, verdict, summary) if pair and verdict else None
+    tested = _classify_tested(pair, verdict, summary) if pair and verdict else None
     if tested and tested[1] == "finding":
         return tested
     if fall := cell.untested_fall:
-        said = f"it was {fall[0]} before the eval was edited" if pair else _why_apart(cell)
-        return 4, "finding", f"{said}, and that fall is not gated"
-    return tested or (7, "apart", _why_apart(cell))
+        text = f"it was {fall[0]} before the eval was edited" if pair else _why_not_compared(cell)
+        return 4, "finding", f"{text}, and that fall is not gated"
+    return tested or (7, "apart", _why_not_compared(cell))
 
 
-def _tested(pair: Pair, verdict: Verdict, summary: Summary) -> tuple[int, Group, str]:
+def _classify_tested(pair: Pair, verdict: Verdict, summary: Summary) -> tuple[int, Group, str]:
+    """As `_classify`, for a cell that the gate tested."""
     tried = (("in fresh trials", pair.fresh), ("by replaying both sides", pair.recheck))
     seen = " and".join(
         f" {how}: {e.looks[-1][0]} → {e.looks[-1][1]}" for how, e in tried if e.looks
     )
     if pair.eval in verdict.confirmed:
-        unseen = "with no fork, " if pair.twins.fell and not pair.drawn_fall else ""
+        unseen = "with no fork, " if pair.twins.fell and not pair.sampled_fall else ""
         return 0, "finding", f"{unseen}confirmed{seen}"
     if pair.eval in verdict.together:
         return 1, "finding", f"part of the suite's fall, confirmed{seen}"
@@ -91,7 +92,7 @@ def _tested(pair: Pair, verdict: Verdict, summary: Summary) -> tuple[int, Group,
     return 6, "noise", f"not confirmed{seen}" if pair.eval in verdict.cleared else "may be noise"
 
 
-def _why_apart(cell: CellAssessment) -> str:
+def _why_not_compared(cell: CellAssessment) -> str:
     planned = cell.planned
     if broken := cell.broken_base:
         return f"the base can't run: {broken.reason}"
@@ -108,7 +109,7 @@ def _line(cell: CellAssessment, group: Group, status: str, reason: str | None = 
     base, head = (
         str(each.count) if each and each.count.scored else "–" for each in (cell.base, cell.head)
     )
-    planned, (trial, fork) = cell.planned, telling_trial(cell)
+    planned, (trial, fork) = cell.planned, example_trial(cell)
     if reason is None:
         reason = trial.failure if trial else ""
     names = planned.variant, planned.eval
@@ -148,18 +149,18 @@ def _setup_fault(cell: CellAssessment) -> str:
 
 
 def unfinished_lines(summary: Summary) -> list[EvalLine]:
-    """The cells that lack a score though their setup works, and what will get them one."""
+    """A row for each cell with unscored trials, and what to do. Broken setups are left out."""
     lines = []
     for cell in (each for each in summary.unfinished if not _setup_fault(each)):
-        lacking = summary.assessment.lacking(cell)
-        count = sum(each.target.runs - each.count.scored for each in lacking)
-        errors = [trial.reason for each in lacking for trial in each.errors]
+        sets = summary.assessment.incomplete_sets(cell)
+        count = sum(each.target.runs - each.count.scored for each in sets)
+        errors = [trial.reason for each in sets for trial in each.errors]
         why = f"They are missing from the shard {cell.planned.shard}. Run that again."
         if not cell.planned.shard or (cell.head.complete and cell.base and cell.base.complete):
             why = "They have not been run. Plan again, which in Actions is “Re-run all jobs”."
         if errors:
             why = errors[0]
-        if not any(each.missing for each in lacking) and cell.head.target.in_place:
+        if not any(each.missing for each in sets) and cell.head.target.in_place:
             why = f"Only --force or an edit to its graders runs them again. {why}"
         lines.append(_line(cell, "finding", f"{plural(count, 'trial')} without a score", why))
     return lines

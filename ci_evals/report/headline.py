@@ -1,10 +1,10 @@
-"""The first line of a summary: the verdict, all that it doesn't cover, and the money."""
+"""The first line of a summary: the verdict, what it doesn't cover, and the cost."""
 
 from ci_evals.analysis.gate import Kind
 from ci_evals.analysis.statistics import Count
 from ci_evals.analysis.summary import Summary
 from ci_evals.report.findings import broken_setups
-from ci_evals.report.words import cost_range, dollars, plural, sum_of
+from ci_evals.report.words import cost_range, describe_money, dollars, plural
 
 _RED, _AMBER, _GREEN, _PAUSED = "❌", "⚠️", "✅", "⏸️"
 _TITLES: dict[Kind, tuple[str, str]] = {
@@ -16,7 +16,7 @@ _TITLES: dict[Kind, tuple[str, str]] = {
 
 
 def headline(summary: Summary) -> tuple[str, str]:
-    """The verdict, and the money."""
+    """The verdict's text, and the cost's."""
     assessment, plan = summary.assessment, summary.assessment.plan
     estimate = f"estimated {cost_range(plan.least_cost_usd, plan.estimated_cost_usd)}"
     if plan.hold == "untrusted":
@@ -29,8 +29,10 @@ def headline(summary: Summary) -> tuple[str, str]:
     (mark, title), warnings = _title(summary), _warnings(summary)
     if warnings and mark in (_GREEN, ""):
         mark = _AMBER
-    money = f"spent {sum_of(assessment.spent)} · reuse saved {sum_of(assessment.saved)}"
-    return " · ".join([f"{mark} {title}".strip(), *warnings, *_not_covered(summary)]), money
+    money = (
+        f"spent {describe_money(assessment.spent)} · reuse saved {describe_money(assessment.saved)}"
+    )
+    return " · ".join([f"{mark} {title}".strip(), *warnings, *_uncovered_counts(summary)]), money
 
 
 def fell_since_last_set(summary: Summary) -> bool:
@@ -39,6 +41,7 @@ def fell_since_last_set(summary: Summary) -> bool:
 
 
 def _title(summary: Summary) -> tuple[str, str]:
+    """The verdict's emoji and its words."""
     assessment, plan = summary.assessment, summary.assessment.plan
     kinds = {verdict.kind for verdict in assessment.verdicts.values()}
     if "regression" in kinds and plan.gate:
@@ -79,7 +82,7 @@ def _warnings(summary: Summary) -> list[str]:
     return found
 
 
-def _not_covered(summary: Summary) -> list[str]:
+def _uncovered_counts(summary: Summary) -> list[str]:
     assessment, plan = summary.assessment, summary.assessment.plan
     apart = [cell for cell in assessment.cells if not cell.pair] if assessment.verdicts else []
     counts = {

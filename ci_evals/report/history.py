@@ -9,12 +9,12 @@ from ci_evals.analysis.statistics import Count, mean, suite_interval
 from ci_evals.report.results_json import Json
 from ci_evals.store.imported import ImportedRow
 
-_ONE_SITTING = timedelta(minutes=30)
+_LONGEST_GAP = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
-class Measured:
-    """When an eval came to have a rate."""
+class Measurement:
+    """An eval's passes at one point in time."""
 
     time: datetime
     eval: str
@@ -23,30 +23,30 @@ class Measured:
     imported: bool = False
 
 
-def measured(eval: str, versions: Iterable[CellTrials]) -> Iterator[Measured]:
+def measured(eval: str, versions: Iterable[CellTrials]) -> Iterator[Measurement]:
     for version in versions:
         last = max(version.scored, key=lambda each: each.time)
-        yield Measured(last.time, eval, version.count, last.attempt.commit)
+        yield Measurement(last.time, eval, version.count, last.attempt.commit)
 
 
-def imported(rows: Mapping[str, ImportedRow]) -> Iterator[Measured]:
+def imported(rows: Mapping[str, ImportedRow]) -> Iterator[Measurement]:
     for eval, row in rows.items():
-        yield Measured(row.time, eval, Count(row.passed, row.runs), imported=True)
+        yield Measurement(row.time, eval, Count(row.passed, row.runs), imported=True)
 
 
-def history_of(past: Sequence[Measured]) -> list[Json]:
-    """The mean rate of the evals that had results by then, at the end of each sitting."""
+def history_of(past: Sequence[Measurement]) -> list[Json]:
+    """The chart's points: the mean rate of all evals so far, after each batch of results."""
     ordered = sorted(past, key=lambda each: (each.time, each.eval))
-    latest: dict[str, Measured] = {}
-    sitting: set[str] = set()
+    latest: dict[str, Measurement] = {}
+    batch: set[str] = set()
     points = []
     for each, following in zip(ordered, [*ordered[1:], None], strict=False):
         latest[each.eval] = each
-        sitting.add(each.eval)
+        batch.add(each.eval)
         if (
             not following
-            or following.time - each.time > _ONE_SITTING
-            or following.eval in sitting
+            or following.time - each.time > _LONGEST_GAP
+            or following.eval in batch
             or following.imported != each.imported
         ):
             counts = [one.count for one in latest.values()]
@@ -60,5 +60,5 @@ def history_of(past: Sequence[Measured]) -> list[Json]:
                     "imported": sum(one.imported for one in latest.values()),
                 }
             )
-            sitting.clear()
+            batch.clear()
     return points

@@ -1,4 +1,4 @@
-"""The summary and the plan as Markdown, within a size."""
+"""The summary and the plan as Markdown, within a size limit."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan
 from ci_evals.report import findings, replay, words
 from ci_evals.report import summary as lines
-from ci_evals.report.comparison import baseline_words
+from ci_evals.report.comparison import describe_gain
 from ci_evals.report.headline import headline
 from ci_evals.report.safety import block_for_markdown, for_markdown, name_for_markdown
 
@@ -35,10 +35,10 @@ def _templates() -> Environment:
         "percent": words.percent,
         "duration": words.duration,
         "plural": words.plural,
-        "fork": replay.fork_in_words,
+        "fork": replay.describe_fork,
         "short_diff": replay.short_diff,
         "block": block_for_markdown,
-        "baseline": baseline_words,
+        "baseline": describe_gain,
         "cost_range": words.cost_range,
     }
     return templates
@@ -60,11 +60,11 @@ def summary_markdown(summary: Summary, largest: int) -> str:
         "groups": {g: [e for e in cells if e.group == g] for g in get_args(findings.Group)},
         "setups": [] if held else findings.broken_setups(summary),
         "unfinished": [] if held else findings.unfinished_lines(summary),
-        "replayed": replay.replay_in_brief(assessment),
+        "replayed": replay.replay_summary(assessment),
         "unseen": replay.unseen_files(assessment),
         "forced": sum(bool(cell.set.supersedes) for cell in assessment.plan.cells),
         "optional": [] if held else lines.optional_lines(summary),
-        "commands": lines.reproduction(summary),
+        "commands": lines.commands_to_inspect(summary),
     }
     return _render("summary.md.j2", facts, largest)
 

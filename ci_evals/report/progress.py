@@ -11,7 +11,7 @@ from ci_evals.report.console import Console, colour_of
 from ci_evals.report.words import dollars, duration, first_lines, plural
 
 
-class Lines:
+class LineProgress:
     """Progress as one plain line for each trial that ends."""
 
     def __init__(self, console: Console) -> None:
@@ -50,7 +50,7 @@ class Lines:
         self._console.note(text)
 
 
-class Live(Lines):
+class LiveProgress(LineProgress):
     """Progress as lines, above a display of the trials that are under way."""
 
     def __init__(self, console: Console, display: Any) -> None:
@@ -85,9 +85,9 @@ class Live(Lines):
 
 
 @contextmanager
-def showing_progress(console: Console) -> Iterator[Lines]:
+def showing_progress(console: Console) -> Iterator[LineProgress]:
     if not sys.stderr.isatty():
-        yield Lines(console)
+        yield LineProgress(console)
         return
     import rich.console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -95,4 +95,4 @@ def showing_progress(console: Console) -> Iterator[Lines]:
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     terminal = rich.console.Console(stderr=True)
     with Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as display:
-        yield Live(console, display)
+        yield LiveProgress(console, display)

@@ -8,7 +8,7 @@ from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.scores import Outcome
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.trial import Fork
-from ci_evals.report.words import first_lines, plural, sum_of
+from ci_evals.report.words import describe_money, first_lines, plural
 
 _DIFF_LINES = 8
 
@@ -24,8 +24,8 @@ class ForkLine:
     diff: str
 
 
-def replay_in_brief(assessment: Assessment) -> str:
-    """A sentence or two on the plan's replays, or nothing if it had none."""
+def replay_summary(assessment: Assessment) -> str:
+    """A sentence or two on how much was replayed, or "" if nothing was."""
     # Without a base, those of earlier runs are simply stored trials.
     own = {
         each.id: (each.turns, each.replay, _fork_from_base(cell, each))
@@ -37,7 +37,7 @@ def replay_in_brief(assessment: Assessment) -> str:
         return ""
     turns, whole = sum(replay.turns for _, replay, _ in own), sum(each for each, *_ in own)
     saved = assessment.saved_by_replay
-    saving = f", which saved {sum_of(saved)}" if saved.known else ""
+    saving = f", which saved {describe_money(saved)}" if saved.known else ""
     forked = sum(fork is not None for *_, fork in own)
     return (
         f"Replayed {turns:,} of {plural(whole, 'turn')}{saving}. {forked:,} of "
@@ -46,7 +46,7 @@ def replay_in_brief(assessment: Assessment) -> str:
 
 
 def unseen_files(assessment: Assessment) -> list[str]:
-    """The changed files in whose every cell each trial had the same conversation as the base's."""
+    """The changed files that no trial noticed: all their cells replayed without a fork."""
     unseen: dict[str, bool] = defaultdict(lambda: True)
     for cell in assessment.cells:
         planned = cell.planned
@@ -56,8 +56,8 @@ def unseen_files(assessment: Assessment) -> list[str]:
     return sorted(path for path in unseen if unseen[path])
 
 
-def telling_trial(cell: CellAssessment) -> tuple[Outcome | None, Fork | None]:
-    """The head's trial that best shows what went wrong, and where it left the base's."""
+def example_trial(cell: CellAssessment) -> tuple[Outcome | None, Fork | None]:
+    """The head's trial that best shows what went wrong, and where it forked from the base's."""
     fell = {head.id for base, head in cell.slots if base.passed and not head.passed}
     found = [(each, _fork_from_base(cell, each)) for each in cell.head.outcomes]
     return min(
@@ -66,13 +66,13 @@ def telling_trial(cell: CellAssessment) -> tuple[Outcome | None, Fork | None]:
 
 
 def _fork_from_base(cell: CellAssessment, trial: Outcome) -> Fork | None:
-    """A trial's fork or, if it repeats an earlier push's trial, the fork of that."""
+    """Where a trial forked from the base, even if that was in an earlier push that it replayed."""
     if not trial.replay or any(trial is head for _, head in cell.twins):
         return None
     return trial.replay.fork or (trial.replay.earlier_fork if cell.base else None)
 
 
-def fork_in_words(fork: Fork) -> str:
+def describe_fork(fork: Fork) -> str:
     if not fork.step:
         return "in its first request"
     return f"at step {fork.step}" + (
@@ -88,7 +88,7 @@ def fork_lines(summary: Summary) -> list[ForkLine]:
     counts: dict[tuple[str, str, str, str], int] = defaultdict(int)
     for attempt in (each.attempt for each in summary.stopped):
         fork = attempt.replay.fork if attempt.replay else None
-        where = f"forked {fork_in_words(fork)}" if fork else attempt.reason
+        where = f"forked {describe_fork(fork)}" if fork else attempt.reason
         counts[attempt.variant, attempt.eval, where, short_diff(fork) if fork else ""] += 1
     return [
         ForkLine(v, e, count, where, diff) for (v, e, where, diff), count in sorted(counts.items())

@@ -1,4 +1,4 @@
-"""Text from agents, evals and branch names stays text, in a log and in Markdown."""
+"""Escaping untrusted text, from agents, evals and branch names, for logs and Markdown."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def _split_colons(found: re.Match[str]) -> str:
 
 
 def json_for_log(text: str) -> str:
-    """The same JSON value, in ASCII."""
+    """JSON text that is safe to print in a job's log. The value is unchanged."""
     text = re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text.rstrip())
     return text.replace("##[", "#\\u0023[")
 
@@ -48,7 +48,7 @@ def name_for_markdown(name: str) -> str:
 
 
 def block_for_markdown(text: str, language: str, indent: int = 0) -> str:
-    """Text as a code block that it can't end, indented to sit in a list."""
+    """Text as a fenced code block that it can't break out of, indented for a list."""
     text = for_log(text).replace("\r", " ")
     fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
     return "\n".join(

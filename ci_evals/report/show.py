@@ -9,16 +9,16 @@ from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import tally
 from ci_evals.model.trial import Fork, Trial
 from ci_evals.report.console import Console
-from ci_evals.report.replay import fork_in_words, short_diff
+from ci_evals.report.replay import describe_fork, short_diff
 from ci_evals.report.words import (
     UNKNOWN,
+    describe_money,
     dollars,
     duration,
     first_lines,
     percent,
-    score_beside,
-    span,
-    sum_of,
+    rate_with_interval,
+    score_suffix,
 )
 
 _FORKS_SHOWN = 20
@@ -38,7 +38,7 @@ def print_results(
         [
             cell.variant,
             f"{cell.eval} (stale)" if cell.outdated else cell.eval,
-            *_figures([cell.shown], k),
+            *_metric_columns([cell.shown], k),
         ]
         for cell in cells
     ]
@@ -48,7 +48,7 @@ def print_results(
         [
             name,
             f"{sum(bool(c.current.scored) for c in own)} of {len(own)}",
-            *_figures([c.current for c in own], k),
+            *_metric_columns([c.current for c in own], k),
         ]
         for name, own in results
     ]
@@ -81,19 +81,18 @@ _HEADS = (
 )
 
 
-def _figures(cells: Sequence[CellTrials], k: int | None) -> list[str]:
+def _metric_columns(cells: Sequence[CellTrials], k: int | None) -> list[str]:
     found = metrics(cells, k)
-    passing = found.count.passed
     return [
         str(found.count),
-        f"{percent(found.rate)} ({span(found.interval)}){score_beside(found.rate, found.score)}",
+        rate_with_interval(found.rate, found.interval) + score_suffix(found.rate, found.score),
         str(found.k),
         f"{percent(found.pass_at_k)} ({percent(found.projected_pass_at_k)})",
         f"{percent(found.pass_all_k)} ({percent(found.projected_pass_all_k)})",
         UNKNOWN if found.steps is None else f"{found.steps:.1f}",
         duration(found.seconds),
-        dollars(found.cost_usd) if passing else UNKNOWN,
-        sum_of(found.spend).replace("an unknown amount", "unknown"),
+        dollars(found.cost_usd) if found.count.passed else UNKNOWN,
+        describe_money(found.spend).replace("an unknown amount", "unknown"),
         str(found.errors),
         str(found.retries),
     ]
@@ -122,7 +121,7 @@ def _print_forks(console: Console, cells: Sequence[CellResult], *, every: bool) 
                 forks[cell.variant, cell.eval, attempt.replay.fork].append(f"#{attempt.slot}")
     shown = list(forks.items())[: None if every else _FORKS_SHOWN]
     for (variant, eval, fork), slots in shown:
-        console.say(f"\n{variant} · {eval} {', '.join(slots)} forked {fork_in_words(fork)}")
+        console.say(f"\n{variant} · {eval} {', '.join(slots)} forked {describe_fork(fork)}")
         console.say(indent(short_diff(fork), "    "))
     if len(forks) > len(shown):
         console.say(f"\n…and {len(forks) - len(shown)} more forks.")

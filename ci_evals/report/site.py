@@ -1,4 +1,4 @@
-"""The static report. Its data are scripts, since a page that is opened from disk can't fetch."""
+"""The static HTML report. Its data is in scripts, since a file:// page can't fetch JSON."""
 
 import json
 from collections import Counter
@@ -18,11 +18,11 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.variant import Variant
 from ci_evals.report import history
-from ci_evals.report.comparison import baseline_words
+from ci_evals.report.comparison import describe_gain
 from ci_evals.report.detail import DETAIL_FILES
 from ci_evals.report.findings import broken_setups, eval_lines, unfinished_lines
 from ci_evals.report.headline import headline
-from ci_evals.report.replay import fork_in_words, replay_in_brief, short_diff, unseen_files
+from ci_evals.report.replay import describe_fork, replay_summary, short_diff, unseen_files
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.site_cells import cell_data, listed_sets
 from ci_evals.report.summary import variant_lines
@@ -47,13 +47,13 @@ _BADGE = """<svg xmlns="http://www.w3.org/2000/svg" width="150" height="20" role
 
 
 def write_site(project: Project, store: Store, folder: Path, summary: Summary | None) -> Path:
-    """Writes the report to `folder`, and returns the page to open. `summary` is of a plan."""
+    """Writes the report to `folder`, and returns the page to open. `summary` is a plan's."""
     check_selection(project.variants.values(), project.evals.values(), project.selection)
-    _clear(folder)
+    _reset_folder(folder)
     assessed = {each.planned.key: each for each in summary.assessment.cells} if summary else {}
     labels = _labels(project.variants.values())
     variants: list[Json] = [
-        _variant(project, store, variant, results, assessed, folder / _CELLS)
+        _variant_data(project, store, variant, results, assessed, folder / _CELLS)
         | {"label": labels[variant.name]}
         for variant, results in results_by_variant(project, store)
         if any(cell.shown.trials or cell.imported for cell in results)
@@ -64,10 +64,10 @@ def write_site(project: Project, store: Store, folder: Path, summary: Summary | 
         "name": project.root.name,
         "repository": event and event.repository_url,
         "variants": variants,
-        "pairs": [[*each.names, baseline_words(each)] for each in pairs],
+        "pairs": [[*each.names, describe_gain(each)] for each in pairs],
         "pull": _pull_data(summary) if summary and any(e.base for e in assessed.values()) else None,
     }
-    _script(folder / REPORT_MARK, "window.RESULTS = ", data)
+    _write_script(folder / REPORT_MARK, "window.RESULTS = ", data)
     live = (each for each in variants if not project.variants[each["name"]].archived)
     (folder / "badge.svg").write_text(_badge(each["metrics"]["rate"] for each in live))
     for asset in (files("ci_evals.report") / "static").iterdir():
@@ -76,16 +76,16 @@ def write_site(project: Project, store: Store, folder: Path, summary: Summary | 
 
 
 def _labels(variants: Iterable[Variant]) -> dict[str, str]:
-    """A name for each variant that no other has."""
-    wished = {each.name: each.label or each.name for each in variants}
-    uses = Counter(wished.values())
+    """A unique label for each variant."""
+    preferred = {each.name: each.label or each.name for each in variants}
+    uses = Counter(preferred.values())
     return {
         name: label if uses[label] == 1 or label == name else f"{label} ({name})"
-        for name, label in wished.items()
+        for name, label in preferred.items()
     }
 
 
-def _clear(folder: Path) -> None:
+def _reset_folder(folder: Path) -> None:
     if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / REPORT_MARK).exists():
         raise UsageError(f"{folder} holds files that aren't a report. Choose another --output.")
     remove_tree(folder / _CELLS)
@@ -93,7 +93,7 @@ def _clear(folder: Path) -> None:
     (folder / REPORT_MARK).touch()
 
 
-def _variant(
+def _variant_data(
     project: Project,
     store: Store,
     variant: Variant,
@@ -119,7 +119,7 @@ def _variant(
     for cell, sets in listed:
         name, count = digest([variant.name, cell.eval])[:16], cell.shown.count
         details = cell_data(store, cell, sets)
-        _script(folder / f"{name}.js", f'window.CELLS["{name}"] = ', details)
+        _write_script(folder / f"{name}.js", f'window.CELLS["{name}"] = ', details)
         errors, stale = len(cell.shown.errors), bool(cell.outdated)
         cells[cell.eval] = [count.passed, count.scored, errors, stale, name]
     return {
@@ -136,12 +136,12 @@ def _variant(
 
 
 def _trial_cost(results: Sequence[CellResult]) -> float | None:
-    """The mean over all scored trials, since a failed one is paid for too."""
+    """The mean cost of all scored trials, since a failed one is paid for too."""
     costs = [t.attempt.cost(c.shown.target.pricing) for c in results for t in c.shown.scored]
     return mean(each for each in costs if each is not None)
 
 
-def _script(path: Path, start: str, value: object) -> None:
+def _write_script(path: Path, start: str, value: object) -> None:
     data = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
     path.write_text(f"{start}{data};\n", encoding="ascii")
 
@@ -164,7 +164,7 @@ def _pull_data(summary: Summary) -> Json:
         "title": title,
         "money": money,
         "base": assessment.plan.base,
-        "replayed": replay_in_brief(assessment),
+        "replayed": replay_summary(assessment),
         "unseen": unseen_files(assessment),
         "moved": summary.moved,
         "setups": list(map(asdict, broken_setups(summary))),
@@ -173,7 +173,7 @@ def _pull_data(summary: Summary) -> Json:
         "cells": [
             asdict(line)
             | {
-                "fork": line.fork and [fork_in_words(line.fork), short_diff(line.fork)],
+                "fork": line.fork and [describe_fork(line.fork), short_diff(line.fork)],
                 "base_trial": bases.get(line.trial or ""),
             }
             for line in eval_lines(summary)

@@ -13,12 +13,12 @@ from ci_evals.model.cell import Tier
 from ci_evals.model.plan import Plan
 from ci_evals.report.findings import eval_lines
 from ci_evals.report.words import (
-    move_words,
+    describe_move,
+    describe_verdict,
     percent,
+    percent_range,
     points,
-    score_beside,
-    span,
-    verdict_words,
+    score_suffix,
 )
 
 
@@ -48,25 +48,25 @@ def variant_lines(summary: Summary) -> list[VariantLine]:
         # Where there is a comparison, both rates are of the same evals.
         shown = [cell for cell in cells if cell.pair] or cells
         base = [cell.base for cell in shown if cell.base and cell.pair]
-        said = _said(verdict, name in unfinished, summary.assessment.plan)
+        text = _verdict_text(verdict, name in unfinished, summary.assessment.plan)
         lines.append(
-            VariantLine(name, tier, len(shown), _rate(base), _rate([c.head for c in shown]), said)
+            VariantLine(name, tier, len(shown), _rate(base), _rate([c.head for c in shown]), text)
         )
     bad = set(summary.assessment.regressions)
     tiers = get_args(Tier)
     return sorted(lines, key=lambda each: (each.name not in bad, tiers.index(each.tier)))
 
 
-def _said(verdict: Verdict | None, unfinished: bool, plan: Plan) -> str:
+def _verdict_text(verdict: Verdict | None, unfinished: bool, plan: Plan) -> str:
     if unfinished and not (verdict and verdict.kind in ("regression", "dearer", "unconfirmed")):
         return "incomplete"
     if verdict is None:
         return "not compared" if plan.base else ""
     # With no confirmation trials, nothing shows that a change is to blame.
     unconfirmed = {} if plan.gate else {"regression": "fell", "improvement": "rose"}
-    said = unconfirmed.get(verdict.kind, verdict_words(verdict))
-    said += f", {points(verdict)}" if verdict.difference else ""
-    return "; ".join([said, *map(move_words, verdict.moves)])
+    text = unconfirmed.get(verdict.kind, describe_verdict(verdict))
+    text += f", {points(verdict)}" if verdict.difference else ""
+    return "; ".join([text, *map(describe_move, verdict.moves)])
 
 
 def _rate(scores: Sequence[CellScore]) -> str:
@@ -75,8 +75,8 @@ def _rate(scores: Sequence[CellScore]) -> str:
         return "–"
     rate = mean(each.rate for each in counts)
     score = mean(mean(one.score for one in e.outcomes) or 0 for e in scores if e.outcomes)
-    figures = f"{sum(counts, Count())}; {span(suite_interval(counts))}"
-    return f"{percent(rate)} ({figures}){score_beside(rate, score)}"
+    figures = f"{sum(counts, Count())}; {percent_range(suite_interval(counts))}"
+    return f"{percent(rate)} ({figures}){score_suffix(rate, score)}"
 
 
 def optional_lines(summary: Summary) -> list[tuple[str, str, str]]:
@@ -94,7 +94,7 @@ def optional_lines(summary: Summary) -> list[tuple[str, str, str]]:
     return lines
 
 
-def reproduction(summary: Summary) -> list[str]:
+def commands_to_inspect(summary: Summary) -> list[str]:
     """The commands that bring this result to a developer's machine. None of them pays anything."""
     commands = [f"ci-evals pull {summary.pull_number}"] if summary.pull_number else []
     worst = next((each.trial for each in eval_lines(summary, "finding") if each.trial), None)

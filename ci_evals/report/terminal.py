@@ -1,4 +1,4 @@
-"""A plan, and what came of it, in the terminal."""
+"""Plans and summaries in the terminal."""
 
 from collections.abc import Sequence
 from textwrap import indent
@@ -8,7 +8,7 @@ from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.report import findings, replay
 from ci_evals.report import summary as lines
-from ci_evals.report.comparison import baseline_words
+from ci_evals.report.comparison import describe_gain
 from ci_evals.report.console import Console
 from ci_evals.report.headline import headline
 from ci_evals.report.words import cost_range, dollars, duration, first_lines, percent, plural
@@ -87,13 +87,13 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.table(
             ["Variant", "Tier", "Evals", "Base → now" if has_base else "Pass rate", ""], rows
         )
-    if brief := replay.replay_in_brief(summary.assessment):
+    if brief := replay.replay_summary(summary.assessment):
         console.say(brief)
     _print_unseen(console, summary)
     for name, rate in summary.below_minimum.items():
         console.say(f"Under `min_pass_rate`: {name}, with {percent(rate)} of the whole suite")
     for pair in summary.baselines:
-        console.say(f"{pair.names[1]} against its baseline {pair.names[0]}: {baseline_words(pair)}")
+        console.say(f"{pair.names[1]} against its baseline {pair.names[0]}: {describe_gain(pair)}")
     if summary.moved:
         console.say(f"Versions that moved: {', '.join(summary.moved)}")
     for setup in findings.broken_setups(summary):
@@ -103,7 +103,7 @@ def print_summary(console: Console, summary: Summary) -> None:
             f"Worse: {each.eval} with {each.variant}, {each.base} → {each.head}, {each.status}"
         )
         if each.fork:
-            console.say(f"  Noticed {replay.fork_in_words(each.fork)}")
+            console.say(f"  Noticed {replay.describe_fork(each.fork)}")
     unfinished = findings.unfinished_lines(summary)
     for each in unfinished[:20]:
         console.say(f"Incomplete: {each.eval} with {each.variant}: {first_lines(each.reason)}")

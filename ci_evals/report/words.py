@@ -1,4 +1,4 @@
-"""Figures and verdicts in words, the same in every view."""
+"""Formatting figures and verdicts, the same way in every view."""
 
 from ci_evals.analysis.assessment import Money
 from ci_evals.analysis.confirmation import FEWEST_RUNS
@@ -19,7 +19,7 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
 
 
-def sum_of(money: Money) -> str:
+def describe_money(money: Money) -> str:
     if not money.unpriced:
         return dollars(money.known)
     return f"at least {dollars(money.known)}" if money.known else "an unknown amount"
@@ -33,17 +33,21 @@ def percent(rate: float | None) -> str:
     return f"{whole if rate in (0, 1) else min(99, max(1, whole))}%"
 
 
-def has_own_score(rate: float | None, score: float | None) -> bool:
-    """Whether a score says something that the pass rate beside it doesn't."""
+def score_differs(rate: float | None, score: float | None) -> bool:
+    """Whether a score differs from the pass rate once both are rounded."""
     return percent(rate) != percent(score)
 
 
-def score_beside(rate: float | None, score: float | None) -> str:
-    return f", score {percent(score)}" if has_own_score(rate, score) else ""
+def score_suffix(rate: float | None, score: float | None) -> str:
+    return f", score {percent(score)}" if score_differs(rate, score) else ""
 
 
-def span(interval: Interval | None) -> str:
+def percent_range(interval: Interval | None) -> str:
     return f"{percent(interval[0])[:-1]}–{percent(interval[1])}" if interval else UNKNOWN
+
+
+def rate_with_interval(rate: float | None, interval: Interval | None) -> str:
+    return f"{percent(rate)} ({percent_range(interval)})"
 
 
 def duration(seconds: float | None) -> str:
@@ -55,6 +59,7 @@ def duration(seconds: float | None) -> str:
 
 
 def points(verdict: Verdict) -> str:
+    """A verdict's difference in percentage points, with its interval."""
     text = f"{verdict.difference * 100:+.0f} points"
     if verdict.interval:
         low, high = (max(-100, min(100, each * 100)) for each in verdict.interval)
@@ -62,7 +67,7 @@ def points(verdict: Verdict) -> str:
     return text
 
 
-def verdict_words(verdict: Verdict) -> str:
+def describe_verdict(verdict: Verdict) -> str:
     return {
         "regression": "regression",
         "dearer": "passing trials cost more than `max_cost_increase` allows",
@@ -74,8 +79,8 @@ def verdict_words(verdict: Verdict) -> str:
     }[verdict.kind]
 
 
-def move_words(move: Move) -> str:
-    """How a measure of effort moved, as in "steps 4 → 9"."""
+def describe_move(move: Move) -> str:
+    """A change in steps, tokens or cost, as in "steps 4 → 9"."""
     if move.measure == "cost":
         return f"cost {dollars(move.base)} → {dollars(move.head)} ({move.ratio - 1:+.0%})"
     base, head = (
@@ -85,7 +90,7 @@ def move_words(move: Move) -> str:
 
 
 def first_lines(text: str, length: int = 300) -> str:
-    """The start of a reason, on one line."""
+    """The first three lines of a text, joined and truncated to `length`."""
     line = " ".join(" ".join(text.strip().splitlines()[:3]).split())
     return line if len(line) <= length else line[: length - 1] + "…"
 

@@ -18,7 +18,7 @@ from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
 
 TRAILER = "Evaluated-Commit"
-"""Names, in the message of a commit of results, the commit whose run published them."""
+"""The git trailer in a commit of results that names the commit that was evaluated."""
 
 
 def results_branch(project: Project) -> str | None:
@@ -47,16 +47,20 @@ def mirror_of(project: Project, remote: str) -> Mirror:
 
 
 def published_at(
-    project: Project, objects: Objects, ref: str | None, branch: str, bulk: Objects | None = None
+    project: Project,
+    objects: Objects,
+    ref: str | None,
+    branch: str,
+    attachments: Objects | None = None,
 ) -> Published | None:
-    """The store in a commit of `branch`, or None if it has none."""
+    """The trials published in the commit `ref` of `branch`, or None if it has none."""
     path = project.tree.source(RESULTS_FOLDER)
     tree = objects.repository.resolve(f"{ref}:{path}") if ref else None
-    return Published(objects, bulk or objects, tree, path, branch) if tree else None
+    return Published(objects, attachments or objects, tree, path, branch) if tree else None
 
 
 def is_checked_out(project: Project, published: Published) -> bool:
-    """Whether results/ is that same store, which then needn't be read twice."""
+    """Whether results/ is a checkout of `published`, which then needn't be read twice."""
     assert project.repository
     same = published.tree == project.repository.resolve(f"HEAD:{published.folder}")
     return same and (project.root / RESULTS_FOLDER).is_dir()
@@ -74,12 +78,13 @@ def last_published(project: Project) -> str | None:
 
 
 def evaluated_commit(repository: Repository, refs: list[str]) -> str | None:
-    """The commit that the latest commit of results at or before `refs` names."""
+    """The commit named in the trailer of the latest results commit that `refs` reach."""
     flags = f"--grep=^{TRAILER}: ", f"--format=%(trailers:key={TRAILER},valueonly)"
     return (refs and repository.text("log", "-1", *flags, *refs)) or None
 
 
 def _published(project: Project, branch: str, note: Callable[[str], None]) -> list[Published]:
+    """Fetches the results branch, and returns each version of it that should be read."""
     assert project.repository
     repository, environment = project.repository, project.environment
     local, remotes = Objects(repository), repository.text("remote").split()
@@ -102,8 +107,8 @@ def _published(project: Project, branch: str, note: Callable[[str], None]) -> li
     # In a clone of a fork, the results are another remote's.
     for remote in () if tip else remotes:
         if repository.commit(ref := f"refs/remotes/{remote}/{branch}"):
-            bulk = mirror_of(project, remote)
-            found.append(published_at(project, local, ref, branch, bulk))
+            attachments = mirror_of(project, remote)
+            found.append(published_at(project, local, ref, branch, attachments))
     if _is_ahead(repository, branch):
         found.append(published_at(project, local, f"refs/heads/{branch}", branch, objects))
     return [each for each in found if each and not is_checked_out(project, each)]

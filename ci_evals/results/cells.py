@@ -41,13 +41,14 @@ def _result(
 
 
 def all_histories(cell: Cell, target: Target, store: Store) -> list[History]:
-    """The attempts of every version of a cell's inputs, less the versions that can't be read."""
+    """The attempts of every version of a cell's inputs, except unreadable versions."""
     past = store.forgiving()
     fingerprints = {*store.versions(cell), target.attempt_fingerprint}
     return [each for fingerprint in sorted(fingerprints) for each in past.histories(fingerprint)]
 
 
 def harness_of(variant: Variant) -> str:
+    """The display name of a variant's agent."""
     agent = find_agent(variant.agent)
     return agent.TRAITS.title if agent else variant.agent
 

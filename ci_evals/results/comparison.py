@@ -19,11 +19,13 @@ def compare_variants(project: Project, store: Store, a: str, b: str) -> Comparis
     """The variant `b` with `a` as its base, or None if they share no eval with current results."""
     found = {variant.name: cells for variant, cells in results_by_variant(project, store, {a, b})}
     made = compare_results((a, b), found.get(a, []), found.get(b, []))
-    loads = (_loads(Cell(project.variants[b], project.evals[e.eval]), e) for e in found.get(b, []))
+    loads = (
+        _skill_loads(Cell(project.variants[b], project.evals[e.eval]), e) for e in found.get(b, [])
+    )
     return made and replace(made, loaded=sum(loads, Count()))
 
 
-def _loads(cell: Cell, result: CellResult) -> Count:
+def _skill_loads(cell: Cell, result: CellResult) -> Count:
     """How many of a cell's trials loaded a skill that it checks for, or else any that it offers."""
     checks = [each for each in cell.eval.checks if isinstance(each, SkillCheck)]
     wanted = {each.skill for each in checks if each.least} if checks else set(cell.skill_pages())

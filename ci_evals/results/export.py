@@ -84,7 +84,7 @@ def export_text(columns: Sequence[Column]) -> str:
         },
         "results": {name: _rows(*pair, newest) for name, pair in ordered},
     }
-    return json.dumps(_as_javascript(document), indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(_with_whole_numbers(document), indent=2, ensure_ascii=False) + "\n"
 
 
 def baseline_of(variant: Variant, variants: Mapping[str, Variant]) -> Variant | None:
@@ -114,7 +114,7 @@ def _experiment(name: str, column: Column, base: Column | None, newest: datetime
         "tier": named.variant.tier or (2 if named.variant.archived else 1),
     }
     if base:
-        entry["docsImpact"] = _impact(base.rows, column.rows)
+        entry["docsImpact"] = _docs_impact(base.rows, column.rows)
     entry["effort"] = {
         "base": _mean_effort((base or column).rows),
         "agentsMd": _mean_effort(column.rows if base else ()),
@@ -131,9 +131,10 @@ def _experiment(name: str, column: Column, base: Column | None, newest: datetime
     }
 
 
-def _impact(base: Sequence[Row], docs: Sequence[Row]) -> Json:
+def _docs_impact(base: Sequence[Row], docs: Sequence[Row]) -> Json:
+    """The `docsImpact` entry: how a variant's passes differ from its baseline's."""
     before, after = ({row.eval: row for row in rows} for rows in (base, docs))
-    names = sorted(before.keys() | after.keys(), key=_code_units)
+    names = sorted(before.keys() | after.keys(), key=_javascript_order)
     passed = [{name for name, row in side.items() if row.count.passed} for side in (before, after)]
     low, high = (len(each) / len(names) * 100 for each in passed)
     shared = [n for n in names if all(n in side and side[n].available for side in (before, after))]
@@ -150,7 +151,7 @@ def _rows(column: Column, base: Column | None, newest: datetime) -> list[Json]:
     """One entry of `results`: a line for each eval, with the baseline's result beside it."""
     before = {row.eval: row for row in base.rows} if base else {}
     fallback, lines = column.time or newest, []
-    for row in sorted(column.rows, key=lambda each: _code_units(each.eval)):
+    for row in sorted(column.rows, key=lambda each: _javascript_order(each.eval)):
         line: Json = {"evalPath": row.eval, **dict.fromkeys(row.marks, True)}
         if not row.available:
             line["notAvailable"] = True
@@ -166,8 +167,8 @@ def _rows(column: Column, base: Column | None, newest: datetime) -> list[Json]:
     return lines
 
 
-def _code_units(name: str) -> bytes:
-    """JavaScript's order of strings."""
+def _javascript_order(name: str) -> bytes:
+    """A sort key for JavaScript's order of strings, which is by UTF-16 code units."""
     return name.encode("utf-16-be", errors="replace")
 
 
@@ -176,12 +177,12 @@ def _round(value: float) -> int:
     return math.floor(value + 0.5)
 
 
-def _as_javascript(value: object) -> object:
-    """Whole numbers without a decimal point."""
+def _with_whole_numbers(value: object) -> object:
+    """JSON data with 1.0 turned into 1, as JavaScript writes it."""
     if isinstance(value, dict):
-        return {key: _as_javascript(each) for key, each in value.items()}
+        return {key: _with_whole_numbers(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_as_javascript(each) for each in value]
+        return [_with_whole_numbers(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -218,7 +219,7 @@ def row_of(result: CellResult) -> Row:
 
 
 def _mean_effort(rows: Sequence[Row]) -> Json:
-    """The mean effort of some rows. Each eval weighs the same, however many trials it had."""
+    """The mean tokens, time and cost of some rows. Each eval has the same weight."""
     averages = {
         name: mean(row.effort[name] for row in rows if row.effort[name] is not None)
         for name in _AVERAGES
@@ -244,8 +245,8 @@ def _timestamp(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def emptied_by(columns: Sequence[Column], board: bytes | None) -> str | None:
-    """Why writing these columns over an existing board would wipe results that it shows, if so.
+def why_not_overwrite(columns: Sequence[Column], board: bytes | None) -> str | None:
+    """An error message if the new export would wipe results that the old one shows, else None.
 
     That is a sign that the results are somewhere else: ignored by git, or never imported.
     """
@@ -265,5 +266,5 @@ def emptied_by(columns: Sequence[Column], board: bytes | None) -> str | None:
     )
 
 
-def board_at(path: Path) -> bytes | None:
+def read_export(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None

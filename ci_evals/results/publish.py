@@ -17,19 +17,19 @@ from ci_evals.git.repository import CommandError, default_branch, split_z
 from ci_evals.model.plan import Selection
 from ci_evals.results.branch import is_checked_out
 from ci_evals.results.cells import export_columns
-from ci_evals.results.export import EXPORT_FILE, Column, emptied_by, export_text
+from ci_evals.results.export import EXPORT_FILE, Column, export_text, why_not_overwrite
 from ci_evals.results.pushing import Destination, Files
 from ci_evals.store.folder import Folder
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.published import Published
-from ci_evals.store.repacking import unpublished
+from ci_evals.store.repacking import plan_publishing
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_project
 
 
 @dataclass(frozen=True)
-class Board:
-    """The export of a store, which takes long enough to be worth making only once."""
+class Export:
+    """The contents of agent-results.json, kept because they are expensive to compute."""
 
     columns: Sequence[Column]
     trees: tuple[str, ...]
@@ -65,9 +65,9 @@ def source_branch(project: Project, command: str = "--publish") -> str:
 
 
 def publish_results(
-    project: Project, board: Board | None, note: Callable[[str], None]
+    project: Project, export: Export | None, note: Callable[[str], None]
 ) -> str | None:
-    """Pushes the store and the export, which is `board` unless the branches have moved since.
+    """Pushes the store and the export, which is recomputed if the branches have moved.
 
     It returns the commit, or None if the branch already had it all.
     """
@@ -75,38 +75,42 @@ def publish_results(
     assert project.repository
     to, head = Destination(project, source), project.repository.commit("HEAD")
     packed: dict[str, bytes | None] = {}
-    parent, unread = None, None
+    parent, unreadable = None, None
 
     def change(tip: str | None) -> str | None:
-        nonlocal parent, unread
-        parent, published, unread = tip, to.published(tip), None
+        nonlocal parent, unreadable
+        parent, published, unreadable = tip, to.published(tip), None
         if to.packed and not packed:
             # After a lost race the same packs will do, since stores merge as sets.
             packed.update(
-                to.push_packs(unpublished(Folder(project.root / RESULTS_FOLDER), published))
+                to.push_packs(plan_publishing(Folder(project.root / RESULTS_FOLDER), published))
             )
-        files = packed.items() if to.packed else _new_files(project, tip)
-        export: Files = ()
+        files = packed.items() if to.packed else _uncommitted_results(project, tip)
+        export_files: Files = ()
         try:
-            with as_at(project, to.origin.fetch_branch(source) if to.packed else tip) as current:
-                known = board if current is project else None
-                export = _export(to, tip, _board(project, current, published, known, note))
+            source_tip = to.origin.fetch_branch(source) if to.packed else tip
+            with project_at(project, source_tip) as current:
+                known = export if current is project else None
+                latest = _current_export(project, current, published, known, note)
+                export_files = _export_files(to, tip, latest)
         except UnreadableRecord as problem:
             # Only the board needs that record, so the trials are published all the same.
-            unread = problem
-        return to.commit(tip, chain(files, export), "Update eval results", head)
+            unreadable = problem
+        return to.commit(tip, chain(files, export_files), "Update eval results", head)
 
     commit = to.update(change)
     if commit and not to.packed:
-        _follow(project, to.name, parent, commit)
-    if unread:
-        raise PublishError(f"The trials are published, but the board is left as it is. {unread}")
+        _fast_forward(project, to.name, parent, commit)
+    if unreadable:
+        raise PublishError(
+            f"The trials are published, but the board is left as it is. {unreadable}"
+        )
     return commit
 
 
 @contextmanager
-def as_at(project: Project, commit: str | None) -> Iterator[Project]:
-    """The project as it is at `commit`, for the block.
+def project_at(project: Project, commit: str | None) -> Iterator[Project]:
+    """Yields the project as it is at `commit`, from a temporary worktree if that differs.
 
     The export describes the branch's evals as they are now, and it may have moved on.
     """
@@ -127,7 +131,7 @@ def as_at(project: Project, commit: str | None) -> Iterator[Project]:
             repository.run("worktree", "remove", "--force", folder)
 
 
-def _new_files(project: Project, parent: str | None) -> Files:
+def _uncommitted_results(project: Project, parent: str | None) -> Files:
     """The files in results/ that `parent` lacks, whatever is staged or ignored."""
     repository, results = project.repository, project.tree.source(RESULTS_FOLDER)
     assert repository
@@ -139,32 +143,32 @@ def _new_files(project: Project, parent: str | None) -> Files:
     return ((path, on_disk(repository.root / path)) for path in whole)
 
 
-def _board(
+def _current_export(
     project: Project,
     current: Project,
     published: Published | None,
-    known: Board | None,
+    known: Export | None,
     note: Callable[[str], None],
-) -> Board:
-    """The export of the evals of `current`, from the results of `project` and the published."""
+) -> Export:
+    """The export of `current`'s evals, from local and published results. It may reuse `known`."""
     also = [published] if published and not is_checked_out(project, published) else []
     store = Store(project.root / RESULTS_FOLDER, also, note)
     if known and known.trees == store.trees:
         return known
-    return Board(export_columns(current, store), store.trees)
+    return Export(export_columns(current, store), store.trees)
 
 
-def _export(to: Destination, tip: str | None, board: Board) -> Files:
-    """The export to commit. If the store would empty the board on the branch, that one stays."""
+def _export_files(to: Destination, tip: str | None, export: Export) -> Files:
+    """The export as a file to commit, or nothing if it would wipe results on the branch."""
     path = to.project.tree.source(EXPORT_FILE)
     blob = to.remote.repository.resolve(f"{tip}:{path}") if tip else None
-    if blob and emptied_by(board.columns, to.remote.blob(blob)):
+    if blob and why_not_overwrite(export.columns, to.remote.blob(blob)):
         return ()
-    return [(path, board.text.encode())]
+    return [(path, export.text.encode())]
 
 
-def _follow(project: Project, branch: str, parent: str | None, commit: str) -> None:
-    """Moves a checkout of that branch along, or its next pull would trip over the new files."""
+def _fast_forward(project: Project, branch: str, parent: str | None, commit: str) -> None:
+    """Fast-forwards a checkout of the branch, or its next pull would conflict with the files."""
     assert project.repository
     with suppress(CommandError):
         if parent and project.repository.text("symbolic-ref", "--short", "HEAD") == branch:

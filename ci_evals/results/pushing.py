@@ -1,4 +1,4 @@
-"""Changing a results branch in one commit, so that a reader sees all of a change or none of it."""
+"""Changing a results branch atomically, in one commit."""
 
 import random
 import re
@@ -27,7 +27,7 @@ _BOT = {
     "NAME": "github-actions[bot]",
     "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com",
 }
-# What git may say of a refused push, and the fix. The first that matches is given.
+# Patterns in the error of a refused push, each with advice. The first match is used.
 _FIXES = (
     (
         "push protection|push cannot contain secrets",
@@ -48,8 +48,8 @@ Files = Iterable[tuple[str, bytes | None]]
 class Destination:
     """The branch of `origin` that results go to.
 
-    A branch of their own is `packed`, and is changed through a mirror. Otherwise it is `source`,
-    the branch of the evals.
+    A dedicated results branch is `packed`, and is changed through the mirror. Without one, results
+    go to `source`, the branch of the evals.
     """
 
     def __init__(self, project: Project, source: str) -> None:
@@ -70,7 +70,7 @@ class Destination:
         return published_at(self.project, self.remote, tip, self.name)
 
     def update(self, change: Callable[[str | None], str | None]) -> str | None:
-        """Pushes the commit that `change` makes of the tip, trying again after a lost race.
+        """Pushes the commit that `change` makes on the tip, retrying if another push wins.
 
         It returns that commit, or None if there was nothing to change.
         """
@@ -124,7 +124,7 @@ class Destination:
     def drop_unused_refs(self, before: Published | None) -> None:
         """Deletes the refs of the packs that `before` had and the branch no longer has.
 
-        Those that a killed job left go too, once they are too old to be a running job's.
+        Refs that a killed job left are deleted too, once they are too old to be a running job's.
         """
         refs = {each.removeprefix(self._refs): each for each in self.mirror.refs(self._refs)}
         after = self.published(self.mirror.fetch_branch(self.name))

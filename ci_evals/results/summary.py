@@ -1,4 +1,4 @@
-"""An assessment, with what else the store has to say about it."""
+"""Building a summary: an assessment, plus minimum rates, baselines and changed versions."""
 
 import json
 import re
@@ -53,7 +53,10 @@ def _below_minimum(project: Project, store: Store, variants: set[str]) -> dict[s
 
 
 def _changed_versions(store: Store, cells: Iterable[CellAssessment]) -> list[str]:
-    """Each move as "name old → new": the agent's first, and then what manifests name directly."""
+    """The versions that changed since a superseded set, each as "name old → new".
+
+    The agent's comes first, and then those of direct dependencies.
+    """
     sides = [each for cell in cells if cell.supersedes and (each := _first_attempts(store, cell))]
     store.fetch((each for pair in sides for each in pair), [DEPENDENCIES_FILE])
     moves: dict[str, int] = {}

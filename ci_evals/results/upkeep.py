@@ -17,7 +17,7 @@ from ci_evals.suite.project import Project
 
 @dataclass(frozen=True)
 class Repacked:
-    """What was done to the results branch, or in a dry run what would be."""
+    """The result of a change to the results branch, or of its dry run."""
 
     branch: str
     trials: Counter[str]

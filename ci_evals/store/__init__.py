@@ -1,1 +1,1 @@
-"""Results on disk."""
+"""Stored trials: in a folder, in bundles and on a results branch."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ci_evals.errors import UsageError
 from ci_evals.model.trial import Attempt, Grade
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file, is_of_a_trial
+from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file, is_trial_file
 from ci_evals.store.records import parse_record, read_file
 from ci_evals.store.store import Store
 
@@ -36,7 +36,7 @@ def add_bundle(
     report: BundleReport,
     wanted: Callable[[Attempt], bool] | None = None,
 ) -> None:
-    """Copies the bundle's sound trials. One bad trial doesn't cost the others."""
+    """Copies a bundle's valid trials to the store, and adds the invalid ones to `report`."""
     for folder, entries in _trial_folders(str(bundle), report):
         try:
             files = _checked_files(entries)
@@ -83,10 +83,10 @@ def _trial_folders(bundle: str, report: BundleReport) -> Iterator[tuple[str, Ent
 
 
 def _checked_files(entries: Entries) -> dict[str, bytes]:
-    """The files that belong to a trial. Any other is left behind."""
+    """Reads the files that belong to a trial, checking their type and size. Others are ignored."""
     files = {}
     for entry in entries:
-        if not is_of_a_trial(entry.name):
+        if not is_trial_file(entry.name):
             continue
         if not entry.is_file(follow_symlinks=False):
             raise UsageError(f"{entry.path} is not a regular file.")

@@ -18,7 +18,7 @@ from ci_evals.store.layout import (
     PACKS_FOLDER,
     cell_folder_of,
     imports_folder,
-    is_of_a_trial,
+    is_trial_file,
     trial_folder,
 )
 from ci_evals.store.records import read_record
@@ -45,7 +45,7 @@ class Folder:
         for place in self._folders(fingerprint):
             for folder in (f"{place}/{name}" for name in _subfolders(place)):
                 # Git leaves a trial's folder behind if a file of the desktop's is in it.
-                if names := sorted(filter(is_of_a_trial, os.listdir(folder))):
+                if names := sorted(filter(is_trial_file, os.listdir(folder))):
                     yield folder, names
 
     def histories(self, fingerprint: str) -> Iterator[History]:
@@ -66,7 +66,7 @@ class Folder:
         return None
 
     def fetch(self, attempts: Iterable[Attempt], names: Iterable[str]) -> None:
-        """Does nothing, since its files are at hand."""
+        """Does nothing, since its files are local."""
 
     def imported(self, variant: str) -> Iterator[Imported]:
         for path in sorted((self.root / imports_folder(variant)).glob("imported-*.json")):
@@ -94,7 +94,7 @@ class Folder:
                         (self.root / parent).rmdir()
 
     def watch(self, cell_folder: str, fingerprint: str) -> None:
-        """Finds a cell's trials from now on, even if another process writes them."""
+        """Adds a cell's folder to the index, so that trials of other processes are found too."""
         folder, index = f"{self.root}/{cell_folder}/{fingerprint}", self._indexed()
         with self._lock:
             if folder not in index[fingerprint]:

@@ -28,8 +28,8 @@ ATTACHMENTS = (
 
 PACKS_FOLDER = ".packs"
 """On a results branch, the folder of the packs and their indexes."""
-MARKS_FOLDER = "_format-2"
-"""On a results branch, the folder that tells a reader of format 1 what it can't read."""
+MARKERS_FOLDER = "_format-2"
+"""On a results branch, the folder of the markers that stop releases that read only format 1."""
 
 IMPORTED_FILE = re.compile(r"imported-.*\.json")
 GRADE_FILE = re.compile(r"grade-(\d{8}T\d{6}-[0-9a-f]{8})\.json")
@@ -43,10 +43,11 @@ _LONGEST_NAME = 200
 @lru_cache(maxsize=256)
 def _cell_folder(experiment: str, provider: str | None, model: str | None, name: str) -> str:
     slug = model_slug(f"{provider}/{model}") if model else "no-model"
-    return "/".join(map(_legal, [experiment, slug, *name.split("/")]))
+    return "/".join(map(_portable_name, [experiment, slug, *name.split("/")]))
 
 
 def folder_of(cell: Cell) -> str:
+    """A cell's folder in the store."""
     variant = cell.variant
     provider = variant.provider.name if variant.provider else None
     return _cell_folder(variant.experiment, provider, variant.model, cell.eval.name)
@@ -65,19 +66,20 @@ def is_record(name: str) -> bool:
     return name == ATTEMPT_FILE or bool(GRADE_FILE.fullmatch(name))
 
 
-def is_of_a_trial(name: str) -> bool:
+def is_trial_file(name: str) -> bool:
     return name in ATTACHMENTS or is_record(name)
 
 
 def imports_folder(variant: str) -> str:
-    return _legal(variant)
+    return _portable_name(variant)
 
 
 def grade_file(grade: Grade) -> str:
     return f"grade-{grade.id}.json"
 
 
-def _legal(name: str) -> str:
+def _portable_name(name: str) -> str:
+    """A file name that is valid on every system, and can't be taken for a fingerprint."""
     name = name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
     name = _ILLEGAL.sub("_", name)
     taken = not name or _WINDOWS_DEVICE.fullmatch(name) or FINGERPRINT.fullmatch(name)

@@ -1,4 +1,4 @@
-"""Mending the damaged records of a results branch."""
+"""Repairing the damaged records of a results branch."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -9,25 +9,25 @@ from ci_evals.model.trial import Attempt, Grade, Versioned
 from ci_evals.store.imported import Imported
 from ci_evals.store.layout import ATTEMPT_FILE, IMPORTED_FILE, PACKS_FOLDER, is_record
 from ci_evals.store.packs import INDEX_SUFFIX, PACK_SUFFIX, Index, encode_index, index_of
-from ci_evals.store.published import Part, Published
+from ci_evals.store.published import Published, TrialGroup
 from ci_evals.store.records import parse_record
-from ci_evals.store.repacking import Copy, Repacking, files_of_pack, replacing
+from ci_evals.store.repacking import Repacking, TrialCopy, files_of_pack, repack_trials
 
 
-def mended(
-    published: Published, earlier: Callable[[str], Iterable[bytes]]
+def plan_repair(
+    published: Published, past_contents: Callable[[str], Iterable[bytes]]
 ) -> tuple[Repacking, dict[str, str]]:
-    """The change that mends every damaged file, and what it does to each, by its path in results/.
+    """The change that repairs all damaged files, and a description of each repair, by path.
 
-    `earlier` gives the contents that a path has had, the newest first.
+    `past_contents` gives the contents that a path has had, the newest first.
     """
     change, done = Repacking(), {}
-    rescued: list[Copy] = []
+    rescued: list[TrialCopy] = []
     for path in _damaged_files(published):
-        if sound := next((each for each in earlier(path) if _is_sound(path, each)), None):
-            change.files[path], done[path] = sound, "restored from the branch's history"
+        if intact := next((each for each in past_contents(path) if _is_readable(path, each)), None):
+            change.files[path], done[path] = intact, "restored from the branch's history"
         elif path.endswith(PACK_SUFFIX):
-            copies = list(_sound_lines(published, path))
+            copies = list(_readable_trials(published, path))
             rescued += copies
             change.files |= dict.fromkeys(files_of_pack(path))
             done[path] = f"dropped, apart from {len(copies)} trials that could be read"
@@ -38,9 +38,9 @@ def mended(
             done[path] = "dropped with its trial" if whole else "dropped"
     for path, index in map(files_of_pack, _packs(published)):
         content = change.files.get(path, published.pack(path))
-        if content and (proper := index_of(content)) != _index(published, index):
-            change.files[index], done[index] = encode_index(proper), "written again from its pack"
-    return replacing(published, rescued, change), done
+        if content and (rebuilt := index_of(content)) != _index(published, index):
+            change.files[index], done[index] = encode_index(rebuilt), "written again from its pack"
+    return repack_trials(published, rescued, change), done
 
 
 def _packs(published: Published) -> list[str]:
@@ -56,10 +56,10 @@ def _damaged_files(published: Published) -> list[str]:
     blobs = {path: published.files[path] for path in paths if path in published.files}
     published.objects.fetch(blobs.values())
     contents = ((e, published.objects.blob(blobs[e]) if e in blobs else None) for e in paths)
-    return [path for path, content in contents if not _is_sound(path, content or b"")]
+    return [path for path, content in contents if not _is_readable(path, content or b"")]
 
 
-def _is_sound(path: str, content: bytes) -> bool:
+def _is_readable(path: str, content: bytes) -> bool:
     """Whether a file can be read, by this version or by a newer one."""
     try:
         index_of(content) if path.endswith(PACK_SUFFIX) else parse_record(_kind(path), content, "")
@@ -84,8 +84,8 @@ def _index(published: Published, path: str) -> Index | None:
         return None
 
 
-def _sound_lines(published: Published, path: str) -> Iterator[Copy]:
+def _readable_trials(published: Published, path: str) -> Iterator[TrialCopy]:
     index = _index(published, files_of_pack(path)[1])
-    for part in (Part(entry, path) for entry in (index.entries if index else ())):
+    for group in (TrialGroup(entry, path) for entry in (index.entries if index else ())):
         with suppress(UnreadableRecord):
-            yield from [(part, each) for each in published.read_trials(part)]
+            yield from [(group, each) for each in published.read_trials(group)]

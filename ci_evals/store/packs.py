@@ -13,7 +13,7 @@ from ci_evals.model.trial import Attempt, Fingerprint, Grade, Record, RecordId, 
 from ci_evals.store.compression import compress, decompress, first_member
 from ci_evals.store.layout import (
     ATTEMPT_FILE,
-    MARKS_FOLDER,
+    MARKERS_FOLDER,
     PACKS_FOLDER,
     cell_folder_of,
     is_record,
@@ -23,14 +23,14 @@ PACK_FORMAT = 2
 PACK_SUFFIX, INDEX_SUFFIX = ".jsonl.gz", ".index.json"
 # Every clone gets the packs, so a record with a very long answer is kept with the attachments.
 LARGEST_PACKED_RECORD = 16 << 10
-_MOST_TRIALS, _MOST_BYTES = 2000, 128 << 20
-_MARK = b'{"format": 2, "note": "These trials are in .packs/. Upgrade ci-evals to read them."}\n'
+_MAX_TRIALS, _MAX_BYTES = 2000, 128 << 20
+_MARKER = b'{"format": 2, "note": "These trials are in .packs/. Upgrade ci-evals to read them."}\n'
 
 BlobId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
 
 class TrialFiles(NamedTuple):
-    """A trial as its folder holds it."""
+    """An attempt with the contents of its files, by name."""
 
     attempt: Attempt
     files: dict[str, bytes]
@@ -46,7 +46,7 @@ class PackedTrial(Record):
     """Its attachments, and the records that were too large for the pack, by name."""
 
 
-class Line(Record):
+class PackLine(Record):
     """One line of a pack: the trials of one cell under one fingerprint."""
 
     cell: str
@@ -54,8 +54,8 @@ class Line(Record):
     trials: tuple[PackedTrial, ...]
 
 
-class Entry(NamedTuple):
-    """Where in its pack a line is."""
+class IndexEntry(NamedTuple):
+    """An index's entry for one line of a pack, with the line's byte range."""
 
     fingerprint: Fingerprint
     cell: str
@@ -66,10 +66,10 @@ class Entry(NamedTuple):
 
 
 class Index(Versioned):
-    """The entries of one pack, which can be worked out again from the pack."""
+    """The index of one pack, which can be rebuilt from the pack."""
 
     format: int = PACK_FORMAT
-    entries: tuple[Entry, ...]
+    entries: tuple[IndexEntry, ...]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def make_packs(trials: Iterable[TrialFiles]) -> Iterator[Pack]:
     for trial in trials:
         batch.append(trial)
         size += sum(map(len, trial.files.values()))
-        if len(batch) >= _MOST_TRIALS or size >= _MOST_BYTES:
+        if len(batch) >= _MAX_TRIALS or size >= _MAX_BYTES:
             yield _pack(batch)
             batch, size = [], 0
     if batch:
@@ -100,10 +100,10 @@ def index_of(pack: bytes) -> Index:
     entries, start = [], 0
     while start < len(pack):
         text, size = first_member(memoryview(pack)[start:])
-        line, end = Line.model_validate_json(text), start + size
+        line, end = PackLine.model_validate_json(text), start + size
         large = (blob for e in line.trials for name, blob in e.files.items() if is_record(name))
         latest = max(each.id for each in line.trials)
-        entries.append(Entry(line.fingerprint, line.cell, latest, start, end, tuple(large)))
+        entries.append(IndexEntry(line.fingerprint, line.cell, latest, start, end, tuple(large)))
         start = end
     if not entries:
         raise ValueError("it is empty")
@@ -114,13 +114,13 @@ def encode_index(index: Index) -> bytes:
     return index.model_dump_json().encode() + b"\n"
 
 
-def read_line(member: bytes) -> Line:
+def read_line(member: bytes) -> PackLine:
     """One line of a pack, from its bytes there. Raises ValueError if it is damaged."""
-    return Line.model_validate_json(decompress(member))
+    return PackLine.model_validate_json(decompress(member))
 
 
 def records_in(member: bytes) -> dict[str, dict[str, bytes]]:
-    """The records of a sound line as files, by trial, with any keys that this version lacks."""
+    """The records in a pack's line as files, by trial id. Unknown keys are kept."""
     found: dict[str, dict[str, bytes]] = defaultdict(dict)
     for trial in json.loads(decompress(member))["trials"]:
         records = {f"grade-{each['id']}.json": each for each in trial.get("grades", ())}
@@ -155,5 +155,5 @@ def _pack(trials: list[TrialFiles]) -> Pack:
         f"{PACKS_FOLDER}/{name}{INDEX_SUFFIX}": encode_index(index_of(content)),
     }
     # A reader of format 1 finds these where it looks for trials, and stops instead of paying again.
-    marks = (f"{MARKS_FOLDER}/{each[:2]}/{each}/packed/{ATTEMPT_FILE}" for _, each in lines)
-    return Pack(name, files | dict.fromkeys(marks, _MARK), blobs)
+    markers = (f"{MARKERS_FOLDER}/{each[:2]}/{each}/packed/{ATTEMPT_FILE}" for _, each in lines)
+    return Pack(name, files | dict.fromkeys(markers, _MARKER), blobs)

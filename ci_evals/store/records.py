@@ -19,8 +19,8 @@ def encode(record: Attempt | Grade) -> bytes:
     return record.model_dump_json(indent=1).encode() + b"\n"
 
 
-def united(histories: Iterable[History]) -> list[History]:
-    """Attempts, earliest first. Copies of one count once, with the grades of them all."""
+def merge_histories(histories: Iterable[History]) -> list[History]:
+    """Merges the copies of each attempt, keeping all their grades. The earliest comes first."""
     found: dict[str, History] = {}
     for history in histories:
         if seen := found.get(history.attempt.id):
@@ -56,25 +56,26 @@ def parse_record(
         raise damaged(path, "it is not text", branch) from None
     except ValidationError as error:
         _refuse_newer(kind, _stated_format(content), path, branch)
-        raise damaged(path, first_mistake(error), branch) from None
+        raise damaged(path, first_error(error), branch) from None
     _refuse_newer(kind, record.format, path, branch)
     return record
 
 
-def first_mistake(error: ValidationError) -> str:
+def first_error(error: ValidationError) -> str:
     first = error.errors()[0]
     where = ".".join(map(str, first["loc"]))
     return f"{where}: {first['msg']}" if where else first["msg"]
 
 
 def damaged(path: Path | str, cause: str, branch: str | None = None) -> UnreadableRecord:
+    """The error for a damaged record, with advice on how to repair it."""
     if branch:
         fix = "Run `ci-evals mend`, which restores it from the branch's history, or else drops it."
     elif Path(path).name == ATTEMPT_FILE:
         fix = "Restore it from git, or delete its folder to run that trial again."
     else:
         fix = "Restore it from git, or delete it to grade that trial again."
-    return UnreadableRecord(f"{_place(path, branch)} is damaged ({cause}). {fix}", str(path))
+    return UnreadableRecord(f"{_location(path, branch)} is damaged ({cause}). {fix}", str(path))
 
 
 def _stated_format(content: bytes) -> int:
@@ -87,12 +88,12 @@ def _stated_format(content: bytes) -> int:
 def _refuse_newer(kind: type[Versioned], stated: int, path: Path | str, branch: str | None) -> None:
     if stated > (known := kind.model_fields["format"].default):
         raise UnreadableRecord(
-            f"{_place(path, branch)} has format {stated}, and this ci-evals reads such a file up "
-            f"to format {known}. Upgrade ci-evals.",
+            f"{_location(path, branch)} has format {stated}, and this ci-evals reads such a file "
+            f"up to format {known}. Upgrade ci-evals.",
             str(path),
             newer=True,
         )
 
 
-def _place(path: Path | str, branch: str | None) -> str:
+def _location(path: Path | str, branch: str | None) -> str:
     return f"{path} on the branch `{branch}`" if branch else str(path)

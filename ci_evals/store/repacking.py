@@ -1,4 +1,4 @@
-"""What publishing, moving over and pruning each change on a results branch."""
+"""The changes that publishing, migrating and pruning make to a results branch."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -17,13 +17,13 @@ from ci_evals.store.packs import (
     PackedTrial,
     TrialFiles,
 )
-from ci_evals.store.published import Part, Published
+from ci_evals.store.published import Published, TrialGroup
 from ci_evals.store.records import encode, parse_record, read_file
 
 _FETCHED_AT_ONCE = 500
 _KEPT_TEXT, _KEPT_CHECKS = 200, 20
 
-Copy = tuple[Part, PackedTrial]
+TrialCopy = tuple[TrialGroup, PackedTrial]
 
 
 @dataclass
@@ -35,52 +35,53 @@ class Repacking:
     affected: list[Attempt] = field(default_factory=list)
     """The published trials that it moves or prunes."""
     unreadable: list[UnreadableRecord] = field(default_factory=list)
-    """What it had to leave as it is."""
+    """The damaged records that it skips."""
 
 
-def unpublished(folder: Folder, published: Published | None) -> Repacking:
-    """Adds all that a folder holds and the branch doesn't."""
+def plan_publishing(folder: Folder, published: Published | None) -> Repacking:
+    """The change that adds what a folder has and the branch lacks."""
     paths = {e.relative_to(folder.root).as_posix(): e for e in folder.root.glob(IMPORTED_FILES)}
     new = (name for name in paths if not published or name not in published.files)
     return Repacking(_new_trials(folder, published), {e: read_file(paths[e]) for e in new})
 
 
-def moved_over(published: Published) -> Repacking:
-    """Moves the trials of format 1 into packs."""
+def plan_migration(published: Published) -> Repacking:
+    """The change that moves the trials of format 1 into packs."""
     change = Repacking()
-    old = [part for parts in published.parts.values() for part in parts if part.folders]
-    copies = [copy for part in old for copy in _sound_copies(published, [part], change)]
+    old = [group for groups in published.groups.values() for group in groups if group.folders]
+    copies = [copy for group in old for copy in _readable_copies(published, [group], change)]
     change.affected = [published.history(*each).attempt for each in copies]
-    return replacing(published, copies, change)
+    return repack_trials(published, copies, change)
 
 
-def pruned(published: Published, is_outdated: Callable[[Attempt], bool]) -> Repacking:
-    """Drops the bulky parts of outdated trials, by replacing the packs and folders they are in."""
+def plan_pruning(published: Published, is_outdated: Callable[[Attempt], bool]) -> Repacking:
+    """The change that drops outdated trials' attachments, by repacking the files they are in."""
     change, copies = Repacking(), []
-    every = (part for parts in published.parts.values() for part in parts)
-    for _, parts in groupby(sorted(every, key=lambda e: e.path), key=lambda e: e.path):
-        own = _sound_copies(published, parts, change)
+    every = (group for groups in published.groups.values() for group in groups)
+    for _, groups in groupby(sorted(every, key=lambda e: e.path), key=lambda e: e.path):
+        own = _readable_copies(published, groups, change)
         bulky = (published.history(*each).attempt for each in own if each[1].files)
         if found := list(filter(is_outdated, bulky)):
             change.affected += found
             copies += own
-    return replacing(published, copies, change, {each.id for each in change.affected})
+    return repack_trials(published, copies, change, {each.id for each in change.affected})
 
 
-def replacing(
-    published: Published, copies: list[Copy], change: Repacking, to_prune: Iterable[str] = ()
+def repack_trials(
+    published: Published, copies: list[TrialCopy], change: Repacking, to_prune: Iterable[str] = ()
 ) -> Repacking:
-    """Has `change` remove the files that hold `copies`, and pack those trials anew."""
-    for part, trial in copies:
-        if part.folders:
-            change.files |= dict.fromkeys(f"{part.path}/{trial.id}/{name}" for name in trial.files)
+    """Extends `change` to remove the files that hold `copies`, and to pack those trials again."""
+    for group, trial in copies:
+        if group.folders:
+            change.files |= dict.fromkeys(f"{group.path}/{trial.id}/{name}" for name in trial.files)
         else:
-            change.files |= dict.fromkeys(files_of_pack(part.path))
+            change.files |= dict.fromkeys(files_of_pack(group.path))
     change.trials = _unpacked(published, copies, set(to_prune))
     return change
 
 
 def files_of_pack(path: str) -> tuple[str, str]:
+    """The paths of a pack and of its index."""
     return path, path.removesuffix(PACK_SUFFIX) + INDEX_SUFFIX
 
 
@@ -92,7 +93,7 @@ def _new_trials(folder: Folder, published: Published | None) -> Iterator[TrialFi
             grades = [e for e in filter(GRADE_FILE.fullmatch, names) if (trial, e) not in known]
             is_new = (trial, ATTEMPT_FILE) not in known
             if is_new or grades:
-                # A line is whole in itself, so a new grade goes with its attempt's record.
+                # A line must be self-contained, so a new grade goes with its attempt's record.
                 wanted = {ATTEMPT_FILE, *(names if is_new else grades)}
                 files = {name: read_file(f"{path}/{name}") for name in wanted}
                 for name in grades:
@@ -101,10 +102,12 @@ def _new_trials(folder: Folder, published: Published | None) -> Iterator[TrialFi
                 yield TrialFiles(parse_record(Attempt, files[ATTEMPT_FILE], where), files)
 
 
-def _sound_copies(published: Published, parts: Iterable[Part], change: Repacking) -> list[Copy]:
-    """The trials of some parts, or none at all if one of them can't be read."""
+def _readable_copies(
+    published: Published, groups: Iterable[TrialGroup], change: Repacking
+) -> list[TrialCopy]:
+    """The trials of some groups, or none at all if one of them can't be read."""
     try:
-        copies = [(part, trial) for part in parts for trial in published.trials(part)]
+        copies = [(group, trial) for group in groups for trial in published.trials(group)]
         for each in copies:
             published.history(*each)
     except UnreadableRecord as problem:
@@ -113,19 +116,21 @@ def _sound_copies(published: Published, parts: Iterable[Part], change: Repacking
     return copies
 
 
-def _unpacked(published: Published, copies: list[Copy], to_prune: set[str]) -> Iterator[TrialFiles]:
+def _unpacked(
+    published: Published, copies: list[TrialCopy], to_prune: set[str]
+) -> Iterator[TrialFiles]:
     remaining = iter(copies)
     while batch := list(islice(remaining, _FETCHED_AT_ONCE)):
         published.fetch_files((e for e in batch if e[1].id not in to_prune), ATTACHMENTS)
-        for part, trial in batch:
+        for group, trial in batch:
             if trial.id in to_prune:
-                history = published.history(part, trial)
-                yield _score_alone(history.attempt, history.grades)
+                history = published.history(group, trial)
+                yield _scores_only(history.attempt, history.grades)
             else:
-                yield published.unpacked(part, trial)
+                yield published.unpacked(group, trial)
 
 
-def _score_alone(attempt: Attempt, grades: Iterable[Grade]) -> TrialFiles:
+def _scores_only(attempt: Attempt, grades: Iterable[Grade]) -> TrialFiles:
     """A trial with no attachments, and with its long texts cut."""
     texts = {"answer": attempt.answer[:_KEPT_TEXT], "reason": attempt.reason[:_KEPT_TEXT]}
     update = {**texts, "commands": (), "recorded_since": None, "pruned": True}

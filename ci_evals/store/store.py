@@ -12,7 +12,7 @@ from ci_evals.store.folder import Folder
 from ci_evals.store.imported import Imported, ImportedRow
 from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, folder_of, grade_file, imports_folder
 from ci_evals.store.published import Published
-from ci_evals.store.records import encode, united
+from ci_evals.store.records import encode, merge_histories
 from ci_evals.store.writing import replace_file
 
 
@@ -51,7 +51,7 @@ class Store:
 
     @property
     def identity(self) -> str:
-        """A name that is the same in every process that writes to the same place."""
+        """An id that is the same in every process that writes to the same folder."""
         return digest(str(self.own.root.resolve()))
 
     @property
@@ -60,21 +60,24 @@ class Store:
         return tuple(each.tree for each in self._sources if isinstance(each, Published))
 
     def writing_to(self, root: Path) -> "Store":
+        """A store that reads all that this one does, and writes to `root`."""
         return Store(root, self._sources, self._note)
 
     def reading_also(self, root: Path) -> "Store":
         return Store(self.own, [*self._sources, Folder(root)], self._note)
 
     def forgiving(self) -> "Store":
-        """The same store, for work that can do without a record, such as an estimate."""
-        return _Forgiving(self.own, self._sources, self._note)
+        """A view that skips unreadable records, for work that can do without, such as estimates."""
+        return _SkippingUnreadable(self.own, self._sources, self._note)
 
     def histories(self, fingerprint: str) -> list[History]:
         """Every attempt with this fingerprint, earliest first.
 
         It raises `UnreadableRecord`, since skipping a record would mean paying for it again.
         """
-        return united(each for source in self._sources for each in source.histories(fingerprint))
+        return merge_histories(
+            each for source in self._sources for each in source.histories(fingerprint)
+        )
 
     def versions(self, cell: Cell) -> list[str]:
         """The fingerprints that a cell of this name has had trials under, the newest first."""
@@ -89,11 +92,11 @@ class Store:
         return next((each for each in found if each is not None), None)
 
     def fetch(self, attempts: Iterable[Attempt], names: Collection[str] = ATTACHMENTS) -> None:
-        """Gets published files in one go, ahead of `read`, which would get them one by one."""
+        """Prefetches published files in one request, where `read` would make one for each."""
         folders = [each for each in self._sources if isinstance(each, Folder)]
-        away = [each for each in attempts if not any(one.holds(each) for one in folders)]
+        elsewhere = [each for each in attempts if not any(one.holds(each) for one in folders)]
         for source in self._sources:
-            source.fetch(away, names)
+            source.fetch(elsewhere, names)
 
     def add(self, attempt: Attempt, files: Mapping[str, bytes]) -> list[str]:
         """Writes an attempt with its files, and returns the names of those that were new."""
@@ -102,7 +105,7 @@ class Store:
     def add_grade(self, attempt: Attempt, grade: Grade) -> None:
         files = {grade_file(grade): encode(grade)}
         if not self.own.holds(attempt):
-            # A bundle is whole in itself, so a regraded attempt goes into it too.
+            # A bundle must be self-contained, so a regraded attempt goes into it too.
             found = {name: self.read(attempt, name) for name in (ATTEMPT_FILE, *ATTACHMENTS)}
             files |= {name: content for name, content in found.items() if content is not None}
         self.add(attempt, files)
@@ -124,7 +127,7 @@ class Store:
         replace_file(folder / f"imported-{digest(text)[:16]}.json", text)
 
 
-class _Forgiving(Store):
+class _SkippingUnreadable(Store):
     """A store in which a fingerprint with an unreadable record has no trials."""
 
     def histories(self, fingerprint: str) -> list[History]:
@@ -132,6 +135,6 @@ class _Forgiving(Store):
             return super().histories(fingerprint)
         except UnreadableRecord as problem:
             folder, _, name = problem.path.rpartition("/")
-            said = str(problem).replace(problem.path, name)
-            self._note(f"Some trials in {folder} are left out: {said}")
+            message = str(problem).replace(problem.path, name)
+            self._note(f"Some trials in {folder} are left out: {message}")
             return []

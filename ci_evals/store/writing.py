@@ -1,4 +1,4 @@
-"""Writing by rename, so that a reader sees each file or folder whole or not at all."""
+"""Atomic writes, by rename."""
 
 import os
 import secrets

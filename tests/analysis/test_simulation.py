@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from ci_evals.analysis.gate import decide
-from ci_evals.analysis.pairs import Confirmation, Matched, Pair
+from ci_evals.analysis.pairs import Confirmation, Pair, PairedCounts
 from ci_evals.analysis.statistics import Count
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,9 @@ def first_trials(generator, name, stored, head, forks):
     before = [generator.random() < stored for _ in range(RUNS)]
     after = [generator.random() < head for _ in before] if forks else before
     ends = Counter(zip(before, after, strict=True))
-    matched = Matched(ends[True, True], ends[False, False], ends[True, False], ends[False, True])
+    matched = PairedCounts(
+        ends[True, True], ends[False, False], ends[True, False], ends[False, True]
+    )
     slots = {"unpaired": {}, True: {"forks": matched}, False: {"twins": matched}}[forks]
     return Pair(name, *matched.counts, **slots)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from ci_evals.analysis.confirmation import Wanted
-from ci_evals.analysis.effort import Effort, Used
+from ci_evals.analysis.effort import Effort, TrialEffort
 from ci_evals.analysis.gate import decide
-from ci_evals.analysis.pairs import Confirmation, Matched, Pair
+from ci_evals.analysis.pairs import Confirmation, Pair, PairedCounts
 from ci_evals.analysis.statistics import Count
 
 
@@ -21,7 +21,7 @@ def pair(row, name="e"):
     base, head, *rest = (Count(*map(int, each.split("/"))) for each in words)
     looks = Confirmation(tuple(zip(rest[::2], rest[1::2], strict=True)), begun=bool(rest))
     both, fall = min(base.passed, head.passed), base.passed - head.passed
-    matched = Matched(both, base.scored - both - abs(fall), max(0, fall), max(0, -fall))
+    matched = PairedCounts(both, base.scored - both - abs(fall), max(0, fall), max(0, -fall))
     method = "recheck" if kind == "twins" else "fresh"
     return Pair(name, base, head, **{method: looks}, **({kind: matched} if kind else {}))
 
@@ -128,7 +128,7 @@ def test_the_difference_is_the_mean_change_of_the_first_trials():
 
 
 def costing(base, head):
-    return Effort(*(tuple(Used(3, None, cost) for cost in side) for side in (base, head)))
+    return Effort(*(tuple(TrialEffort(3, None, cost) for cost in side) for side in (base, head)))
 
 
 @pytest.mark.parametrize(
