@@ -115,12 +115,12 @@ def run_shell(sandbox: Sandbox, env: dict[str, str]) -> None:
     ) as shell:
         try:
             tty.setraw(sys.stdin, termios.TCSANOW)
-            _carry(shell)
+            _forward_terminal(shell)
         finally:
             termios.tcsetattr(sys.stdin, termios.TCSADRAIN, saved)
 
 
-def _carry(shell: socket.socket) -> None:
+def _forward_terminal(shell: socket.socket) -> None:
     with suppress(OSError):
         while True:
             ready = select.select([shell.fileno(), sys.stdin.fileno()], [], [])[0]
@@ -141,9 +141,8 @@ def _cells_of(project: Project, name: str) -> list[Cell]:
     if name not in project.evals:
         raise UsageError(f"There is no eval `{name}`. {suggest(name, project.evals)}")
     check_experiments(project.variants.values(), project.selection, "--experiment")
-    live = [each for each in project.variants.values() if not each.archived]
     chosen = Selection(experiments=project.selection.experiments)
-    cells = select_cells(live, [project.evals[name]], chosen)
+    cells = select_cells(project.live_variants, [project.evals[name]], chosen)
     if not cells and chosen.experiments:
         raise UsageError(f"That experiment doesn't run `{name}`. Check its `evals` and `suites`.")
     return cells or [Cell(plain_variant(project), project.evals[name])]

@@ -17,7 +17,7 @@ from ci_evals.github.commits import recent_commits
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, Selection
 from ci_evals.model.trial import Attempt
-from ci_evals.planning.inputs import Inputs
+from ci_evals.planning.changed_files import Inputs
 from ci_evals.planning.planner import make_plan
 from ci_evals.results.branch import last_published, open_store
 from ci_evals.store.store import Store

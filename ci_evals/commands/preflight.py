@@ -83,7 +83,7 @@ def _keys(project: Project, cells: Sequence[Cell]) -> Iterator[Probe]:
             yield Probe(name, False, f"Set {names} in the environment, or in .env.local.")
         else:
             yield Probe(name, True)
-            yield _checking(f"price of {caller.name}", partial(_price, project, caller))
+            yield _probe(f"price of {caller.name}", partial(_price, project, caller))
 
 
 def _price(project: Project, caller: Caller) -> str:
@@ -93,14 +93,12 @@ def _price(project: Project, caller: Caller) -> str:
 def _sandbox(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
     plain = [cell for cell in cells if not cell.eval.machine]
     for image in dict.fromkeys(cell.image or default_image(cell.workspace()) for cell in plain):
-        yield _checking(
-            f"{session.backend.kind} sandbox for {image}", partial(_start, session, image)
-        )
+        yield _probe(f"{session.backend.kind} sandbox for {image}", partial(_start, session, image))
     agents = (agent_of(cell.variant).tool(cell.variant) for cell in cells)
     for tool in dict.fromkeys(
         [*filter(None, agents), *(t for cell in cells for t in tools_of(cell))]
     ):
-        yield _checking(f"tool {tool.name}", partial(session.layers.provide_tools, [tool]))
+        yield _probe(f"tool {tool.name}", partial(session.layers.provide_tools, [tool]))
 
 
 def _start(session: Session, image: str) -> None:
@@ -120,7 +118,7 @@ def _servers(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
         if new := sorted(own - seen):
             seen |= own
             names = ", ".join(f"{kind} {name}" for kind, name, _ in new)
-            yield _checking(f"{names} of {' on '.join(cell.key)}", partial(_serve, session, cell))
+            yield _probe(f"{names} of {' on '.join(cell.key)}", partial(_serve, session, cell))
 
 
 def _serve(session: Session, cell: Cell) -> None:
@@ -142,7 +140,7 @@ def _models(session: Session, cells: Sequence[Cell]) -> Iterator[Probe]:
                 if variant
                 else Judge(gateway, caller, session.context.stop).probe
             )
-            yield _checking(f"model of {caller.name}", call)
+            yield _probe(f"model of {caller.name}", call)
 
 
 def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
@@ -164,7 +162,7 @@ def _call(gateway: Gateway, caller: Caller, variant: Variant) -> str | None:
     return None
 
 
-def _checking(name: str, check: Callable[[], str | None]) -> Probe:
+def _probe(name: str, check: Callable[[], str | None]) -> Probe:
     try:
         return Probe(name, True, check() or "")
     except CiEvalsError as error:

@@ -78,7 +78,7 @@ def validate(
         return list(untried.values())
     with scratch_session(project, sandbox, progress, cells=cells, verbose=verbose) as session:
         require_world(session, cells, progress.note)
-        findings = _examine(session, cells, repeat, jobs or core_count(), progress)
+        findings = _validate_cells(session, cells, repeat, jobs or core_count(), progress)
     return sorted([*findings, *untried.values()], key=lambda e: _WORST_FIRST.index(e.soundness))
 
 
@@ -91,8 +91,7 @@ def plain_variant(project: Project) -> Variant:
 def _cells(project: Project, plan: Plan | None) -> list[Cell]:
     """Each eval, once for every way in which experiments set it up and grade it."""
     plain = plain_variant(project)
-    live = [each for each in project.variants.values() if not each.archived]
-    cells = select_cells(live, project.evals.values(), project.selection)
+    cells = select_cells(project.live_variants, project.evals.values(), project.selection)
     if plan:
         due = {c.key for c in plan.cells if c.shard and c.change not in ("compared", "runs")}
         cells = [cell for cell in cells if cell.key in due]
@@ -100,11 +99,11 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
         used = {cell.eval for cell in cells}
         bare = select_cells([plain], project.evals.values(), project.selection)
         cells += [cell for cell in bare if cell.eval not in used]
-    ways: dict[tuple[Eval, str], Cell] = {}
+    setups: dict[tuple[Eval, str], Cell] = {}
     # Experiments' `files` are mostly guidance, which no solution reads, so the fullest will do.
     for cell in sorted(cells, key=lambda each: -len(each.variant.files)):
         of = cell.variant
-        way = replace(
+        variant = replace(
             plain,
             scripts=of.scripts,
             setup=of.setup,
@@ -113,11 +112,11 @@ def _cells(project: Project, plan: Plan | None) -> list[Cell]:
             world=of.world,
         )
         key = digest([of.scripts, of.setup, of.image, repr(of.world)])
-        ways.setdefault((cell.eval, key), Cell(way, cell.eval))
-    return list(ways.values())
+        setups.setdefault((cell.eval, key), Cell(variant, cell.eval))
+    return list(setups.values())
 
 
-def _examine(
+def _validate_cells(
     session: Session, cells: Sequence[Cell], repeat: int, jobs: int, progress: Progress
 ) -> list[Validation]:
     """Runs each cell with its solution and with no work, and keeps each eval's worst result."""

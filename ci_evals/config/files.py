@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ci_evals.config.withheld import withheld, without_skill_evals
 from ci_evals.errors import UsageError
-from ci_evals.model.listing import File, Listing, Shared, Tree, overlay, parents
+from ci_evals.model.listing import File, Listing, SharedListing, Tree, overlay, parents
 
 _LONGEST_CHAIN = 8
 
@@ -38,7 +38,7 @@ def resolve_files(
 @lru_cache(maxsize=64)
 def _resolved(
     table: tuple[tuple[str, str], ...], tree: Tree, from_evals: bool, visible: bool
-) -> Shared:
+) -> SharedListing:
     listing: Listing = {}
     evals = f"{tree.source('evals')}/"
     # Shorter paths first, so that the more specific entry wins whatever the order in the file.
@@ -52,7 +52,7 @@ def _resolved(
     # A link may have led into a skill's evals/.
     listing = without_skill_evals(listing) if visible else listing
     refuse_submodules(listing)
-    return Shared(listing)
+    return SharedListing(listing)
 
 
 class _Mistake(Exception):
@@ -98,8 +98,10 @@ def with_links_followed(listing: Listing, tree: Tree) -> Listing:
         found: dict[str, File] = {}
         for path, link in links.items():
             target = os.fsdecode(link.read())
-            if _beside(path, target) not in present and not posixpath.isabs(target):
-                source = posixpath.relpath(_beside(link.source, target), tree.source(".") or ".")
+            if _link_target(path, target) not in present and not posixpath.isabs(target):
+                source = posixpath.relpath(
+                    _link_target(link.source, target), tree.source(".") or "."
+                )
                 # A link to a folder above itself would never end.
                 if tree.source(source) not in ("", *parents(link.source)):
                     with suppress(_Mistake):
@@ -110,7 +112,7 @@ def with_links_followed(listing: Listing, tree: Tree) -> Listing:
     return listing
 
 
-def _beside(path: str, target: str) -> str:
+def _link_target(path: str, target: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
 
 

@@ -15,7 +15,7 @@ from ci_evals.config.files import escapes, resolve_files
 from ci_evals.config.text import as_utf8
 from ci_evals.config.withheld import CASES_FILE
 from ci_evals.errors import UsageError
-from ci_evals.model.listing import File, Listing, Shared, Tree, parents
+from ci_evals.model.listing import File, Listing, SharedListing, Tree, parents
 from ci_evals.model.skills import SKILL_FILE
 
 _NAME_LINE = re.compile(
@@ -24,7 +24,7 @@ _NAME_LINE = re.compile(
 # How a message about the key starts. The caller puts the name of the key's file before it.
 _KEY = ": `skills`"
 # Keys, and the workflows of a repository that is itself the skill.
-_NO_PART_OF_A_SKILL = re.compile(r"/\.env(\.(?!example|sample|template)[^/]*)?$|^[^/]+/\.github/")
+_NEVER_INSTALLED = re.compile(r"/\.env(\.(?!example|sample|template)[^/]*)?$|^[^/]+/\.github/")
 
 
 def files_under(patterns: Sequence[str], tree: Tree, where: str) -> dict[str, File]:
@@ -66,7 +66,7 @@ def _followed(path: str, file: File, tree: Tree) -> dict[str, File]:
     target = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(file.read())))
     listed = {} if tree.source(target).split("/")[0] in ("..", "") else tree.files(target)
     if posixpath.basename(path) == SKILL_FILE and "" in listed:
-        return {path: _standing_for(file, listed[""])}
+        return {path: _with_text_of(file, listed[""])}
     if SKILL_FILE in listed and posixpath.basename(path) != SKILL_FILE:
         files = {f"{target}/{key}": each for key, each in listed.items()}
         page = listed[SKILL_FILE]
@@ -74,7 +74,7 @@ def _followed(path: str, file: File, tree: Tree) -> dict[str, File]:
     return {path: file}
 
 
-def _standing_for(page: File, real: File) -> File:
+def _with_text_of(page: File, real: File) -> File:
     """A SKILL.md with the text of `real`."""
     return replace(page, mode=real.mode, digest=real.digest, reader=lambda _: _portable(real))
 
@@ -139,11 +139,11 @@ def _by_name(pages: Listing) -> dict[str, str]:
     return folders
 
 
-def skill_files(folders: dict[str, str], tree: Tree, owner: str) -> Shared:
+def skill_files(folders: dict[str, str], tree: Tree, owner: str) -> SharedListing:
     """The files of some skills, less their evals, each skill in a folder of its name."""
     listed = resolve_files(folders, tree, owner, key="skills")
-    files = {path: file for path, file in listed.items() if not _NO_PART_OF_A_SKILL.search(path)}
+    files = {path: file for path, file in listed.items() if not _NEVER_INSTALLED.search(path)}
     for name, folder in folders.items():
         (page,) = _followed(f"{folder}/{SKILL_FILE}", tree.files(folder)[SKILL_FILE], tree).values()
-        files[f"{name}/{SKILL_FILE}"] = _standing_for(page, page)
-    return Shared(files)
+        files[f"{name}/{SKILL_FILE}"] = _with_text_of(page, page)
+    return SharedListing(files)

@@ -19,7 +19,7 @@ _KEYS_OF_CASES = re.compile(
 )
 # Where skill-creator keeps the outputs and gradings of earlier runs.
 _EARLIER_RUNS = re.compile(r"-workspace/iteration-\d+/")
-_OF_A_PROJECT = ("evals", "experiments", "results", "agent-results.json", "ci-evals.toml")
+_PROJECT_PATHS = ("evals", "experiments", "results", "agent-results.json", "ci-evals.toml")
 _TRIAL = re.compile(r".*/[0-9a-f]{32}(?=/\d{8}T\d{6}-[0-9a-f]{8}/attempt\.json$)")
 
 
@@ -28,7 +28,7 @@ def withheld(sources: Collection[str], project: str) -> set[str]:
 
     They and `project`, the project's folder, are paths from the repository's root.
     """
-    places = {posixpath.join(project, name) for name in _OF_A_PROJECT} | _outputs(sources)
+    places = {posixpath.join(project, name) for name in _PROJECT_PATHS} | _outputs(sources)
     keys = ".env", posixpath.join(project, ".env")
     folders = tuple(f"{each}/" for each in places)
     return {each for each in sources if each in places or each.startswith(keys + folders)}
@@ -41,7 +41,7 @@ def withheld_in_checkout(sources: Collection[str]) -> set[str]:
     def has(folder: str, name: str) -> bool:
         return posixpath.join(folder, name) in known
 
-    return _of_skills(sources) | {
+    return _skill_eval_paths(sources) | {
         each
         for folder in ("", *known)
         if has(folder, "ci-evals.toml") or (has(folder, "evals") and has(folder, "experiments"))
@@ -51,13 +51,13 @@ def withheld_in_checkout(sources: Collection[str]) -> set[str]:
 
 def without_skill_evals(listing: Listing) -> Listing:
     """`listing` less the evals of any skill, whether or not the skill itself is in it."""
-    out = _of_skills(listing)
+    out = _skill_eval_paths(listing)
     for path, file in listing.items():
         if path.endswith(".json") or not path:
             name = posixpath.basename(file.source)
             is_cases = name == CASES_FILE and (
                 f"/{file.source}".endswith(f"/evals/{name}")
-                or _KEYS_OF_CASES.search(_letters(file))
+                or _KEYS_OF_CASES.search(_utf8_content(file))
             )
             if is_cases or is_trigger_set(file):
                 out.add(path)
@@ -66,14 +66,14 @@ def without_skill_evals(listing: Listing) -> Listing:
 
 def is_trigger_set(file: File) -> bool:
     named = _TRIGGERS_FILE.fullmatch(posixpath.basename(file.source))
-    return bool(named) and b'"should_trigger"' in _letters(file)
+    return bool(named) and b'"should_trigger"' in _utf8_content(file)
 
 
-def _letters(file: File) -> bytes:
+def _utf8_content(file: File) -> bytes:
     return as_utf8(file.read()) if file.mode == "file" or file.mode == "executable" else b""
 
 
-def _of_skills(paths: Collection[str]) -> set[str]:
+def _skill_eval_paths(paths: Collection[str]) -> set[str]:
     """The evals/ folder of each skill among `paths`, and any other evals or their results in it."""
     ends = f"/{SKILL_FILE}", f"/evals/{CASES_FILE}"
     marks = (f"/{path}" for path in paths if f"/{path}".endswith(ends))

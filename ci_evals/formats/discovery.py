@@ -42,7 +42,10 @@ def load_evals(
     """
     folders, problems = find_evals(listing)
     evals: dict[str, Eval] = {}
-    for found in (*load_folders(folders, listing, tree, ref), *_searched(tree, settings)):
+    for found in (
+        *load_folders(folders, listing, tree, ref),
+        *_load_searched_formats(tree, settings),
+    ):
         if isinstance(found, UsageError):
             problems.append(found)
         elif _identity(other := evals.setdefault(found.name, found)) != _identity(found):
@@ -67,7 +70,7 @@ def load_folders(
             yield problem
 
 
-def _searched(tree: Tree, settings: Settings) -> Iterator[Eval | UsageError]:
+def _load_searched_formats(tree: Tree, settings: Settings) -> Iterator[Eval | UsageError]:
     for load in SEARCHED_FORMATS:
         try:
             yield from load(tree, settings)
@@ -81,7 +84,7 @@ def _identity(eval: Eval) -> object:
 
 
 def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
-    """Each eval's name and files, and a complaint about anything that is nearly an eval."""
+    """Each eval's name and files, and an error for anything that is nearly an eval."""
     names = {posixpath.dirname(path) for path in listing if is_eval_file(path)}
     evals: dict[str, dict[str, File]] = defaultdict(dict)
     problems: list[UsageError] = []
@@ -133,7 +136,7 @@ def _plugin_refusal(file: File) -> str:
 
 
 def _check_stray(path: str, file: File) -> None:
-    """Complains of a file outside any eval that looks like part of one."""
+    """Refuses a file outside any eval that looks like part of one."""
     folder, name = posixpath.split(path)
     if any(part.startswith(".") for part in path.split("/")):
         return

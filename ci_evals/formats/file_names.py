@@ -15,14 +15,14 @@ RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
 
 _TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
 _TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL([._](test|spec))?\.\w+")
-_BY_PRODUCT = re.compile(
+_BACKUP_OR_CACHE = re.compile(
     r"[.#]?(EVAL\.(tsx?|py)|eval\.toml)(~|#|\.(orig|rej|bak|old|sw[a-p]))|__pycache__/EVAL\..*"
 )
 
 
-def is_by_product(path: str) -> bool:
+def is_backup_or_cache(path: str) -> bool:
     """Whether a file is an editor's, git's or Python's copy of a hidden one."""
-    return bool(_BY_PRODUCT.fullmatch(path))
+    return bool(_BACKUP_OR_CACHE.fullmatch(path))
 
 
 def refuse_shown_solutions(folder: str, visible: Iterable[str], has_solution: bool) -> None:

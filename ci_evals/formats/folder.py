@@ -16,7 +16,7 @@ from ci_evals.errors import UsageError
 from ci_evals.formats.file_names import (
     CONFIG_FILE,
     PROMPT_FILE,
-    is_by_product,
+    is_backup_or_cache,
     refuse_misnamed,
     refuse_shown_solutions,
 )
@@ -29,7 +29,7 @@ from ci_evals.model.listing import File, Listing, apart_from, below, overlay, wi
 from ci_evals.model.world import World
 
 SOLUTION_FOLDER = "solution/"
-_OF_TESTS = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
+_ALWAYS_HIDDEN = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
 _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
 
@@ -104,19 +104,19 @@ def build_eval(folder: EvalFolder, prompt: str, config: EvalConfig[Keys]) -> Eva
         for path, file in listing.items()
         if path not in (PROMPT_FILE, CONFIG_FILE)
         and not path.startswith(SOLUTION_FOLDER)
-        and not is_by_product(path)
+        and not is_backup_or_cache(path)
     }
     # A pattern in the defaults is for the evals that have such files, which needn't be all.
     if config.owner("hidden") == config.own_file:
-        _refuse_idle_patterns(own, keys.hidden, config.own_file)
+        _refuse_unmatched_patterns(own, keys.hidden, config.own_file)
     matched = set(GitIgnoreSpec.from_lines(keys.hidden).match_files(own)) if keys.hidden else set()
-    hidden = {path: file for path, file in own.items() if path in matched or path in _OF_TESTS}
+    hidden = {path: file for path, file in own.items() if path in matched or path in _ALWAYS_HIDDEN}
     shared = resolve_files(
         keys.hidden_files, tree, config.owner("hidden_files"), key="hidden_files", from_evals=True
     )
     visible = apart_from({path: file for path, file in own.items() if path not in hidden}, shared)
     refuse_shown_solutions(folder.path, visible, bool(below(listing, "solution")))
-    hidden = {path: _readable_code(path, file) for path, file in overlay(shared, hidden).items()}
+    hidden = {path: _code_as_utf8(path, file) for path, file in overlay(shared, hidden).items()}
     files = without(resolve_files(keys.files, tree, config.owner("files")), tuple(keys.exclude))
     return Eval(
         name=folder.name,
@@ -146,7 +146,7 @@ def _asks_judge(hidden: Listing) -> bool:
     return any(_JUDGE_MATCHER.search(file.read()) for file in scripts)
 
 
-def _readable_code(path: str, file: File) -> File:
+def _code_as_utf8(path: str, file: File) -> File:
     """A hidden file as it is copied: code is converted, since no test runner reads UTF-16."""
     is_code = file.mode != "link" and (_SCRIPT.search(path) or path in TEST_FILES)
     return replace(file, reader=lambda _: as_utf8(file.read())) if is_code else file
@@ -161,7 +161,7 @@ def _prompt(file: File) -> str:
     return prompt
 
 
-def _refuse_idle_patterns(own: Listing, patterns: list[str], config_name: str) -> None:
+def _refuse_unmatched_patterns(own: Listing, patterns: list[str], config_name: str) -> None:
     for pattern in patterns:
         # A misspelt pattern would hand the answers to the agent.
         if not pattern.startswith("!") and not any(

@@ -49,7 +49,7 @@ def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str
     def places(wanted: Calls) -> list[int]:
         # A script that fails may still have shown the model a skill.
         counted = ((at, each) for at, each in enumerate(done) if wanted.skill or not each.failed)
-        return [at for at, each in counted if _fits(each, wanted, searcher)]
+        return [at for at, each in counted if _matches(each, wanted, searcher)]
 
     start = min(places(check.after), default=len(done)) if check.after else -1
     end = min(places(check.before), default=len(done)) if check.before else len(done)
@@ -65,7 +65,7 @@ def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str
         if isinstance(check, SkillCheck)
         else check.calls
     )
-    failed = [each for each in calls if each.failed and _fits(each, tried, searcher)]
+    failed = [each for each in calls if each.failed and _matches(each, tried, searcher)]
     others = {"Out of order": len(fitting) - count, "Failed": len(failed)}
     names = dict.fromkeys(f"{e.tool} of {e.server}" if e.server else e.tool for e in done)
     return " ".join(
@@ -78,7 +78,7 @@ def _problem(check: CallCheck, calls: Sequence[Call], searcher: Searcher) -> str
     )
 
 
-def _fits(call: Call, wanted: Calls, searcher: Searcher) -> bool:
+def _matches(call: Call, wanted: Calls, searcher: Searcher) -> bool:
     def found(pattern: str | None, *texts: str) -> bool:
         return not pattern or any(searcher.find(pattern, each) is not None for each in texts)
 

@@ -4,8 +4,7 @@ from pathspec import GitIgnoreSpec
 
 from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import GradingContext, Inconclusive
-from ci_evals.model.cell import Cell
-from ci_evals.model.checks import FileCheck, each_of
+from ci_evals.model.checks import FileCheck, as_list
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scanned
 
@@ -13,12 +12,8 @@ _LARGEST_WORKSPACE = 8 << 30
 _LARGEST_FILE = 64 << 20
 
 
-def _checks(cell: Cell) -> list[FileCheck]:
-    return [check for check in cell.eval.checks if isinstance(check, FileCheck)]
-
-
 def grade(context: GradingContext) -> list[CheckResult]:
-    checks = _checks(context.cell)
+    checks = [each for each in context.cell.eval.checks if isinstance(each, FileCheck)]
     named = {part for check in checks for part in check.file.split("/")} & set(LEFT_OUT)
     try:
         with scanned(context.sandbox, context.spool, _LARGEST_WORKSPACE, named) as workspace:
@@ -43,7 +38,7 @@ def _problem(check: FileCheck, workspace: Scan, searcher: Searcher) -> str | Non
     ]
     if not paths:
         return "There is no such file."
-    unmet = each_of(check.matches)
+    unmet = as_list(check.matches)
     if not unmet and not check.not_matches:
         return None
     for path in paths:
@@ -51,7 +46,7 @@ def _problem(check: FileCheck, workspace: Scan, searcher: Searcher) -> str | Non
             raise TooLarge(f"{path}, which is over {_LARGEST_FILE >> 20} MB")
         text = workspace.entry(path).content.decode(errors="replace")
         unmet = [pattern for pattern in unmet if searcher.find(pattern, text) is None]
-        for pattern in each_of(check.not_matches):
+        for pattern in as_list(check.not_matches):
             if (found := searcher.find(pattern, text)) is not None:
                 line = text.count("\n", 0, found) + 1
                 return f"{path}:{line} matches /{pattern}/, and must not."

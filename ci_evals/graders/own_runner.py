@@ -24,7 +24,7 @@ def run_tests(
 
     `script` finds `files` in the folder $OWN, and must write $OWN/report.json.
     """
-    # Unguessable, so that nothing which the agent left can lie in wait there.
+    # Unguessable, so that nothing which the agent left can be waiting there.
     folder = f"{context.sandbox.scratch}/{secrets.token_hex(8)}"
     put(context.sandbox, folder, {name: Entry(text.encode()) for name, text in files.items()})
     output = context.run(f"OWN={quote(folder)}\n{script}", {"NO_COLOR": "1"})

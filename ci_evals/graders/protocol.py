@@ -38,7 +38,7 @@ class AttemptOutput:
 
 
 class Inconclusive(Exception):
-    """The grader reached no verdict. Whether the patch is to blame takes a run without it."""
+    """The grader reached no verdict. A run without the patch shows if the patch caused that."""
 
 
 class OutOfTime(Inconclusive):
@@ -50,7 +50,7 @@ class OutOfTime(Inconclusive):
 
 @dataclass(frozen=True)
 class GradingContext:
-    """Where a grader works: a sandbox with the agent's changes and no agent."""
+    """A grader's inputs: a sandbox with the agent's changes, its output, and the judge."""
 
     cell: Cell
     sandbox: Sandbox

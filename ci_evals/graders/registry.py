@@ -55,7 +55,7 @@ class Findings:
 
     checks: list[CheckResult] = field(default_factory=list)
     undecided: dict[Grader, Inconclusive] = field(default_factory=dict)
-    """The graders that reached no verdict, each with its complaint."""
+    """The graders that reached no verdict, each with its error."""
     out_of_time: bool = False
     """Whether `timeouts.grader` is what failed the trial."""
     blocked_hosts: tuple[str, ...] = ()

@@ -4,21 +4,16 @@ from itertools import product
 
 from ci_evals.graders.patterns import Searcher
 from ci_evals.graders.protocol import GradingContext, Inconclusive, OutOfTime
-from ci_evals.model.cell import Cell
-from ci_evals.model.checks import RunCheck, each_of
+from ci_evals.model.checks import RunCheck, as_list
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.commands import Output
 
 _SHOWN = 300
 
 
-def _checks(cell: Cell) -> list[RunCheck]:
-    return [check for check in cell.eval.checks if isinstance(check, RunCheck)]
-
-
 def grade(context: GradingContext) -> list[CheckResult]:
     results: list[CheckResult] = []
-    for check in _checks(context.cell):
+    for check in [each for each in context.cell.eval.checks if isinstance(each, RunCheck)]:
         # Enough to hold any output that could be right.
         limit = (1 << 20) + 8 * len((check.stdout or "") + (check.stderr or ""))
         stdin = (check.stdin or "").encode()
@@ -65,10 +60,10 @@ def _mismatch(check: RunCheck, output: Output, context: GradingContext) -> str |
     """Why what the command printed, on either stream, doesn't fit the check's patterns."""
     streams = [each.decode(errors="replace") for each in (output.stdout, output.stderr) if each]
     searcher, texts = Searcher(context.timeout), streams or [""]
-    for pattern in each_of(check.matches):
+    for pattern in as_list(check.matches):
         if all(searcher.find(pattern, text) is None for text in texts):
             return f"Nothing matches /{pattern}/ in {''.join(texts)[-_SHOWN:]!r}."
-    for pattern, text in product(each_of(check.not_matches), texts):
+    for pattern, text in product(as_list(check.not_matches), texts):
         if (at := searcher.find(pattern, text)) is not None:
             return f"It printed {text[at : at + _SHOWN]!r}, which must not match /{pattern}/."
     return None

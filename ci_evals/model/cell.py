@@ -9,9 +9,9 @@ from ci_evals.model.listing import File, Listing, apart_from, uncovered, without
 from ci_evals.model.skills import (
     SKILL_FILE,
     WORKSPACE_FOLDERS,
+    merge_skills,
     pages_in_workspace,
     skill_names,
-    together,
 )
 from ci_evals.model.variant import Caller, Limits, McpServer, Variant
 from ci_evals.model.world import World
@@ -65,11 +65,18 @@ class Cell:
         of_servers = (name for each in self.mcp_servers.values() for name in each.variables)
         return sorted({*self.world.secrets, *self.world.setup_secrets, *of_servers})
 
+    def secret_owner(self, name: str) -> str:
+        """The eval folder or experiment file that asks for a secret, for messages."""
+        of_eval = name in (*self.eval.world.secrets, *self.eval.world.setup_secrets)
+        return self.eval.folder if of_eval else self.variant.sources[0]
+
     @property
     def skills(self) -> Listing:
         """The skills that are installed for the agent."""
         return (
-            {} if self.variant.without_skills else together(self.eval.skills, self.variant.skills)
+            {}
+            if self.variant.without_skills
+            else merge_skills(self.eval.skills, self.variant.skills)
         )
 
     @property

@@ -89,7 +89,7 @@ class TypedStatement(AnswerCheck):
 
 
 class Calls(Strict):
-    """Some of an agent's calls: those that fit all the keys that are set."""
+    """A filter on an agent's tool calls, which must match every key that is set."""
 
     tool: Pattern | None = None
     server: Pattern | None = None
@@ -97,7 +97,7 @@ class Calls(Strict):
     skill: Text | None = None
 
     @model_validator(mode="after")
-    def _names_some(self) -> Self:
+    def _require_a_key(self) -> Self:
         if not self.model_fields_set:
             raise ValueError("needs `tool`, `server`, `args` or `skill`")
         return self
@@ -127,7 +127,7 @@ class _Counting(AnyCheck):
         return 0 if self.max == 0 else self.min
 
     @model_validator(mode="after")
-    def _can_go_both_ways(self) -> Self:
+    def _require_valid_range(self) -> Self:
         if self.max is not None and "min" in self.model_fields_set and self.min > self.max:
             raise ValueError("has a `min` above its `max`, so it could never pass")
         if self.min == 0 and self.max is None:
@@ -188,5 +188,5 @@ else:
     ]
 
 
-def each_of(patterns: str | list[str] | None) -> list[str]:
+def as_list(patterns: str | list[str] | None) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns or ())

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from ci_evals.model.listing import File, Listing, Shared
+from ci_evals.model.listing import File, Listing, SharedListing
 
 
 def digest(value: Any) -> str:
@@ -23,7 +23,7 @@ def digest_with_listing(inputs: Mapping[str, Any], key: str, parts: Iterable[Lis
     """
     *small, large = sorted(parts, key=len)
     others = {path: file for part in small for path, file in part.items()}
-    if not (isinstance(large, Shared) and large):
+    if not (isinstance(large, SharedListing) and large):
         return digest({**inputs, key: {**others, **large}} if others or large else inputs)
     assert max(inputs) < key
     paths, starts, text = _encoded(large)
@@ -41,7 +41,7 @@ def digest_with_listing(inputs: Mapping[str, Any], key: str, parts: Iterable[Lis
 
 
 @lru_cache(maxsize=16)
-def _encoded(listing: Shared) -> tuple[list[str], list[int], memoryview]:
+def _encoded(listing: SharedListing) -> tuple[list[str], list[int], memoryview]:
     """A listing's sorted paths, where each one's member starts, and the text of all members."""
     paths = sorted(listing)
     members = [_member(path, listing[path]) for path in paths]

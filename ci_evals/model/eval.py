@@ -41,7 +41,7 @@ class Verifier:
 
 @dataclass(frozen=True)
 class Rubric:
-    """Makes the checks statements about all that the agent did, scored by the share that hold."""
+    """Marks an eval whose judge also sees tool calls, and whose score is the share passed."""
 
     expected: str | None = None
     """The author's description of a good result, which the judge gets as background."""

@@ -15,7 +15,7 @@ class Strict(BaseModel):
     )
 
 
-def _compiles(pattern: str) -> str:
+def _valid_regex(pattern: str) -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -23,7 +23,7 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-def _is_glob(pattern: str) -> str:
+def _valid_glob(pattern: str) -> str:
     try:
         GitIgnoreSpec.from_lines([pattern])
     except (ValueError, re.error):
@@ -33,7 +33,7 @@ def _is_glob(pattern: str) -> str:
     return pattern
 
 
-def _host(host: str) -> str:
+def _valid_host(host: str) -> str:
     if not re.fullmatch(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?", host):
         raise ValueError(
             f'must be a host such as "api.example.com", "*.example.com" or "example.com:8443", '
@@ -42,7 +42,7 @@ def _host(host: str) -> str:
     return host.lower()
 
 
-def _variable_name(name: str) -> str:
+def _valid_variable(name: str) -> str:
     # The value is not echoed: the usual mistake is to paste the key itself.
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("must be the name of an environment variable, not the key itself")
@@ -50,10 +50,10 @@ def _variable_name(name: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1)]
-Pattern = Annotated[Text, AfterValidator(_compiles)]
-Glob = Annotated[Text, AfterValidator(_is_glob)]
+Pattern = Annotated[Text, AfterValidator(_valid_regex)]
+Glob = Annotated[Text, AfterValidator(_valid_glob)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-Host = Annotated[str, AfterValidator(_host)]
-Variable = Annotated[str, AfterValidator(_variable_name)]
+Host = Annotated[str, AfterValidator(_valid_host)]
+Variable = Annotated[str, AfterValidator(_valid_variable)]

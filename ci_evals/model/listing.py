@@ -30,10 +30,10 @@ class File:
 Listing = Mapping[str, File]
 
 
-class Shared(dict[str, File]):
+class SharedListing(dict[str, File]):
     """A listing that many evals may name, such as the docs. It is never changed once it is made.
 
-    It is hashed by identity, so that what is worked out from it can be remembered.
+    It is hashed by identity, so that results computed from it can be cached.
     """
 
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -76,13 +76,15 @@ def without(listing: Listing, patterns: tuple[str, ...]) -> Listing:
     """`listing` less the files whose workspace or repository path matches a gitignore pattern."""
     if not patterns or not listing:
         return listing
-    return _without(listing if isinstance(listing, Shared) else Shared(listing), patterns)
+    return _without(
+        listing if isinstance(listing, SharedListing) else SharedListing(listing), patterns
+    )
 
 
 @lru_cache(maxsize=64)
-def _without(listing: Shared, patterns: tuple[str, ...]) -> Shared:
+def _without(listing: SharedListing, patterns: tuple[str, ...]) -> SharedListing:
     spec = GitIgnoreSpec.from_lines(patterns)
-    return Shared(
+    return SharedListing(
         (path, file)
         for path, file in listing.items()
         if not (spec.match_file(path) or spec.match_file(file.source))
@@ -95,11 +97,13 @@ def overlay(lower: Listing, upper: Listing) -> Listing:
 
 
 def uncovered(lower: Listing, upper: Listing) -> Listing:
-    """What shows of `lower` under `upper`. That is `lower` itself if nothing of it is covered."""
+    """The files of `lower` that `upper` doesn't shadow, or `lower` itself if that is all."""
     if not (lower and upper):
         return lower
-    mine, theirs = (e.folders if isinstance(e, Shared) else _folders(e) for e in (lower, upper))
-    if _apart(lower, upper) and _apart(lower, theirs) and _apart(upper, mine):
+    mine, theirs = (
+        e.folders if isinstance(e, SharedListing) else _folders(e) for e in (lower, upper)
+    )
+    if _disjoint(lower, upper) and _disjoint(lower, theirs) and _disjoint(upper, mine):
         return lower
     return {
         path: file
@@ -108,7 +112,7 @@ def uncovered(lower: Listing, upper: Listing) -> Listing:
     }
 
 
-def _apart(one: Collection[str], other: Collection[str]) -> bool:
+def _disjoint(one: Collection[str], other: Collection[str]) -> bool:
     small, large = sorted((one, other), key=len)
     return not any(each in large for each in small)
 
@@ -131,8 +135,8 @@ def below(listing: Listing, folder: str) -> dict[str, File]:
 
 
 def apart_from(listing: Listing, others: Listing) -> Listing:
-    """`listing` less the files that `others` takes from the same place in the repository."""
+    """`listing` less the files whose repository path is also that of a file in `others`."""
     sources = {file.source for file in others.values()}
-    if isinstance(listing, Shared) and listing.sources.isdisjoint(sources):
+    if isinstance(listing, SharedListing) and listing.sources.isdisjoint(sources):
         return listing
     return {path: file for path, file in listing.items() if file.source not in sources}

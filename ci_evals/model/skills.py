@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from ci_evals.model.listing import File, Listing, Shared
+from ci_evals.model.listing import File, Listing, SharedListing
 
 SKILL_FILE = "SKILL.md"
 WORKSPACE_FOLDERS = tuple(
@@ -19,7 +19,7 @@ def skill_names(skills: Listing) -> set[str]:
     return {path.partition("/")[0] for path in skills}
 
 
-def together(lower: Listing, upper: Listing) -> Listing:
+def merge_skills(lower: Listing, upper: Listing) -> Listing:
     """The skills of both listings. Where both have one of the same name, `upper`'s is taken."""
     if not (lower and upper):
         return lower or upper
@@ -29,7 +29,7 @@ def together(lower: Listing, upper: Listing) -> Listing:
 
 def pages_in_workspace(files: Listing) -> dict[str, File]:
     """The SKILL.md of each skill that an agent would find among some files, by the skill's name."""
-    return _shared_pages(files) if isinstance(files, Shared) else _pages(files)
+    return _shared_pages(files) if isinstance(files, SharedListing) else _pages(files)
 
 
 def _pages(files: Listing) -> dict[str, File]:

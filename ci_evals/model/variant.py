@@ -21,7 +21,7 @@ REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 _FAMILIES = ("opus", "sonnet", "haiku", "fable", "pro", "flash", "flash-lite")
 _ALIAS = re.compile("|".join([*_FAMILIES, "default", "best", "opusplan", "auto(-gemini-.*)?"]))
-_SPELLING = re.compile(r"^models/|-(\d{8}|latest|customtools)$")
+_OPTIONAL_AFFIX = re.compile(r"^models/|-(\d{8}|latest|customtools)$")
 
 Price = Annotated[float, Field(ge=0)]
 
@@ -32,7 +32,7 @@ class Provider:
 
     name: str
     base_urls: Mapping[Wire, str]
-    """The wire formats that it serves, the one that ci-evals itself speaks to it first."""
+    """The wire formats that it serves, starting with the one that ci-evals itself uses."""
     key_variables: tuple[str, ...]
     """The first of these that is set holds the key. Empty for a server that needs none."""
     auth_header: str | None = None
@@ -59,7 +59,7 @@ class Provider:
     """Set for a cloud that takes only some options, for which an agent may have a mode."""
     region: str | None = None
     lacks: str | None = None
-    """What has to be set before it can be used."""
+    """The error to show if a setting that it needs is missing."""
 
     def price_of(self, model: str) -> "Pricing | None":
         return self.prices.get(model) or self.prices.get(as_sent(model))
@@ -110,7 +110,7 @@ class McpServer(Strict):
     """The older transport, in place of streamable HTTP."""
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> "McpServer":
+    def _require_command_or_url(self) -> "McpServer":
         if bool(self.command) == bool(self.url):
             raise ValueError("needs either `command` or `url`")
         if self.url and not self.url.startswith(("http://", "https://", "${")):
@@ -248,4 +248,4 @@ def stands_for(stated: str, sent: str) -> bool:
     stated = as_sent(stated)
     if is_alias(stated):
         return stated in sent or stated not in _FAMILIES
-    return _SPELLING.sub("", stated) == _SPELLING.sub("", as_sent(sent))
+    return _OPTIONAL_AFFIX.sub("", stated) == _OPTIONAL_AFFIX.sub("", as_sent(sent))

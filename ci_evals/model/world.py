@@ -1,4 +1,4 @@
-"""The world of a trial: what it needs beside its files, as an eval or an experiment asks for it."""
+"""A trial's environment apart from its files, as an eval or an experiment configures it."""
 
 from typing import Annotated, Self
 
@@ -17,7 +17,7 @@ class Service(Strict):
     timeout: Seconds = 60
 
     @model_validator(mode="after")
-    def _says_what_to_run(self) -> Self:
+    def _require_command_or_image(self) -> Self:
         if not (self.command or self.image):
             raise ValueError("needs `command` or `image`")
         return self

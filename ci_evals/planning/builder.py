@@ -1,4 +1,4 @@
-"""A plan in the making: its cells, and the work that they add up to."""
+"""Accumulating a plan's cells, and their total work."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +16,7 @@ CellKey = tuple[str, str]
 
 @dataclass
 class PlanBuilder:
-    """A plan in the making: its cells, the groups that share a shard, and who must pay."""
+    """A plan under construction: its cells, their shard groups, and the callers that spend."""
 
     store: Store
     estimator: Estimator

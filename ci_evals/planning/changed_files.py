@@ -1,25 +1,29 @@
-"""The changed files that explain why a cell is in a plan."""
+"""Which changed files affect which cells."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from posixpath import basename
 
 from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.git.changes import changed_files
 from ci_evals.model.cell import Cell
-from ci_evals.model.listing import Shared
+from ci_evals.model.eval import DEFAULTS_FILE, Eval
+from ci_evals.model.listing import SharedListing, parents
+from ci_evals.model.variant import Variant
 from ci_evals.planning.scope import CellChange
 from ci_evals.suite.project import Project
 
-_NOTHING = Shared()
+_NOTHING = SharedListing()
+_AFFECT_ANY_CELL = (SETTINGS_FILE, LOCK_FILE, DEFAULTS_FILE, ".gitignore", ".gitattributes")
 
 
-def explained(scope: list[CellChange], project: Project, base: str) -> list[CellChange]:
+def with_changed_files(scope: list[CellChange], project: Project, base: str) -> list[CellChange]:
     """The same cells, each with the changed files that explain why it is in the plan."""
     assert project.repository
-    sources = [(_sources(each, project), *_brought_in(each)) for each in scope]
+    sources = [(_sources(each, project), *_changed_product_files(each)) for each in scope]
     folders = {each.cell.eval.folder for each in scope}
     distinct = {part for parts in sources for part in parts}
     changed = changed_files(project.repository, base, folders.union(*distinct))
@@ -53,18 +57,50 @@ def _from_settings(cell: Cell) -> tuple[object, ...]:
     return cell.limits.trial_usd, cell.judge and cell.judge.listed_model
 
 
-def _brought_in(scoped: CellChange) -> list[frozenset[str]]:
+def _changed_product_files(scoped: CellChange) -> list[frozenset[str]]:
     """The files that differ in the eval's `files`, in the experiment's, and in the skills."""
     old, new = (
         (*each.workspace_parts()[1:], each.skills) if each else (_NOTHING,) * 3
         for each in (scoped.before, scoped.cell)
     )
     sides = zip(old, new, strict=True)
-    return [_differing(*(e if isinstance(e, Shared) else Shared(e) for e in two)) for two in sides]
+    return [
+        _differing(*(e if isinstance(e, SharedListing) else SharedListing(e) for e in two))
+        for two in sides
+    ]
 
 
 @lru_cache(maxsize=64)
-def _differing(old: Shared, new: Shared) -> frozenset[str]:
+def _differing(old: SharedListing, new: SharedListing) -> frozenset[str]:
     return frozenset(
         side[path].source for side in (old, new) for path in side if old.get(path) != new.get(path)
     )
+
+
+class Inputs:
+    """The files that some cells are made from."""
+
+    def __init__(self, cells: Collection[Cell]) -> None:
+        evals, variants = {each.eval for each in cells}, {each.variant for each in cells}
+        owners: list[Eval | Variant] = [*evals, *variants]
+        listings = {id(part): part for each in owners for part in (each.files, each.skills)}
+        self._folders = {each.folder for each in evals}
+        shared = {file.source for listing in listings.values() for file in listing.values()}
+        shared.update(*(each.sources for each in evals))
+        self._files = shared.union(*(each.sources for each in variants))
+        self._tops = {_top_folder(each) for each in shared}
+
+    def is_touched_by(self, changes: Mapping[str, str]) -> bool:
+        """Whether a commit's changes, as git's status letter for each path, may matter."""
+        return any(
+            path in self._files
+            or basename(path) in _AFFECT_ANY_CELL
+            or not self._folders.isdisjoint(parents(path))
+            # No listing has a file that is gone, so any that was near a listed one counts.
+            or (status == "D" and _top_folder(path) in self._tops)
+            for path, status in changes.items()
+        )
+
+
+def _top_folder(path: str) -> str:
+    return path.partition("/")[0] if "/" in path else ""

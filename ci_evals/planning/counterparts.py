@@ -19,11 +19,15 @@ class Counterparts:
     """Finds each cell of a project as it was at the base."""
 
     def __init__(self, project: Project, base: Project) -> None:
-        sound = [each for each in base.variants.values() if _is_sound(each)]
-        self._base, self._partners = base, pair_variants(project.variants.values(), sound)
+        runnable = [each for each in base.variants.values() if _is_runnable(each)]
+        self._base, self._partners = base, pair_variants(project.variants.values(), runnable)
         self._renamed = _renamed(
             [each for each in project.variants.values() if each.name not in self._partners],
-            [each for each in sound if each not in self._partners.values() and not each.archived],
+            [
+                each
+                for each in runnable
+                if each not in self._partners.values() and not each.archived
+            ],
         )
         gone = [each for name, each in base.evals.items() if name not in project.evals]
         self._by_task = {task_digest(each): each for each in gone}
@@ -51,7 +55,7 @@ def _renamed(new: Sequence[Variant], gone: Sequence[Variant]) -> dict[str, Varia
     Two that share neither their agent nor their model have nothing to do with each other.
     """
 
-    def likeness(pair: tuple[Variant, Variant]) -> tuple[float, ...]:
+    def similarity(pair: tuple[Variant, Variant]) -> tuple[float, ...]:
         ours, theirs = pair
         return (
             agent_digest(ours) == agent_digest(theirs),
@@ -68,13 +72,13 @@ def _renamed(new: Sequence[Variant], gone: Sequence[Variant]) -> dict[str, Varia
         if ours.agent == theirs.agent or (ours.model and ours.model == theirs.model)
     ]
     found: dict[str, Variant] = {}
-    for ours, theirs in sorted(pairs, key=likeness, reverse=True):
+    for ours, theirs in sorted(pairs, key=similarity, reverse=True):
         if ours.name not in found and theirs not in found.values():
             found[ours.name] = theirs
     return found
 
 
-def _is_sound(variant: Variant) -> bool:
+def _is_runnable(variant: Variant) -> bool:
     """Whether a variant of the base could run. If not, the change may be its repair."""
     try:
         check_variant(variant)

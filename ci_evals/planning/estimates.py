@@ -51,7 +51,7 @@ class Estimator:
 
     def per_trial(self, cell: Cell, fingerprint: str) -> Estimate:
         variant = cell.variant
-        own = _telling(self._store.histories(fingerprint)) or self._earlier(cell)
+        own = _recent_complete_attempts(self._store.histories(fingerprint)) or self._earlier(cell)
         similar = own or (self._other_variants(cell) if variant.model else [])
         if not similar and variant.model:
             own = similar = self._other_evals(variant)
@@ -70,7 +70,7 @@ class Estimator:
     def _earlier(self, cell: Cell) -> list[History]:
         """The trials of the cell's newest version that has any."""
         versions = map(self._store.histories, self._store.versions(cell)[:_MOST_VERSIONS])
-        return next(filter(None, map(_telling, versions)), [])
+        return next(filter(None, map(_recent_complete_attempts, versions)), [])
 
     def _other_evals(self, variant: Variant) -> list[History]:
         if variant not in self._siblings:
@@ -87,8 +87,8 @@ class Estimator:
         return self._peers[cell.eval.name]
 
 
-def _telling(histories: list[History]) -> list[History]:
-    """The newest attempts that ran to their end, since one that a fault cut short says nothing."""
+def _recent_complete_attempts(histories: list[History]) -> list[History]:
+    """The newest attempts that didn't end in an error, which would understate cost and time."""
     whole = [each for each in histories if WHOSE_FAULT[each.attempt.ending].status != "error"]
     newest = whole[-1].attempt.set if whole else None
     return [each for each in whole if each.attempt.set == newest][-_NEWEST_TRIALS:]

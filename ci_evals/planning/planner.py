@@ -9,11 +9,11 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, PlannedCell, RemovedCell
 from ci_evals.model.trial import Ending, total
 from ci_evals.planning.builder import CellKey, PlanBuilder
-from ci_evals.planning.changed_files import explained
+from ci_evals.planning.changed_files import with_changed_files
 from ci_evals.planning.estimates import Estimator
 from ci_evals.planning.missing import MissingTrials
 from ci_evals.planning.runnable import runnable_cells, spending_notices
-from ci_evals.planning.scope import CellChange, Changes, whole_scope
+from ci_evals.planning.scope import CellChange, Changes
 from ci_evals.planning.shards import describe_shards, make_shards
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter, agent_digest
@@ -91,7 +91,8 @@ def _scope(
 ) -> tuple[list[CellChange], list[RemovedCell], int]:
     """The plan's cells, those that the change removes, and how many the selectors leave out."""
     if base is None:
-        return whole_scope(cells, Fingerprinter(project.settings)), [], 0
+        target = Fingerprinter(project.settings).target
+        return [CellChange(cell, target(cell)) for cell in cells], [], 0
     before = load_base(project, base)
     notices += before.notices
     old, new = (each.settings.publish.branch for each in (before, project))
@@ -101,7 +102,11 @@ def _scope(
             "be paid for again. Copy that branch to the new name before you merge."
         )
     changes = Changes(project, before, store)
-    return explained(changes.of(cells), project, base), changes.removed(), changes.left_out()
+    return (
+        with_changed_files(changes.of(cells), project, base),
+        changes.removed(),
+        changes.left_out(),
+    )
 
 
 def _add_trials(
@@ -130,7 +135,7 @@ def _add_trials(
         builder.add_work(cell, cell, planned, shares_with)
         if each.change:
             known = {"changed_files": each.changed_files, "base": each.base_target}
-            planned = planned.model_copy(update=known | _of_base(each))
+            planned = planned.model_copy(update=known | _base_fields(each))
         builder.cells[cell.key] = planned
     for each in scope:
         if each.change == "compared" and each.base and each.base_target:
@@ -148,15 +153,13 @@ def _base_slots_to_run(builder: PlanBuilder, change: CellChange) -> int:
     base, head = change.base, change.cell
     if change.change != "compared" or not (base and change.base_target):
         return 0
-    same_model = (base.variant.agent, base.variant.model) == (
-        head.variant.agent,
-        head.variant.model,
-    )
+    ours, theirs = head.variant, base.variant
+    same_model = theirs.agent == ours.agent and theirs.model == ours.model
     stored = builder.store.histories(change.base_target.attempt_fingerprint)
     return change.base_target.runs if same_model and not stored else 0
 
 
-def _of_base(scoped: CellChange) -> dict[str, object]:
+def _base_fields(scoped: CellChange) -> dict[str, object]:
     if scoped.base is None:
         return {}
     ours, theirs = scoped.cell.variant, scoped.base.variant

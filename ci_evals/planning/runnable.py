@@ -1,4 +1,4 @@
-"""Mistakes that only show once evals and experiments are put together."""
+"""Which cells can run, and the mistakes that show only when evals meet experiments."""
 
 import re
 from collections import defaultdict
@@ -24,9 +24,8 @@ MOST_CELLS = 200_000
 
 def check_project(project: Project) -> None:
     check_kind(project.settings.sandbox, "ci-evals.toml: `sandbox`")
-    for variant in project.variants.values():
-        if not variant.archived:
-            check_variant(variant)
+    for variant in project.live_variants:
+        check_variant(variant)
     check_suites(project.evals.values(), project.settings.workflow.suites)
     check_selection(project.variants.values(), project.evals.values(), project.selection)
 
@@ -34,8 +33,7 @@ def check_project(project: Project) -> None:
 def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
     """The selected cells that can be run, and a notice about each thing that is left out."""
     check_project(project)
-    live = [each for each in project.variants.values() if not each.archived]
-    cells = select_cells(live, project.evals.values(), project.selection)
+    cells = select_cells(project.live_variants, project.evals.values(), project.selection)
     if len(cells) > MOST_CELLS:
         raise UsageError(
             f"These experiments and evals make {len(cells):,} cells, and a plan takes "
@@ -112,12 +110,12 @@ def _needing_buildkit(project: Project, evals: Iterable[Eval]) -> list[str]:
 def _check_secrets(project: Project, cell: Cell) -> None:
     """Refuses a secret that is a model's key, or that only another repository asks for."""
     environment, theirs, ours = project.environment, cell.eval.world, cell.variant.world
-    unagreed = {*theirs.secrets} - {*ours.secrets}
-    unagreed |= {*theirs.setup_secrets} - {*ours.secrets, *ours.setup_secrets}
-    if unagreed and cell.eval.name.partition("/")[0] in project.settings.sync:
+    unapproved = {*theirs.secrets} - {*ours.secrets}
+    unapproved |= {*theirs.setup_secrets} - {*ours.secrets, *ours.setup_secrets}
+    if unapproved and cell.eval.name.partition("/")[0] in project.settings.sync:
         raise UsageError(
             f"{cell.eval.folder}: comes from another repository, and asks for the secret "
-            f"{min(unagreed)}. To allow that, name it in {cell.variant.sources[0]} too."
+            f"{min(unapproved)}. To allow that, name it in {cell.variant.sources[0]} too."
         )
     for name in (*cell.world.secrets, *cell.world.setup_secrets):
         value = environment.get(name, "").strip()
@@ -125,8 +123,7 @@ def _check_secrets(project: Project, cell: Cell) -> None:
             key for key in project.key_names if value and environment.get(key, "").strip() == value
         ]
         if name in project.key_names or same:
-            own = (*cell.eval.world.secrets, *cell.eval.world.setup_secrets)
-            owner = cell.eval.folder if name in own else cell.variant.sources[0]
+            owner = cell.secret_owner(name)
             raise UsageError(
                 f"{owner}: the secret {name} is a model provider's key, which never enters a "
                 "sandbox. Remove it: agents reach their model through the gateway."
@@ -135,12 +132,9 @@ def _check_secrets(project: Project, cell: Cell) -> None:
 
 def _notices(project: Project, cells: Sequence[Cell]) -> list[str]:
     """Warnings about cells that can run, but perhaps not as their author meant."""
-    variants, evals = (
-        dict.fromkeys(c.variant for c in cells),
-        dict.fromkeys(c.eval for c in cells),
-    )
+    variants = dict.fromkeys(cell.variant for cell in cells)
     notices = list(filter(None, map(pasted_model_notice, variants)))
-    for each in evals:
+    for each in dict.fromkeys(cell.eval for cell in cells):
         own = each.workspace
         if replaced := [
             p for p in own if p in each.files and each.files[p].digest != own[p].digest

@@ -30,10 +30,6 @@ class CellChange:
     """Set if the two are compared, and `before` has other fingerprints than `base`."""
 
 
-def whole_scope(cells: Iterable[Cell], fingerprinter: Fingerprinter) -> list[CellChange]:
-    return [CellChange(cell, fingerprinter.target(cell)) for cell in cells]
-
-
 class Changes:
     """How the cells of a project differ from those of its base."""
 
@@ -42,7 +38,7 @@ class Changes:
         self._counterparts = Counterparts(project, base)
         self._now = Fingerprinter(project.settings)
         # The base's own settings say which of its trials counted then.
-        self._then = self._now.under(base.settings)
+        self._then = self._now.with_settings(base.settings)
 
     def of(self, cells: Iterable[Cell]) -> list[CellChange]:
         """Those of some cells that differ from the base."""
@@ -81,10 +77,8 @@ class Changes:
         target, then = self._now.target(cell), self._then.target(before)
         if base := base_side(before, cell):
             other = self._now.target(base)
-            if (other.attempt_fingerprint, other.limits) != (
-                target.attempt_fingerprint,
-                target.limits,
-            ):
+            same_attempts = other.attempt_fingerprint == target.attempt_fingerprint
+            if not same_attempts or other.limits != target.limits:
                 edited = self._now.parts(base) != self._now.parts(before)
                 was = then if edited else None
                 return CellChange(cell, target, "compared", (), before, base, other, was)
@@ -109,8 +103,7 @@ class Changes:
 
 
 def _live_cells(project: Project, selection: Selection) -> list[Cell]:
-    live = (each for each in project.variants.values() if not each.archived)
-    return select_cells(live, project.evals.values(), selection)
+    return select_cells(project.live_variants, project.evals.values(), selection)
 
 
 def base_side(before: Cell, now: Cell) -> Cell | None:

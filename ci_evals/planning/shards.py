@@ -15,8 +15,8 @@ from ci_evals.model.trial import total
 
 MOST_SHARDS = 256
 TRIALS_AT_ONCE = 4
-"""What a hosted runner is taken to manage."""
-_WISHED_SECONDS = 15 * 60
+"""How many trials a hosted runner is assumed to run in parallel."""
+_TARGET_SECONDS = 15 * 60
 # A hosted job gets six hours, and confirmation trials come on top.
 _LONGEST_SECONDS = 4 * 3600
 
@@ -31,7 +31,7 @@ class CellGroup:
     worst_seconds: float = 0.0
     paid_trials: int = 0
     confirmation_usd: float = 0.0
-    """What confirming the dearest of them would cost."""
+    """What confirming the most expensive of them would cost."""
 
     def absorb(self, other: "CellGroup") -> None:
         self.cells += other.cells
@@ -51,7 +51,7 @@ def make_shards(groups: Sequence[CellGroup]) -> list[tuple[str, list[CellGroup]]
             f"{len(by_variant)} variants have work, and a matrix takes {MOST_SHARDS} jobs. Narrow "
             "the plan with --experiment or --model."
         )
-    counts = {name: _wished_count(own) for name, own in by_variant.items()}
+    counts = {name: _ideal_shard_count(own) for name, own in by_variant.items()}
     while sum(counts.values()) > MOST_SHARDS:
         counts[max(counts, key=lambda name: counts[name])] -= 1
     shards = []
@@ -65,8 +65,8 @@ def make_shards(groups: Sequence[CellGroup]) -> list[tuple[str, list[CellGroup]]
     return shards
 
 
-def _wished_count(groups: list[CellGroup]) -> int:
-    likely = sum(each.seconds for each in groups) / _WISHED_SECONDS
+def _ideal_shard_count(groups: list[CellGroup]) -> int:
+    likely = sum(each.seconds for each in groups) / _TARGET_SECONDS
     worst = sum(each.worst_seconds for each in groups) / _LONGEST_SECONDS
     return max(1, min(len(groups), math.ceil(max(likely, worst) / TRIALS_AT_ONCE)))
 
@@ -84,6 +84,7 @@ def _split(groups: list[CellGroup], count: int) -> list[list[CellGroup]]:
 
 
 def _install_key(cell: Cell) -> str:
+    """A key that is equal for cells which install the same dependencies."""
     files = cell.eval.workspace
     wanted: object = [files[name].digest for name in ("requirements.txt",) if name in files]
     try:
@@ -102,7 +103,7 @@ def _installs(cells: Sequence[Cell]) -> str:
 def describe_shards(
     shards: Sequence[tuple[str, list[CellGroup]]], budget: float | None
 ) -> list[Shard]:
-    budgets = _divide(budget, [groups for _, groups in shards])
+    budgets = _budget_shares(budget, [groups for _, groups in shards])
     return [
         Shard(
             id=name,
@@ -116,7 +117,9 @@ def describe_shards(
     ]
 
 
-def _divide(budget: float | None, shards: Sequence[list[CellGroup]]) -> Sequence[float | None]:
+def _budget_shares(
+    budget: float | None, shards: Sequence[list[CellGroup]]
+) -> Sequence[float | None]:
     """Divides the budget among the shards.
 
     Each shard gets its estimate. What is left is the reserve for retries and confirmation.

@@ -27,8 +27,7 @@ from ci_evals.runner.mcp import connect_servers
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import with_solution
 from ci_evals.runner.stage import Stage
-from ci_evals.sandbox.commands import Capture, last_words
-from ci_evals.sandbox.explaining import explained
+from ci_evals.sandbox.commands import Capture, failure_summary, output_tail
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.sandbox.scan import TooLarge
 from ci_evals.store.compression import compress
@@ -106,7 +105,7 @@ def _run_steps(stage: Stage, slot: Slot, record: AgentRun) -> None:
             _spend_from_transcript(session, cell, record)
     if stop.is_set() and code is None:
         raise Interrupted("Interrupted.")
-    said = record.reading.error or explained(last_words(stderr.content(), 20_000), 1500)
+    said = record.reading.error or failure_summary(output_tail(stderr.content(), 20_000), 1500)
     exit = Exit(code, timeout, silence, said, bool(task.tool), record.turns)
     if complaint := shortage(session.context):
         raise SandboxError(complaint)

@@ -1,4 +1,4 @@
-"""Running the graders on a fresh copy of the prepared workspace, and saying who is to blame."""
+"""Running the graders on a fresh copy of the prepared workspace, and attributing their failures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,9 +12,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.eval import Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner.disk import shortage
-from ci_evals.runner.network import (
-    Access,
-)
+from ci_evals.runner.network import Access
 from ci_evals.runner.restore import BrokenInstall, restored
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import apply_solution
@@ -50,10 +48,10 @@ def check_patch(grading: Grading, prepared: Prepared, patch: Patch) -> Findings:
     """Grades a patch in a fresh copy of the workspace."""
     try:
         with restored(grading.session, grading.cell, prepared, patch) as (spec, finish, failures):
-            findings = _examine(grading, spec, finish, graders_of(grading.cell))
+            findings = _grade_in_fresh_sandbox(grading, spec, finish, graders_of(grading.cell))
     except BrokenInstall as error:
         return Findings([CheckResult(name="Reinstalling", passed=False, detail=str(error))])
-    findings = _settle(grading, prepared.spec, findings)
+    findings = _resolve_undecided(grading, prepared.spec, findings)
     if failures and findings.failed:
         findings.checks.append(CheckResult(name="Reinstalling", passed=False, detail=failures[0]))
     return findings
@@ -67,10 +65,10 @@ def check_in_place(grading: Grading, stage: Stage) -> Findings:
     else:
         stage = replace(stage, access=Access(), services=Services(stage.sandbox))
     findings = _findings(grading, stage, graders)
-    return _settle(grading, session.workspaces.prepare(cell).spec, findings)
+    return _resolve_undecided(grading, session.workspaces.prepare(cell).spec, findings)
 
 
-def _examine(
+def _grade_in_fresh_sandbox(
     grading: Grading,
     spec: Spec,
     edit: WorkspaceEdit | None,
@@ -108,7 +106,7 @@ def _findings(grading: Grading, stage: Stage, graders: Sequence[Grader]) -> Find
     return findings
 
 
-def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
+def _resolve_undecided(grading: Grading, spec: Spec, findings: Findings) -> Findings:
     """Turns each grader that reached no verdict into a failed check, or into an error.
 
     A grader with no verdict fails the patch only if it can reach one without the patch.
@@ -132,12 +130,12 @@ def _settle(grading: Grading, spec: Spec, findings: Findings) -> Findings:
 def _works_without_patch(session: Session, cell: Cell, spec: Spec, grader: Grader) -> bool:
     def works() -> bool:
         grading = Grading(session, cell)
-        if not _examine(grading, spec, None, [grader]).undecided:
+        if not _grade_in_fresh_sandbox(grading, spec, None, [grader]).undecided:
             return True
         # The tests may import a file that it is the agent's task to write.
         solve = partial(apply_solution, session.project, cell)
         return bool(cell.eval.solution) and not (
-            _examine(grading, spec, solve, [grader], with_solution=True).undecided
+            _grade_in_fresh_sandbox(grading, spec, solve, [grader], with_solution=True).undecided
         )
 
     return session.controls.get((spec.layer, cell.variant, cell.eval, grader), works)

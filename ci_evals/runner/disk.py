@@ -1,4 +1,4 @@
-"""A full disk costs no trial that was paid for, and fails no agent."""
+"""Handling a full disk, so that no paid trial is lost and no agent is blamed."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ _FULL_BYTES = 4 << 20
 
 
 def shortage(context: Context) -> str | None:
-    """A complaint, if the disk is so full that nothing in a sandbox can be relied on."""
+    """An error message, if the disk is so full that nothing in a sandbox can be relied on."""
     if shutil.disk_usage(context.folder).free >= _FULL_BYTES:
         return None
     return (
@@ -28,7 +28,7 @@ def shortage(context: Context) -> str | None:
 
 
 def keep_reserve(context: Context) -> None:
-    """Holds room for the trials that are under way when the disk fills."""
+    """Reserves space for the trials that are under way when the disk fills."""
     if (
         hasattr(os, "posix_fallocate")
         and shutil.disk_usage(context.folder).free > 4 * _RESERVE_BYTES

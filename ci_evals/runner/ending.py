@@ -1,4 +1,4 @@
-"""How an attempt ended, from what the gateway and the sandbox saw. `WHOSE_FAULT` takes it on."""
+"""Classifying how an attempt ended, from what the gateway and the sandbox saw."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Exit:
     timeout: float
     silence: float
     """For how long the provider had left a request unanswered, at that moment."""
-    last_words: str
+    output_tail: str
     installed: bool
     """Whether the agent is a CLI that we installed."""
     turns: int
@@ -45,5 +45,5 @@ def ending_of(exit: Exit, ticket: Ticket | None) -> Stop:
         return ticket.side_trouble
     if exit.installed and not (ticket.requests if ticket else exit.turns):
         reason = f"The agent's CLI exited with {exit.code} before it called its model."
-        return Stop("sandbox_fault", f"{reason}\n{exit.last_words}".strip())
-    return Stop("exit_code", f"The agent exited with {exit.code}.\n{exit.last_words}".strip())
+        return Stop("sandbox_fault", f"{reason}\n{exit.output_tail}".strip())
+    return Stop("exit_code", f"The agent exited with {exit.code}.\n{exit.output_tail}".strip())

@@ -41,7 +41,7 @@ fetch(PROBED, { ...request, headers: JSON.parse(HEADERS) }).then(
 
 
 class BrokenByChange(Exception):
-    """An MCP server that starts at the base doesn't with the change, which fails the trial."""
+    """The change broke an MCP server that starts at the base. That fails the trial."""
 
 
 def require_servers(session: Session, cell: Cell, base: Cell | None = None) -> None:
@@ -60,16 +60,16 @@ def require_servers(session: Session, cell: Cell, base: Cell | None = None) -> N
 def connect_servers(
     session: Session, cell: Cell, sandbox: Sandbox, env: Mapping[str, str]
 ) -> tuple[dict[str, McpServer], dict[str, RemoteServer]]:
-    """The servers as the agent is to be told of them, and the connections to the remote ones."""
-    told, remotes = {}, {}
+    """The server settings to give the agent, and the connections to the remote servers."""
+    reachable, remotes = {}, {}
     for name, server in cell.mcp_servers.items():
         if _is_remote(cell, server):
             remotes[name] = RemoteServer(server, session.gateway, session.secret_scrubber)
             port = sandbox.listen(remotes[name].serve)
-            told[name] = McpServer(url=f"http://127.0.0.1:{port}{PATH}", sse=server.sse)
+            reachable[name] = McpServer(url=f"http://127.0.0.1:{port}{PATH}", sse=server.sse)
         else:
-            told[name] = _inside(server, env)
-    return told, remotes
+            reachable[name] = _with_agent_env(server, env)
+    return reachable, remotes
 
 
 class _DeadServer(ServerError):
@@ -100,7 +100,7 @@ def _is_remote(cell: Cell, server: McpServer) -> bool:
     return bool(server.url) and urlsplit(server.url or "").hostname not in inside
 
 
-def _inside(server: McpServer, env: Mapping[str, str]) -> McpServer:
+def _with_agent_env(server: McpServer, env: Mapping[str, str]) -> McpServer:
     """A server in the sandbox, with the agent's variables, which some CLIs wouldn't pass on."""
     stated = {
         "url": server.url and expand_variables(server.url, env),
@@ -123,7 +123,9 @@ def _probe_all(session: Session, cell: Cell) -> None:
     tool = agent_of(cell.variant).tool(cell.variant)
     with open_stage(session, cell, "agent") as stage:
         for name, server in servers.items():
-            if problem := _probe_inside(stage.sandbox, _inside(server, stage.access.env), tool):
+            if problem := _probe_inside(
+                stage.sandbox, _with_agent_env(server, stage.access.env), tool
+            ):
                 blocked = ", ".join(stage.blocked_hosts)
                 note = (
                     f" (blocked: {blocked}; see `allow_hosts` and `registries`)" if blocked else ""

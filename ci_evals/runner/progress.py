@@ -1,4 +1,4 @@
-"""What a run tells whoever is watching."""
+"""The interface through which a run reports its progress."""
 
 from typing import Protocol
 

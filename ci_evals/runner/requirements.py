@@ -66,8 +66,7 @@ def require_world(session: Session, cells: Iterable[Cell], note: Callable[[str],
 
 def _require_secrets(project: Project, cell: Cell) -> None:
     if missing := [name for name in cell.secret_names if not project.environment.get(name)]:
-        own = (*cell.eval.world.secrets, *cell.eval.world.setup_secrets)
-        owner = cell.eval.folder if missing[0] in own else cell.variant.sources[0]
+        owner = cell.secret_owner(missing[0])
         raise UsageError(
             f"{owner}: needs the secret {' and '.join(missing)}. Set it in the environment or in "
             ".env.local. In Actions, add it as a secret and run `ci-evals init --update-workflow`."

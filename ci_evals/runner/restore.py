@@ -16,10 +16,9 @@ from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DEPENDENCIES_FILE, PATCH_FILE
 from ci_evals.workspace import manifests
 from ci_evals.workspace.dependencies import parse_dependencies, with_dependencies
-from ci_evals.workspace.install_faults import is_transient, names_new_host
 from ci_evals.workspace.patch import Patch, apply_patch, decode_patch
 from ci_evals.workspace.prepare import Prepared
-from ci_evals.workspace.reinstall import reinstall
+from ci_evals.workspace.reinstall import is_transient, names_new_host, reinstall
 
 AttemptFiles = Callable[[str], bytes | None]
 """Gives one of an attempt's files by its name, or None if it has no such file."""
@@ -30,7 +29,7 @@ class BrokenInstall(Exception):
 
 
 class Restored(NamedTuple):
-    """How to get a sandbox with an attempt's changes."""
+    """A spec and a last edit, which together give a sandbox with an attempt's changes."""
 
     spec: Spec
     finish: WorkspaceEdit
@@ -43,9 +42,8 @@ def work_of(session: Session, cell: Cell, files: AttemptFiles) -> tuple[Prepared
     """The prepared workspace with the versions that an attempt saw, and the attempt's patch."""
     prepared = session.workspaces.prepare(cell)
     patch = _patch(files) if cell.eval.keeps == "patch" else Patch()
-    return _as_the_attempt_saw(session, cell, prepared, files), patch.mapped(
-        session.secrets_of(cell).unseal
-    )
+    prepared = _with_recorded_dependencies(session, cell, prepared, files)
+    return prepared, patch.mapped(session.secrets_of(cell).unseal)
 
 
 @contextmanager
@@ -104,7 +102,7 @@ def _patch(files: AttemptFiles) -> Patch:
     return decode_patch(stored)
 
 
-def _as_the_attempt_saw(
+def _with_recorded_dependencies(
     session: Session, cell: Cell, prepared: Prepared, files: AttemptFiles
 ) -> Prepared:
     stored = unpacked(files, DEPENDENCIES_FILE)

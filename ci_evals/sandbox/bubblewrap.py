@@ -15,13 +15,13 @@ from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Spec
 from ci_evals.sandbox.supervised import Paths
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-# /etc is not lent whole: it can hold registry tokens and the machine's own secrets.
+# /etc is not mounted whole: it can hold registry tokens and the machine's own secrets.
 _ETC = (
     *("alternatives", "ca-certificates", "fonts", "java*", "ld.so.*", "localtime", "mime.types"),
     *("nsswitch.conf", "os-release", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*"),
     *("services", "ssl/certs", "ssl/openssl.cnf"),
 )
-_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "ssl")
+_PREFIX_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "ssl")
 _MOUNTS = {"workspace": "/workspace", "home": "/home/agent"}
 _SCRATCH, _TOOLS = "/run/ci-evals", "/opt/ci-evals"
 
@@ -109,24 +109,27 @@ class BubblewrapBackend(LocalBackend):
 
     @cached_property
     def _isolation(self) -> list[str]:
-        """The arguments that cut a sandbox off, and lend it the toolchain."""
+        """The arguments that isolate a sandbox, and mount the toolchain in it."""
         arguments = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
         arguments += ["--cap-drop", "ALL", "--hostname", "sandbox"]
         arguments += ["--proc", "/proc", "--dev", "/dev"]
-        lent = []
+        mounted = []
         for path in map(Path, _SYSTEM):
             if path.is_symlink():
                 arguments += ["--symlink", str(path.readlink()), str(path)]
             else:
-                lent.append(path)
-        lent += [path for pattern in _ETC for path in Path("/etc").glob(pattern)]
+                mounted.append(path)
+        mounted += [path for pattern in _ETC for path in Path("/etc").glob(pattern)]
         for program in toolchain.programs(self.context.environment):
             if not any(program.is_relative_to(each) for each in _SYSTEM):
-                lent += [program.parent, *(program.parent.parent / each for each in _OF_A_PREFIX)]
-        for path in dict.fromkeys(lent):
+                mounted += [
+                    program.parent,
+                    *(program.parent.parent / each for each in _PREFIX_FOLDERS),
+                ]
+        for path in dict.fromkeys(mounted):
             arguments += ["--ro-bind-try", str(path), str(path)]
         for private in (self.context.project, self.context.cache):
-            if any(private.is_relative_to(each) for each in lent):
+            if any(private.is_relative_to(each) for each in mounted):
                 arguments += ["--tmpfs", str(private)]
         return arguments
 

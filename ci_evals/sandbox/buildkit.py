@@ -1,6 +1,6 @@
 """BuildKit: which Dockerfiles need it, and whether this machine has it.
 
-Docker's classic builder rejects some of BuildKit's syntax, and builds the rest wrongly in silence.
+Docker's classic builder rejects some of BuildKit's syntax, and silently builds the rest wrongly.
 """
 
 import re
@@ -24,7 +24,7 @@ _FEATURES = {
 
 
 def buildkit_features(image: Image) -> list[str]:
-    """What an image's Dockerfile uses that only BuildKit builds rightly."""
+    """What an image's Dockerfile uses that only BuildKit builds correctly."""
     if image.name:
         return []
     text = as_utf8(image.context[image.dockerfile].read()).decode(errors="replace")

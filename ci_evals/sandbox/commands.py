@@ -1,4 +1,4 @@
-"""Running a command to its end, with a time limit and bounded memory."""
+"""Running a command with a time limit and bounded memory, and summarising why it failed."""
 
 import re
 import time
@@ -6,11 +6,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ci_evals.errors import SetupError
-from ci_evals.sandbox.explaining import explained
 from ci_evals.sandbox.protocol import Sandbox, Sink
 
 _SEARCHED = 100_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# What package managers and runtimes print around every failure.
+_NOISE = re.compile(
+    r"\s*($|> |at |\^+$|npm (notice|warn|WARN)|\[notice\]|Node\.js v|throw er|raise |node:internal"
+    r"|npm (error|ERR!)($| (A complete log|Lifecycle script|command|path|code \d|workspace))"
+    r"|npm error location|Traceback \(most recent|ELIFECYCLE|error Command failed|info Visit)"
+)
+_CAUSE = re.compile(
+    r"error\b|\bERR_|\bfatal\b|\bfailed\b|^FAIL|^E {2,}|exception\b|\bpanic|not found|no such file"
+    r"|permission denied|cannot |can't |could not |refused|unknown instruction",
+    re.IGNORECASE,
+)
+_MOST_LINES = 3
+_LONGEST_LINE = 300
 
 
 class Capture:
@@ -48,11 +60,12 @@ class Output:
 
     def explanation(self, length: int = 3000) -> str:
         """The lines that explain a failure, and then the end of the output."""
-        streams = (last_words(each, _SEARCHED) for each in (self.stderr, self.stdout))
-        return explained("\n".join(filter(None, streams)), length)
+        streams = (output_tail(each, _SEARCHED) for each in (self.stderr, self.stdout))
+        return failure_summary("\n".join(filter(None, streams)), length)
 
 
-def last_words(content: bytes, length: int) -> str:
+def output_tail(content: bytes, length: int) -> str:
+    """The last `length` characters of some output, without colour codes."""
     text = _COLOUR.sub("", content[-4 * length :].decode(errors="replace")).strip()
     return text if len(text) <= length else "…" + text[-length:]
 
@@ -120,3 +133,16 @@ class LineSink:
     def close(self) -> None:
         if self._rest:
             self(b"\n")
+
+
+def failure_summary(output: str, length: int = 3000) -> str:
+    """The lines that explain a failure, then the output's end. Views show only the start.
+
+    Those are its first lines that name an error or, if none does, its last lines.
+    """
+    lines = [each.strip()[:_LONGEST_LINE] for each in output.splitlines() if not _NOISE.match(each)]
+    causes = list(dict.fromkeys(filter(_CAUSE.search, lines)))[:_MOST_LINES]
+    lead, output = "\n".join(causes or lines[-_MOST_LINES:]), output.strip()
+    room = max(1, length - len(lead))
+    rest = output if len(output) <= room else f"…{output[-room:]}"
+    return rest if rest.startswith(lead) else f"{lead}\n\n{rest}"

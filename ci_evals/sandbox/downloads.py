@@ -1,4 +1,4 @@
-"""npm's download cache, carried into a building sandbox and out again.
+"""npm's download cache, copied into a build sandbox and out again.
 
 It is kept as an archive that the host never opens. npm checks each package against its hash, and
 only installs that no agent has touched use it.

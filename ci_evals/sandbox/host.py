@@ -9,7 +9,11 @@ from ci_evals.sandbox.local import Launch, LocalBackend
 from ci_evals.sandbox.protocol import Spec
 from ci_evals.sandbox.supervised import Paths
 
-_NAME_THEIR_FOLDER = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/__editable__*.py")
+_FILES_WITH_VENV_PATH = (
+    "bin/*",
+    "lib/*/site-packages/*.pth",
+    "lib/*/site-packages/__editable__*.py",
+)
 
 
 class HostBackend(LocalBackend):
@@ -42,7 +46,7 @@ def _relocate(venv: Path, old: bytes, new: bytes) -> None:
 
     A virtual environment records where it was made, and each copy lives somewhere else.
     """
-    for pattern in _NAME_THEIR_FOLDER:
+    for pattern in _FILES_WITH_VENV_PATH:
         for path in venv.glob(pattern):
             if path.is_file() and not path.is_symlink():
                 content = path.read_bytes()

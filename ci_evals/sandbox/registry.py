@@ -38,8 +38,8 @@ def open_backend(kind: str, context: Context, *, host_will_do: bool) -> Backend:
             return _factory(each)(context)
         except SandboxError as error:
             problems.append(f"{each}: {error}")
-    way_out = "" if kind != "auto" else "\nTo run with no isolation at all, pass --sandbox host."
-    raise UsageError("No sandbox is available.\n" + "\n".join(problems) + way_out)
+    advice = "" if kind != "auto" else "\nTo run with no isolation at all, pass --sandbox host."
+    raise UsageError("No sandbox is available.\n" + "\n".join(problems) + advice)
 
 
 def _factory(kind: str) -> Callable[[Context], Backend]:

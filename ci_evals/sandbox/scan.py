@@ -6,7 +6,7 @@ import tarfile
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import fsencode
 from pathlib import Path
 from shlex import quote
@@ -14,7 +14,7 @@ from tempfile import NamedTemporaryFile
 from typing import Literal
 
 from ci_evals.errors import SandboxError
-from ci_evals.sandbox.commands import Capture, last_words
+from ci_evals.sandbox.commands import Capture, output_tail
 from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.sandbox.transfer import Entry
 
@@ -115,7 +115,7 @@ COPYFILE_DISABLE=1 exec tar -cf - $exact $tagged {excluded} ."""
 
 
 def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | None:
-    """Writes the output of `script` to `archive`. Returns tar's complaint, if it failed."""
+    """Writes the output of `script` to `archive`. Returns tar's error, if it failed."""
     stderr, deadline = Capture(4096), time.monotonic() + _SECONDS
     problems: list[Exception] = []
     with archive.open("wb", buffering=0) as file:
@@ -140,7 +140,7 @@ def _spool(sandbox: Sandbox, script: str, archive: Path, limit: int) -> str | No
         raise problems[0]
     if code == _TOO_DEEP:
         raise TooLarge(f"folders nested more than {_DEEPEST} deep")
-    complaint = last_words(stderr.content(), 500)
+    complaint = output_tail(stderr.content(), 500)
     # GNU tar exits 1 for a file that changed while it was read, BusyBox for any failure.
     if code == 0 or (code == 1 and "denied" not in complaint):
         return None
@@ -161,7 +161,7 @@ def _index(archive: Path) -> dict[str, ScannedFile]:
             elif member.issym():
                 items[path] = ScannedFile("link", 0o777, fsencode(member.linkname))
             elif member.islnk() and (first := items.get(inside(member.linkname) or "")):
-                items[path] = replace(first)
+                items[path] = first
             elif member.isreg() and not member.issparse() and (content := tar.extractfile(member)):
                 hashed = hashlib.sha256()
                 while chunk := content.read(1 << 20):

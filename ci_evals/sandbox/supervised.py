@@ -149,7 +149,9 @@ class SupervisedSandbox:
             os.close(inner)
             request = f"{enter(self.workspace)}; {leading}", {**self._env, **env}
             reply.sendall(marshal.dumps(request))
-            threading.Thread(target=_carry, args=(outer, theirs, reply), daemon=True).start()
+            threading.Thread(
+                target=_forward_terminal, args=(outer, theirs, reply), daemon=True
+            ).start()
             yield ours
 
     def stop_processes(self) -> None:
@@ -208,7 +210,7 @@ class SupervisedSandbox:
         return SandboxError(f"The sandbox ended unexpectedly. {log}".strip())
 
 
-def _carry(terminal: int, user: socket.socket, ended: socket.socket) -> None:
+def _forward_terminal(terminal: int, user: socket.socket, ended: socket.socket) -> None:
     """Copies both ways between a terminal and a socket, until the command has ended."""
     with suppress(OSError, ValueError):
         while ready := select.select([terminal, user.fileno(), ended.fileno()], [], [])[0]:

@@ -1,1 +1,1 @@
-"""Eval loaders, and the project that they make up."""
+"""A project: its evals and variants, their selection, and their fingerprints."""

@@ -23,9 +23,9 @@ from ci_evals.model.world import World
 
 
 class Fingerprinter:
-    """Works out the fingerprints of cells.
+    """Computes the fingerprints of cells.
 
-    Remembers the parts that cells share, since a suite has variants × evals of them.
+    Caches the parts that cells share, since a suite has variants × evals of them.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -39,8 +39,8 @@ class Fingerprinter:
         self._agents: dict[Variant, str] = {}
         self._graders: dict[Hashable, str] = {}
 
-    def under(self, settings: Settings) -> "Fingerprinter":
-        """A fingerprinter for other settings, which shares the parts that this one remembers."""
+    def with_settings(self, settings: Settings) -> "Fingerprinter":
+        """A fingerprinter for other settings, which shares this one's caches."""
         other = Fingerprinter(settings)
         other._tasks, other._agents, other._graders = self._tasks, self._agents, self._graders
         return other
@@ -65,10 +65,10 @@ class Fingerprinter:
         own = (id(each) if each else None for each in (variant.files, variant.skills))
         task = eval, variant.image, variant.without_skills, *own
         if task not in self._tasks:
-            inputs = _set(_own_inputs(eval) | {"workspace": None, "image": cell.image})
+            inputs = _without_unset(_own_inputs(eval) | {"workspace": None, "image": cell.image})
             if variant.without_skills:
                 inputs.pop("skills", None)
-            inputs |= _set({"installed_skills": cell.skills})
+            inputs |= _without_unset({"installed_skills": cell.skills})
             self._tasks[task] = digest_with_listing(inputs, "workspace", cell.workspace_parts())
         if variant not in self._agents:
             self._agents[variant] = agent_digest(variant)
@@ -77,7 +77,7 @@ class Fingerprinter:
             self._graders[graders] = _digest(_grader_inputs(cell))
         attempt = {"task": self._tasks[task], "agent": self._agents[variant]}
         if variant.applies_solution:
-            attempt["solution"] = _solution(eval)
+            attempt["solution"] = _solution_digest(eval)
         if eval.grade == "in-place":
             attempt["graders"] = self._graders[graders]
         return attempt, self._graders[graders]
@@ -85,7 +85,7 @@ class Fingerprinter:
 
 def same_task(one: Cell, other: Cell) -> bool:
     """Whether the eval itself is unchanged, whatever became of its `files` and graders."""
-    if one.variant.applies_solution and _solution(one.eval) != _solution(other.eval):
+    if one.variant.applies_solution and _solution_digest(one.eval) != _solution_digest(other.eval):
         return False
     return task_digest(one.eval) == task_digest(other.eval)
 
@@ -99,7 +99,7 @@ def agent_digest(variant: Variant) -> str:
     return _digest(_agent_inputs(variant))
 
 
-def _solution(eval: Eval) -> str:
+def _solution_digest(eval: Eval) -> str:
     return _digest({"files": eval.solution, "env": eval.solution_env})
 
 
@@ -117,8 +117,8 @@ def _own_inputs(eval: Eval) -> dict[str, Any]:
         "one_turn": eval.one_turn,
         "mcp_servers": _servers(eval.mcp_servers),
         "question": eval.keeps == "answer",
-        "checkout": _stated(eval.checkout),
-        "machine": _stated(eval.machine),
+        "checkout": _non_default_fields(eval.checkout),
+        "machine": _non_default_fields(eval.machine),
         "skills": eval.skills_dir,
     }
 
@@ -171,7 +171,10 @@ def _grader_inputs(cell: Cell) -> dict[str, Any]:
     if evidence := eval.grader(Evidence):
         inputs["evidence"] = evidence.model_dump(exclude_defaults=True)
     if verifier := eval.grader(Verifier):
-        inputs |= {"hidden": verifier.tests, "verifier": _stated(replace(verifier, tests={}))}
+        inputs |= {
+            "hidden": verifier.tests,
+            "verifier": _non_default_fields(replace(verifier, tests={})),
+        }
     return inputs
 
 
@@ -179,26 +182,30 @@ def _servers(servers: Mapping[str, McpServer]) -> dict[str, Any]:
     return {name: server.model_dump(exclude_defaults=True) for name, server in servers.items()}
 
 
-def _stated(value: Any) -> Any:
+def _non_default_fields(value: Any) -> Any:
     """A dataclass as JSON, less the fields that are at their defaults."""
     if isinstance(value, tuple):
-        return [_stated(each) for each in value]
+        return [_non_default_fields(each) for each in value]
     if not is_dataclass(value) or isinstance(value, File):
         return value
     found = {each.name: getattr(value, each.name) for each in fields(value) if each.compare}
     defaults = {each.name: each.default for each in fields(value)}
-    return {name: _stated(each) for name, each in found.items() if each not in (defaults[name], {})}
+    return {
+        name: _non_default_fields(each)
+        for name, each in found.items()
+        if each not in (defaults[name], {})
+    }
 
 
 def _digest(inputs: Mapping[str, Any]) -> str:
-    return digest(_set(inputs))
+    return digest(_without_unset(inputs))
 
 
-def _set(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in inputs.items() if not _unset(value)}
+def _without_unset(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if not _is_unset(value)}
 
 
-def _unset(value: object) -> bool:
+def _is_unset(value: object) -> bool:
     return (
         value is None or value is False or (isinstance(value, Mapping | list | tuple) and not value)
     )

@@ -20,7 +20,7 @@ def split_effort(model: str) -> tuple[str, str | None]:
 
 
 def pasted_model_problem(listed: str, *, has_provider: bool) -> str | None:
-    """What is wrong with an entry of `models` and how to mend it, as the rest of a sentence."""
+    """What is wrong with an entry of `models` and how to fix it, as the rest of a sentence."""
     name, effort = split_effort(listed)
     if name != listed:
         more = f', and add effort = "{effort}"' if effort else ""

@@ -45,6 +45,11 @@ class Project:
     """For a base: the evals that git ignores, as they are on disk, with their `files` as then."""
 
     @property
+    def live_variants(self) -> list[Variant]:
+        """The variants that aren't archived."""
+        return [each for each in self.variants.values() if not each.archived]
+
+    @property
     def judge(self) -> Caller:
         return load_judge(self.settings, self.providers)
 
@@ -79,7 +84,7 @@ class Project:
     @property
     def callers(self) -> list[Caller]:
         """The agents that must be able to call a model, and the judge if an eval needs it."""
-        due = (each for each in self.variants.values() if not (each.archived or each.optional))
+        due = (each for each in self.live_variants if not each.optional)
         judged = any(each.judged for each in self.evals.values())
         return [*filter(None, (each.caller for each in due)), *[self.judge] * judged]
 
@@ -168,25 +173,25 @@ def _load(
     problems: list[UsageError] = []
     settings = Settings()
     providers = load_providers(settings, environment)
-    with _noting(problems):
+    with _collecting(problems):
         settings = load_settings(tree)
         providers = load_providers(settings, environment)
 
     listing = list_evals_folder(tree)
-    with _noting(problems):
+    with _collecting(problems):
         listing = with_synced(listing, tree, root, settings, environment)
     evals, mistakes, notices = load_evals(listing, tree, settings, selection.ref)
     problems += mistakes
 
     variants: list[Variant] = []
-    with _noting(problems):
+    with _collecting(problems):
         files = find_experiments(tree)
         experiments = []
         for name in files:
-            with _noting(problems):
+            with _collecting(problems):
                 experiments.append(load_experiment(name, files))
         for experiment in experiments:
-            with _noting(problems):
+            with _collecting(problems):
                 extra = unlisted_models(experiment, experiments, selection)
                 variants += load_variants(experiment, settings, providers, tree, extra)
         _refuse_name_clashes(variants)
@@ -231,7 +236,8 @@ def _notices(root: Path, tree: Tree) -> tuple[str, ...]:
 
 
 @contextmanager
-def _noting(problems: list[UsageError]) -> Iterator[None]:
+def _collecting(problems: list[UsageError]) -> Iterator[None]:
+    """Appends a `UsageError` from the block to `problems`, instead of raising it."""
     try:
         yield
     except UsageError as problem:

@@ -19,7 +19,7 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern) or name.startswith(pattern + "/")
 
 
-def _any(names: Iterable[str], patterns: Sequence[str] | None) -> bool:
+def _selected(names: Iterable[str], patterns: Sequence[str] | None) -> bool:
     """Whether the patterns pick something with these names.
 
     One that starts with `!` leaves out what it matches, and the last that matches decides.
@@ -41,14 +41,14 @@ def unlisted_models(
     experiment: Experiment, everyone: Sequence[Experiment], selection: Selection
 ) -> list[str]:
     """The models that `--model` adds to an experiment, which it may beside `--experiment`."""
-    chosen = [each for each in everyone if _any([each.name], selection.experiments)]
+    chosen = [each for each in everyone if _selected([each.name], selection.experiments)]
     if not selection.experiments or experiment not in chosen:
         return []
     listed = [name for each in chosen for model in each.keys.models for name in _model_names(model)]
     return [
         model
         for model in dict.fromkeys(selection.models)
-        if not set(model) & set("*?[!") and not _any(listed, [model])
+        if not set(model) & set("*?[!") and not _selected(listed, [model])
     ]
 
 
@@ -59,7 +59,7 @@ def select_cells(
     picked = [
         each
         for each in evals
-        if _any([each.name], selection.evals) and _any(each.suites, selection.suites)
+        if _selected([each.name], selection.evals) and _selected(each.suites, selection.suites)
     ]
     cells: list[Cell] = []
     for variant in variants:
@@ -67,8 +67,8 @@ def select_cells(
             own = [
                 e
                 for e in picked
-                if _any([e.name], variant.evals)
-                and _any(e.suites, variant.suites)
+                if _selected([e.name], variant.evals)
+                and _selected(e.suites, variant.suites)
                 and not (variant.without_skills and e.needs_skills)
             ]
             cells += [Cell(variant, each) for each in own[: selection.limit]]
@@ -77,7 +77,7 @@ def select_cells(
 
 def picks_variant(variant: Variant, selection: Selection) -> bool:
     models = _model_names(variant.listed_model)
-    return _any(_names(variant), selection.experiments) and _any(models, selection.models)
+    return _selected(_names(variant), selection.experiments) and _selected(models, selection.models)
 
 
 def _names(variant: Variant) -> list[str]:
@@ -92,13 +92,17 @@ def check_selection(
     suites = {suite for each in evals for suite in each.suites}
     for variant in variants:
         if not variant.archived:
-            _require(variant.evals or (), names, f"{variant.sources[0]}: `evals` entry", "eval")
-            _require(variant.suites or (), suites, f"{variant.sources[0]}: `suites` entry", "suite")
+            _require_matches(
+                variant.evals or (), names, f"{variant.sources[0]}: `evals` entry", "eval"
+            )
+            _require_matches(
+                variant.suites or (), suites, f"{variant.sources[0]}: `suites` entry", "suite"
+            )
     models = {name for each in variants for name in _model_names(each.listed_model)}
     check_experiments(variants, selection, "--experiment")
-    _require(selection.evals, names, "--eval", "eval")
-    _require(selection.suites, suites, "--suite", "suite")
-    _require(selection.models, models, "--model", "model that an experiment lists")
+    _require_matches(selection.evals, names, "--eval", "eval")
+    _require_matches(selection.suites, suites, "--suite", "suite")
+    _require_matches(selection.models, models, "--model", "model that an experiment lists")
     stated = selection.experiments or selection.evals or selection.suites or selection.models
     if stated and not select_cells(variants, evals, selection):
         raise UsageError(
@@ -109,15 +113,17 @@ def check_selection(
 
 def check_suites(evals: Iterable[Eval], patterns: Iterable[str]) -> None:
     suites = {suite for each in evals for suite in each.suites}
-    _require(patterns, suites, "ci-evals.toml: `workflow.suites` entry", "suite")
+    _require_matches(patterns, suites, "ci-evals.toml: `workflow.suites` entry", "suite")
 
 
 def check_experiments(variants: Iterable[Variant], selection: Selection, where: str) -> None:
     names = {name for each in variants for name in _names(each)}
-    _require(selection.experiments, names, where, "experiment")
+    _require_matches(selection.experiments, names, where, "experiment")
 
 
-def _require(patterns: Iterable[str], names: Collection[str], where: str, noun: str) -> None:
+def _require_matches(
+    patterns: Iterable[str], names: Collection[str], where: str, noun: str
+) -> None:
     for pattern in patterns:
-        if not _any(names, [pattern.removeprefix("!")]):
+        if not _selected(names, [pattern.removeprefix("!")]):
             raise UsageError(f"{where} `{pattern}` matches no {noun}. {suggest(pattern, names)}")

@@ -26,7 +26,7 @@ def with_synced(
     lock, whole = load_lock(tree), dict(listing)
     for name, source in settings.sync.items():
         locked = lock.get(name)
-        if locked is None or not _is_of(locked, source):
+        if locked is None or not _lock_matches(locked, source):
             raise UsageError(f"{LOCK_FILE} doesn't match [sync.{name}]. Run `ci-evals sync`.")
         if any(path.startswith(f"{name}/") for path in listing):
             marker = listing.get(f"{name}/{_MARKER}")
@@ -37,15 +37,17 @@ def with_synced(
             continue
         files = _fetch(source, locked.commit, root, environment, refresh=False)[1]
         for path, file in files.items():
-            whole[f"{name}/{path}"] = _moved(file, tree.source(f"{EVALS_FOLDER}/{name}/{path}"))
+            whole[f"{name}/{path}"] = _with_source(
+                file, tree.source(f"{EVALS_FOLDER}/{name}/{path}")
+            )
     return whole
 
 
-def _moved(file: File, source: str) -> File:
+def _with_source(file: File, source: str) -> File:
     return replace(file, source=source, reader=lambda _: file.read())
 
 
-def _is_of(locked: Locked, source: Sync) -> bool:
+def _lock_matches(locked: Locked, source: Sync) -> bool:
     return (locked.repo, locked.ref, locked.path) == (source.repo, source.ref, source.path)
 
 
@@ -62,7 +64,7 @@ def fill_folders(
                 f"{EVALS_FOLDER}/{name} holds files that `sync` didn't put there. Move them, or "
                 f"rename [sync.{name}] in {SETTINGS_FILE}."
             )
-        held = lock[name].commit if name in lock and _is_of(lock[name], source) else None
+        held = lock[name].commit if name in lock and _lock_matches(lock[name], source) else None
         wanted = ref or held or source.ref
         fetched[name] = _fetch(source, wanted, root, environment, refresh=wanted != held)
     for name, (commit, files) in fetched.items():

@@ -52,7 +52,7 @@ def load_variants(
         where = f"{experiment.sources[0]}: `{'provider' if keys.provider else 'models'}`"
         where = where if listed in models or keys.provider else "--model"
         provider, model = (
-            _split(listed, keys.provider, where, providers) if listed else (None, None)
+            _provider_and_model(listed, keys.provider, where, providers) if listed else (None, None)
         )
         alone = listed is None or keys.models == [listed]
         variant = replace(
@@ -76,7 +76,7 @@ def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Caller:
     """The model that `[judge]` names, with the variables that may hold its key."""
     stated = settings.judge
     where = f"{SETTINGS_FILE}: `judge.{'provider' if stated.provider else 'model'}`"
-    provider, model = _split(stated.model, stated.provider, where, providers)
+    provider, model = _provider_and_model(stated.model, stated.provider, where, providers)
     keys = (JUDGE_KEY, *provider.key_variables) if provider.key_variables else ()
     return Caller(
         name="the judge",
@@ -94,25 +94,21 @@ def load_judge(settings: Settings, providers: Mapping[str, Provider]) -> Caller:
 
 
 def overridden(variants: list[Variant], selection: Selection) -> list[Variant]:
-    """The variants with what the command's flags set."""
+    """The variants with the command line's overrides applied."""
     flags = selection.model_dump(include={"runs", "temperature", "max_tokens"}, exclude_none=True)
     if selection.fixture:
         live = {each.experiment: each for each in variants if not each.archived}
         return [_fixture(each, selection.runs or 1) for each in live.values()]
     return [
         replace(each, **flags, flags=each.flags.union(flags))
-        if flags and _is_asked_for(each, selection)
+        if flags and picks_variant(each, selection) and not each.archived
         else each
         for each in variants
     ]
 
 
-def _is_asked_for(variant: Variant, selection: Selection) -> bool:
-    return picks_variant(variant, selection) and not variant.archived
-
-
 def _fixture(of: Variant, runs: int) -> Variant:
-    """The experiment's setup and graders, with each eval's solution for its agent."""
+    """The variant for --fixture: the experiment's setup and graders, with the agent `reference`."""
     kept = ("sources", "evals", "suites", "files", "image", "setup", "scripts", "judge", "world")
     return Variant(
         name=f"{of.experiment}{FIXTURE_SUFFIX}",
@@ -125,7 +121,7 @@ def _fixture(of: Variant, runs: int) -> Variant:
     )
 
 
-def _split(
+def _provider_and_model(
     listed: str, stated: str | None, where: str, providers: Mapping[str, Provider]
 ) -> tuple[Provider, str]:
     name, _, model = (stated, "", listed) if stated else listed.partition("/")

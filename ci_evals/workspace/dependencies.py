@@ -9,7 +9,7 @@ from ci_evals.sandbox.scan import Scan
 from ci_evals.sandbox.transfer import Entry, put, put_over
 from ci_evals.workspace import manifests
 from ci_evals.workspace.layers import Layers
-from ci_evals.workspace.reinstall import keeping_unlisted
+from ci_evals.workspace.reinstall import preserving_unlisted_packages
 from ci_evals.workspace.setup import Setup
 
 Dependencies = dict[str, str]
@@ -55,7 +55,7 @@ def with_dependencies(
     def fill(sandbox: Sandbox) -> None:
         if differing - {PIP}:
             files = {name: Entry(text.encode()) for name, text in wanted.items() if name != PIP}
-            with keeping_unlisted(sandbox):
+            with preserving_unlisted_packages(sandbox):
                 put_over(sandbox, files)
                 setup.run(sandbox, manifests.install_commands(files, lambda n: files[n].content))
         if PIP in differing:

@@ -36,7 +36,7 @@ _IS_PACKAGE = r"grep -qs '^\[\(project\|build-system\)\]' pyproject.toml || [ -f
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedInstall:
     """An install that doesn't depend on the eval's sources, so that evals can share it."""
 
     files: dict[str, Entry]
@@ -109,7 +109,8 @@ def install_commands(paths: Collection[str], read: Read) -> list[str]:
     return commands
 
 
-def is_written_by_hand(path: str) -> bool:
+def is_source_manifest(path: str) -> bool:
+    """Whether a file is a manifest, and not a generated lock file."""
     return touches_manifest([path]) and not re.search(
         r"lock|shrinkwrap|\.sum$", path.rpartition("/")[2]
     )
@@ -124,18 +125,18 @@ def with_venv(commands: Iterable[str]) -> list[str]:
     return [VENV, *commands] if any(map(PIP_COMMAND.search, commands)) else commands
 
 
-def shared_install(workspace: Listing) -> Shared | None:
+def shared_install(workspace: Listing) -> SharedInstall | None:
     if "npm install" in install_commands(workspace, reader_of(workspace)):
         return _shared_npm(workspace)
     if "requirements.txt" in workspace:
         files = entries({"requirements.txt": workspace["requirements.txt"]})
         lines = files["requirements.txt"].content.decode(errors="replace").splitlines()
         if all(map(_PLAIN_REQUIREMENT.fullmatch, lines)):
-            return Shared(files, tuple(install_commands(files, reader_of(workspace))))
+            return SharedInstall(files, tuple(install_commands(files, reader_of(workspace))))
     return None
 
 
-def _shared_npm(workspace: Listing) -> Shared | None:
+def _shared_npm(workspace: Listing) -> SharedInstall | None:
     manifest = json_object(reader_of(workspace), "package.json")
     wanted = {key: manifest[key] for key in DEPENDENCY_KEYS if manifest.get(key)}
     text = json.dumps(wanted, sort_keys=True)
@@ -150,7 +151,7 @@ def _shared_npm(workspace: Listing) -> Shared | None:
         # Less the project's own name, which is all that tells many evals' lock files apart.
         bare = {"lockfileVersion": lock.get("lockfileVersion"), "packages": packages | {"": wanted}}
         files["package-lock.json"] = Entry(json.dumps(bare).encode())
-    return Shared(files, ("npm install",))
+    return SharedInstall(files, ("npm install",))
 
 
 def json_object(read: Read, path: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Work that many trials need, and that only the first of them does."""
+"""A thread-safe cache for work that many trials need."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -10,9 +10,9 @@ Value = TypeVar("Value")
 
 
 class Once(Generic[Value]):
-    """Works out the value for each key once, however many threads ask for it.
+    """Computes the value for each key once, however many threads ask for it.
 
-    After a failure, the next to ask tries again, up to `retries` times. From then on everyone gets
+    After a failure, the next caller retries, up to `retries` times. From then on every caller gets
     the last failure at once, marked as lasting.
     """
 

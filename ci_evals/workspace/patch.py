@@ -55,9 +55,8 @@ def take_patch(
             path: replace(after.entry(path), order=order[after.items[path].modified])
             for path in changed
         }
-        scrubbed = Patch(files, tuple(sorted(baseline.items.keys() - after.items.keys()))).mapped(
-            scrub
-        )
+        deleted = tuple(sorted(baseline.items.keys() - after.items.keys()))
+        scrubbed = Patch(files, deleted).mapped(scrub)
         # A file that differs only by a secret which was put back into it is not the agent's change.
         kept = {
             path: entry

@@ -1,9 +1,11 @@
 """The prepared workspace: set up once, and copied fresh for every attempt and every grading."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from shlex import quote
+from urllib.parse import urlsplit
 
 from ci_evals.config.withheld import withheld_in_checkout
 from ci_evals.errors import SetupError, UsageError
@@ -12,7 +14,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Checkout
 from ci_evals.model.listing import blob_id
-from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.commands import require, run
 from ci_evals.sandbox.environment import mirror_environment
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
@@ -25,7 +27,6 @@ from ci_evals.workspace.determinism import FIXED_TIME
 from ci_evals.workspace.file_text import FileText
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.once import Once
-from ci_evals.workspace.registries import registry_hosts
 from ci_evals.workspace.setup import Setup, left_running
 from ci_evals.workspace.variables import machine_of
 
@@ -38,6 +39,15 @@ mkdir -p .git/info && printf '%s\\n' {" ".join(map(quote, LEFT_OUT))} >.git/info
 git config user.name agent && git config user.email agent@localhost && git config gc.auto 0
 export GIT_AUTHOR_DATE="{FIXED_TIME} +0000" GIT_COMMITTER_DATE="{FIXED_TIME} +0000"
 git add -A && git commit -q --allow-empty --no-verify -m 'Initial commit'"""
+_LIST_REGISTRIES = """npm config list --long | grep -E '^(@[^ ]+:)?registry = '
+[ ! -f yarn.lock ] || yarn config get registry
+python3 -m pip config list | grep -E 'index-url|find-links'
+python3 -m pip config list | grep -q '[.]index-url' || python3 -c '
+from pip._internal.models.index import PyPI
+print(PyPI.simple_url, "https://" + PyPI.file_storage_domain)'
+grep -hE '^ *(-i|--(extra-)?index-url)' requirements*.txt
+go env GOPROXY; go env GOSUMDB | sed -n 's|^[^ +]*[.][^ +]*$|https://&|p'"""
+_URL = re.compile(r"https?://[^\s\"',|]+")
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ class Workspaces:
         def find() -> tuple[str, ...]:
             mirrors = mirror_environment({**self._project.environment, **cell.world.env})
             with closing(self._layers.backend.start(self.prepare(cell).spec)) as sandbox:
-                return registry_hosts(sandbox, mirrors)
+                return _registry_hosts(sandbox, mirrors)
 
         return self._registries.get((cell.variant, cell.eval), find)
 
@@ -116,7 +126,7 @@ class Workspaces:
         script = unpack_script(sandbox, sandbox.workspace)
         require(sandbox, script, "Copying the repository", stdin=content)
 
-    def _shared_layer(self, spec: Spec, shared: manifests.Shared, setup: Setup) -> Spec:
+    def _shared_layer(self, spec: Spec, shared: manifests.SharedInstall, setup: Setup) -> Spec:
         files = {name: blob_id(entry.content) for name, entry in shared.files.items()}
 
         def fill(sandbox: Sandbox) -> None:
@@ -137,3 +147,13 @@ class Workspaces:
                     "have it. To start it for each, add it under [services]."
                 )
             return Prepared(spec, baseline, read_dependencies(sandbox, baseline))
+
+
+def _registry_hosts(sandbox: Sandbox, mirrors: Mapping[str, str]) -> tuple[str, ...]:
+    """The hosts of the registries that the sandbox's package managers say they use.
+
+    Asking them covers their defaults, the variables in `mirrors` and the workspace's own settings.
+    """
+    said = run(sandbox, _LIST_REGISTRIES, timeout=120, env=mirrors).stdout.decode(errors="replace")
+    urls = map(urlsplit, _URL.findall(" ".join([said, *mirrors.values()])))
+    return tuple(sorted({url.netloc.rpartition("@")[2].lower() for url in urls}))

@@ -16,12 +16,16 @@ from ci_evals.sandbox.protocol import Sandbox
 from ci_evals.sandbox.scan import Scan
 from ci_evals.sandbox.transfer import Entry, put
 from ci_evals.workspace import manifests
-from ci_evals.workspace.install_faults import is_transient
 from ci_evals.workspace.patch import Patch, apply_patch
 from ci_evals.workspace.setup import Setup
 
 _INSTALL = re.compile(r"\b(npm|pnpm|yarn|pip3?|uv|poetry|bundle)\b[^;&|]* (install|ci|sync)\b")
 _MOST_FOLDERS = 20
+_HOST = re.compile(rb"://([\w.-]+\.[a-z]+)")
+_TRANSIENT_ERROR = re.compile(
+    r"ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|ENOSPC|\bE(429|5\d\d)\b|FETCH_(429|5\d\d)|socket hang up"
+    r"|Temporary failure|Could not (fetch|pull)|Max retries exceeded|Retrying \(Retry|No space left"
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def reinstall(
     failures = []
     # Before the patch, which may replace a file that was sealed.
     setup.secrets.unseal_files(sandbox)
-    with keeping_unlisted(sandbox):
+    with preserving_unlisted_packages(sandbox):
         apply_patch(sandbox, patch)
         setup.run(sandbox, _root_commands(cell, _Folder(baseline, patch)))
     for folder in _subfolders(baseline, patch)[:_MOST_FOLDERS]:
@@ -80,7 +84,7 @@ def reinstall(
 
 
 @contextmanager
-def keeping_unlisted(sandbox: Sandbox) -> Iterator[None]:
+def preserving_unlisted_packages(sandbox: Sandbox) -> Iterator[None]:
     """Keeps, through an `npm install` in the block, the packages that the lock file doesn't list.
 
     Setup puts them there with `--no-save`, `npm link` or a copy, and they are often the very
@@ -119,3 +123,19 @@ def _subfolders(baseline: Scan, patch: Patch) -> list[_Folder]:
                 own = above
         found[own.path] = own
     return [folder for path, folder in found.items() if path]
+
+
+def is_transient(output: str) -> bool:
+    """Whether a failed install is worth retrying, since the network or the disk caused it."""
+    return bool(_TRANSIENT_ERROR.search(output))
+
+
+def names_new_host(output: str, patch: Patch, baseline: Scan) -> bool:
+    """Whether the install failed on a host that the agent wrote into a manifest."""
+    written = b"".join(
+        e.content for path, e in patch.files.items() if manifests.is_source_manifest(path)
+    )
+    paths = filter(manifests.is_source_manifest, baseline.items)
+    earlier = b"".join(baseline.entry(path).content for path in paths)
+    hosts = set(_HOST.findall(written)) - set(_HOST.findall(earlier))
+    return any(host.decode() in output for host in hosts)

@@ -9,8 +9,7 @@ from shlex import quote
 from ci_evals.errors import SandboxError, ServerError
 from ci_evals.model.world import Service
 from ci_evals.sandbox.abilities import RunningService, RunsImages
-from ci_evals.sandbox.commands import last_words, require, run
-from ci_evals.sandbox.explaining import explained
+from ci_evals.sandbox.commands import failure_summary, output_tail, require, run
 from ci_evals.sandbox.protocol import Sandbox
 
 _POLL_SECONDS = 0.1
@@ -92,5 +91,5 @@ def _wait(name: str, service: Service, running: RunningService, in_sandbox: Runn
     problem = f"exited with {code}"
     if code is None:
         problem = f"was not ready after {service.timeout:g} s, by `{service.ready}`"
-    log = explained(last_words(running.log(), 20_000))
+    log = failure_summary(output_tail(running.log(), 20_000))
     raise ServerError(f"The service `{name}` {problem}.\n{log}".strip())

@@ -10,8 +10,8 @@ from ci_evals.model.machine import Machine
 from ci_evals.suite.project import Project
 
 # In task.toml only a whole value is a reference, so "/opt/bin:${PATH}" stays as it is.
-_OF_HARBOR = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
-_OF_COMPOSE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{(\w+)(?::?([-?])([^}]*))?\}")
+_HARBOR_REFERENCE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_COMPOSE_REFERENCE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{(\w+)(?::?([-?])([^}]*))?\}")
 
 
 @dataclass
@@ -26,7 +26,7 @@ class TaskVariables:
 
     def of_table(self, table: Mapping[str, str]) -> dict[str, str]:
         """An `env` table of task.toml, by Harbor's rule."""
-        found = {key: _OF_HARBOR.fullmatch(text) for key, text in table.items()}
+        found = {key: _HARBOR_REFERENCE.fullmatch(text) for key, text in table.items()}
         return {key: self._value(m[1], m[2]) if m else table[key] for key, m in found.items()}
 
     def machine(self) -> Machine:
@@ -53,7 +53,7 @@ class TaskVariables:
                 default = ""
             return self._value(name, default)
 
-        return {key: _OF_COMPOSE.sub(value, text) for key, text in table.items()}
+        return {key: _COMPOSE_REFERENCE.sub(value, text) for key, text in table.items()}
 
     def _value(self, name: str, default: str | None) -> str:
         if name in self.allowed and name in self.environment:
@@ -68,6 +68,7 @@ class TaskVariables:
 
 
 def expanded(project: Project, task: Eval, table: Mapping[str, str]) -> dict[str, str]:
+    """An `env` table of the task, with its `${NAME}` references filled in."""
     return _variables(project, task).of_table(table)
 
 

@@ -11,7 +11,7 @@ from ci_evals.model.trial import WHOSE_FAULT, Ending, Trial
 from ci_evals.runner.ending import Exit, ending_of
 from tests.support.records import attempt, grade
 
-CLEAN_EXIT = Exit(code=0, timeout=600, silence=0, last_words="", installed=False, turns=0)
+CLEAN_EXIT = Exit(code=0, timeout=600, silence=0, output_tail="", installed=False, turns=0)
 CAPPED, OUTAGE = Stop("max_turns", "Out of turns."), Stop("provider_fault", "It answered 500.")
 # Each ending, the status of its trial where the graders would pass it, and whether it is retried.
 FAULTS = [
@@ -86,7 +86,7 @@ def test_what_the_gateway_saw_outranks_how_the_agent_exited(seen, account, endin
 
 @pytest.mark.parametrize("installed", [False, True])
 def test_a_crash_is_reported_with_its_code_and_last_words(installed):
-    crash = replace(CLEAN_EXIT, code=7, last_words="No such flag.", installed=installed)
+    crash = replace(CLEAN_EXIT, code=7, output_tail="No such flag.", installed=installed)
     reason = ending_of(crash, None).reason
     assert "exited with 7" in reason
     assert reason.endswith("\nNo such flag.")

@@ -11,7 +11,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.checks import RunCheck
 from ci_evals.model.digest import digest, digest_with_listing
 from ci_evals.model.eval import Checkout, Eval, Evidence, Step
-from ci_evals.model.listing import Shared, file_of
+from ci_evals.model.listing import SharedListing, file_of
 from ci_evals.model.variant import Limits, McpServer, Pricing, Provider, Variant
 from ci_evals.model.world import World
 from ci_evals.suite.fingerprints import Fingerprinter
@@ -149,7 +149,7 @@ def test_a_shared_listing_has_the_digest_of_a_plain_one(seed):
         picked = generator.sample(names, generator.randrange(7))
         return kind((name, file_of(name, generator.randbytes(2))) for name in picked)
 
-    own, files, extra = listing(dict), listing(Shared), listing(Shared)
+    own, files, extra = listing(dict), listing(SharedListing), listing(SharedListing)
     made = replace(records.cell().eval, workspace=own, files=files)
     cell = Cell(replace(records.cell().variant, files=extra), made)
     whole = {}

@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
-from ci_evals.config.files import with_links_followed
+from ci_evals.config.files import escapes, with_links_followed
 from ci_evals.config.text import decode
 from ci_evals.config.withheld import CASES_FILE, is_trigger_set, withheld
 from ci_evals.errors import UsageError
@@ -50,7 +51,9 @@ def read_cases(file: File) -> CaseFile:
             f"{file.source}: is over {_LARGEST_FILE >> 20} MB. Move inputs to `files`."
         )
     try:
-        data = json.loads(decode(content, file.source), object_pairs_hook=_table, strict=False)
+        data = json.loads(
+            decode(content, file.source), object_pairs_hook=_without_duplicate_keys, strict=False
+        )
         if not isinstance(data, dict):
             data = {"evals": data}
         keys = [key for key in ("evals", "cases", "queries") if key in data]
@@ -67,7 +70,7 @@ def read_cases(file: File) -> CaseFile:
         raise UsageError(f"{file.source}: {mistake}") from None
 
 
-def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(pairs)
     for key, value in pairs:
         if table[key] != value:
@@ -85,11 +88,8 @@ def load_cases(file: CaseFile, subject: Subject, tree: Tree) -> list[Eval]:
                 raise Mistake("must be an object, with a `prompt`.")
             made = _eval(case, file, subject, tree)
             earlier = evals.setdefault(made.name, made)
-            if (earlier.prompt, earlier.checks, earlier.workspace) != (
-                made.prompt,
-                made.checks,
-                made.workspace,
-            ):
+            content = attrgetter("prompt", "checks", "workspace")
+            if content(earlier) != content(made):
                 field = "id" if "id" in case else "name" if "name" in case else "prompt"
                 raise Mistake(f"`{field}` is that of an earlier case. Give each its own `id`.")
         except Mistake as mistake:
@@ -105,11 +105,9 @@ def _eval(case: dict[str, Any], file: CaseFile, subject: Subject, tree: Tree) ->
         raise Mistake("`prompt` is missing or empty. Write the task for the agent in it.")
     expected, statements = text_under(case, "expected_output", "ground_truth"), statements_of(case)
     if expected and not statements:
-        statements, expected = (
-            [JudgeCheck(judge=f"The result meets this description: {expected}")],
-            None,
-        )
-    checks = (*_loading(case, subject, alone=not statements), *statements)
+        statements = [JudgeCheck(judge=f"The result meets this description: {expected}")]
+        expected = None
+    checks = (*_skill_load_checks(case, subject, alone=not statements), *statements)
     if not any(each.required for each in checks):
         raise Mistake("has no `assertions`, `expected_output` or `should_trigger`. Add one.")
     inputs = _inputs(case.get("files") or [], subject, tree)
@@ -139,7 +137,7 @@ def _name(case: Mapping[str, Any], prompt: str, file: CaseFile) -> str:
     return start + (own or name_from_text(prompt))
 
 
-def _loading(case: Mapping[str, Any], subject: Subject, *, alone: bool) -> list[Check]:
+def _skill_load_checks(case: Mapping[str, Any], subject: Subject, *, alone: bool) -> list[Check]:
     """The check on whether the skill was loaded. It decides only where the case says so."""
     should, expected = case.get("should_trigger"), case.get("expected_skill", subject.name)
     if not isinstance(should, bool | None):
@@ -172,7 +170,7 @@ def _inputs(paths: object, subject: Subject, tree: Tree) -> Listing:
             tree.source(posixpath.join(root, path)): posixpath.join(root, path)
             for root in subject.roots
         }
-        inside = (v for k, v in places.items() if k.split("/")[0] not in ("..", ""))
+        inside = (v for k, v in places.items() if k and not escapes(k))
         found = [listed for each in inside if (listed := tree.files(each))]
         if len(found) != 1:
             roots = " and from ".join(dict.fromkeys(subject.roots))

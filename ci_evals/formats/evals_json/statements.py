@@ -14,7 +14,7 @@ _SCOPES = ("full", "subject", "body")
 
 
 class Mistake(Exception):
-    """What is wrong with a field of a case, as a sentence that starts with the field."""
+    """An invalid field in a case. The message starts with the field's name."""
 
 
 def text_under(table: dict[str, Any], *keys: str) -> str | None:
@@ -95,7 +95,7 @@ def _typed(item: dict[str, Any], kind: str, name: str | None) -> TypedStatement:
 
 
 def _with_flags(pattern: str, flags: str) -> str:
-    """A pattern with just these flags. In our own, `^` and `$` match at each line unasked."""
+    """A pattern with just these flags. Checks are multiline by default, so that is turned off."""
     if inline := re.match(r"\(\?([imsx]+)\)", pattern):
         pattern, flags = pattern[inline.end() :], flags + inline[1]
     switches = "".join(each for each in "imsx" if each in flags) + ("" if "m" in flags else "-m")

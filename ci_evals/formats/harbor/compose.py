@@ -14,7 +14,7 @@ from ci_evals.model.listing import File, Listing, below, parents
 from ci_evals.model.machine import Healthcheck, Image, Sidecar
 
 # Ports are reachable on the trial's own network anyway, and are never published on the host.
-_HARMLESS = {
+_IGNORED_KEYS = {
     "expose",
     "ports",
     "restart",
@@ -26,16 +26,16 @@ _HARMLESS = {
     "stop_grace_period",
     "pull_policy",
 }
-_OF_MAIN = {"image", "build", "environment", "working_dir", "user"}
-_OF_SIDECARS = {*_OF_MAIN, "command", "entrypoint", "healthcheck"}
+_MAIN_KEYS = {"image", "build", "environment", "working_dir", "user"}
+_SIDECAR_KEYS = {*_MAIN_KEYS, "command", "entrypoint", "healthcheck"}
 # What Harbor's own compose file gives `main`, as tasks restate it.
 _IDLE_COMMAND = re.compile(r"((/bin/)?(ba)?sh -c )?(sleep (infinity|inf)|tail -f /dev/null)")
 _LOG_MOUNT = re.compile(r"\$\{?HOST_(VERIFIER_LOGS|AGENT_LOGS|ARTIFACTS)_PATH\b")
-_OWN_VALUES = {
+_HARBOR_VALUES = {
     "image": ("${MAIN_IMAGE_NAME}", "${PREBUILT_IMAGE_NAME}"),
     "network_mode": ("${NETWORK_MODE:-bridge}", "${NETWORK_MODE}", "bridge"),
 }
-_OWN_LIMIT = re.compile(r"\$\{(CPUS|MEMORY)(:?-[^}]*)?\}")
+_HARBOR_LIMIT = re.compile(r"\$\{(CPUS|MEMORY)(:?-[^}]*)?\}")
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -58,14 +58,18 @@ def load_compose(file: File, environment: Listing) -> Compose:
 
     try:
         services = dict(yaml.safe_load(decode(file.read(), file.source))["services"])
-        main = _beyond_harbors_own(services.pop("main", None) or {})
+        main = _without_harbor_defaults(services.pop("main", None) or {})
         if unsupported := tuple(_unsupported(main, services)):
             return Compose(unsupported=unsupported)
         order = {name: list(each.get("depends_on", ())) for name, each in services.items()}
         names = TopologicalSorter(order).static_order()
         sidecars = tuple(_sidecar(name, services[name], environment) for name in names)
         return Compose(
-            _image(main, environment), _env(main), main.get("working_dir"), _user(main), sidecars
+            _image(main, environment),
+            _pairs(main.get("environment")),
+            main.get("working_dir"),
+            _user(main),
+            sidecars,
         )
     except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
         cause = (
@@ -102,9 +106,9 @@ def _ignore_rules(text: str) -> Callable[[str], bool]:
     return is_ignored
 
 
-def _beyond_harbors_own(main: Any) -> dict[str, Any]:
+def _without_harbor_defaults(main: Any) -> dict[str, Any]:
     """The service `main`, less the keys that only restate what Harbor gives it anyway."""
-    rest = {key: value for key, value in main.items() if value not in _OWN_VALUES.get(key, ())}
+    rest = {key: value for key, value in main.items() if value not in _HARBOR_VALUES.get(key, ())}
     if _IDLE_COMMAND.fullmatch(" ".join(_words(rest.get("command")) or ())):
         del rest["command"]
     mounts = [
@@ -114,7 +118,7 @@ def _beyond_harbors_own(main: Any) -> dict[str, Any]:
         rest.pop("volumes", None)
     limits = rest.get("deploy", {}).get("resources", {}).get("limits", {})
     only_limits = rest.get("deploy") == {"resources": {"limits": limits}}
-    if only_limits and all(_OWN_LIMIT.fullmatch(str(each)) for each in limits.values()):
+    if only_limits and all(_HARBOR_LIMIT.fullmatch(str(each)) for each in limits.values()):
         del rest["deploy"]
     return rest
 
@@ -122,7 +126,7 @@ def _beyond_harbors_own(main: Any) -> dict[str, Any]:
 def _unsupported(main: Any, sidecars: Any) -> Iterator[str]:
     for name, service in {"main": main, **sidecars}.items():
         for key in service:
-            if key not in (_OF_MAIN if name == "main" else _OF_SIDECARS) | _HARMLESS:
+            if key not in (_MAIN_KEYS if name == "main" else _SIDECAR_KEYS) | _IGNORED_KEYS:
                 yield f"`{key}` in the compose service `{name}`"
         if "main" in service.get("depends_on", ()):
             yield f"a compose service that depends on `main` (`{name}`)"
@@ -150,7 +154,7 @@ def _sidecar(name: str, service: Any, environment: Listing) -> Sidecar:
         image=image,
         command=_words(service.get("command")),
         entrypoint=_words(service.get("entrypoint")),
-        env=_env(service),
+        env=_pairs(service.get("environment")),
         user=_user(service),
         workdir=service.get("working_dir"),
         healthcheck=_healthcheck(service.get("healthcheck") or {}),
@@ -167,10 +171,6 @@ def _image(service: Any, environment: Listing) -> Image | None:
     if dockerfile not in context:
         raise ValueError(f"there is no {folder}/{dockerfile}")
     return built_from(context, dockerfile, build_args=_pairs(build.get("args")))
-
-
-def _env(service: Any) -> dict[str, str]:
-    return _pairs(service.get("environment"))
 
 
 def _pairs(stated: Any) -> dict[str, str]:

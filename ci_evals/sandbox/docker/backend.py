@@ -81,7 +81,7 @@ class DockerBackend:
         self._images = Images(self._api, context, self._network)
         self._volumes = ToolVolumes(self._api, self._labels)
         self._image_ids: dict[str, str] = {}
-        # Asked for many at once, the engine ends them all late. In turn, the first can get to work.
+        # Starting many containers at once delays them all. Queued, the first is ready early.
         self._starter = ThreadPoolExecutor(core_count())
 
     def identity(self, spec: Spec) -> str:
@@ -92,13 +92,15 @@ class DockerBackend:
         self._check_architecture(spec)
         if spec.machine:
             return self._start_machine(spec.machine, volumes)
-        return self._start_stock(self._pinned(spec.layer or self._base_layer(spec)), spec, volumes)
+        return self._start_standard(
+            self._pinned(spec.layer or self._base_layer(spec)), spec, volumes
+        )
 
     def install(self, tool: Tool) -> None:
         spec = Spec(tool.image, root=True, building=True)
         with (
             self._volumes.filling(tool.name) as volume,
-            closing(self._start_stock(tool.image, spec, {volume: _bind(tool, "rw")})) as sandbox,
+            closing(self._start_standard(tool.image, spec, {volume: _bind(tool, "rw")})) as sandbox,
             kept_downloads(self._context, sandbox, tool.name),
         ):
             timeout = self._context.settings.timeouts.setup
@@ -181,12 +183,12 @@ class DockerBackend:
         with building(self._context, layer):
             if not self.has(layer):
                 as_root = Spec(spec.image, root=True, building=True)
-                with closing(self._start_stock(below, as_root, {})) as sandbox:
+                with closing(self._start_standard(below, as_root, {})) as sandbox:
                     require(sandbox, script, f"Adding git and a user to {spec.image}")
                     sandbox.snapshot(layer)
             mark_used(self._context, self.kind, layer)
 
-    def _start_stock(self, image: str, spec: Spec, volumes: dict[str, Any]) -> Sandbox:
+    def _start_standard(self, image: str, spec: Spec, volumes: dict[str, Any]) -> Sandbox:
         """Starts a container of a layer, laid out as every ordinary eval expects."""
         path = _image_env(self._images.pulled(spec.image))["PATH"]
         env = base_environment(_HOME, path, "root" if spec.root else "agent")
@@ -206,7 +208,7 @@ class DockerBackend:
                 env |= self._network_environment(for_agent=False)
             sandbox = DockerSandbox(container, paths, env)
             if spec.building:
-                self._lend_certificates(sandbox)
+                self._copy_certificates(sandbox)
             container.cleanup.push(cleanup.pop_all())
             return sandbox
 
@@ -249,7 +251,7 @@ class DockerBackend:
             container = replace(container, own_user=user, is_tasks_own=True, open_network=joined)
             sandbox = DockerSandbox(container, paths, env)
             if online:
-                self._lend_certificates(sandbox)
+                self._copy_certificates(sandbox)
             if machine.healthcheck:
                 wait_until_healthy(sandbox, machine.healthcheck, "main", self._context.stop)
             container.cleanup.push(cleanup.pop_all())
@@ -310,7 +312,7 @@ class DockerBackend:
         bundle = f"{_SCRATCH}/{CERTIFICATES_FILE}" if self._certificates else None
         return network_environment(self._context.environment, bundle, for_agent=for_agent)
 
-    def _lend_certificates(self, sandbox: Sandbox) -> None:
+    def _copy_certificates(self, sandbox: Sandbox) -> None:
         if self._certificates:
             put(sandbox, _SCRATCH, {CERTIFICATES_FILE: Entry(self._certificates)})
 

@@ -15,9 +15,9 @@ from ci_evals.model.digest import digest
 from ci_evals.model.machine import Image
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.cache import building, mark_used
+from ci_evals.sandbox.commands import failure_summary
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY
 from ci_evals.sandbox.docker.engine import docker_errors
-from ci_evals.sandbox.explaining import explained
 from ci_evals.sandbox.protocol import Context
 from ci_evals.sandbox.transfer import archive, entries
 
@@ -92,7 +92,7 @@ class Images:
                 if time.monotonic() > deadline:
                     raise SetupError(f"Building {image.dockerfile} took over {timeout:g} s.\n{log}")
         if not self.inspect(tag):
-            raise SetupError(f"Building {image.dockerfile} failed.\n{explained(log)}")
+            raise SetupError(f"Building {image.dockerfile} failed.\n{failure_summary(log)}")
 
     def _classic_build(
         self, image: Image, tag: str, context: bytes, timeout: float

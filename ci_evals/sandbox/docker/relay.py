@@ -1,7 +1,7 @@
 """The host's side of guest/relay.py.
 
 The relay is a second container in the sandbox's network namespace, so the agent can't stop it and
-the eval's image needs no interpreter. Its traffic rides on the Docker API's attach stream.
+the eval's image needs no interpreter. Its traffic goes over the Docker API's attach stream.
 """
 
 import queue
@@ -23,7 +23,7 @@ _MOST_CONNECTIONS = 256
 
 
 class Relay:
-    """A port on a sandbox's loopback, whose connections are carried out to `handler`."""
+    """A port on a sandbox's loopback, whose connections are forwarded to `handler`."""
 
     def __init__(self, api: Any, beside: str, labels: dict[str, str], handler: Handler) -> None:
         self._api, self._handler = api, handler
@@ -49,7 +49,7 @@ class Relay:
 
     def start(self) -> int:
         self._api.start(self._container)
-        threading.Thread(target=self._carry_in, daemon=True).start()
+        threading.Thread(target=self._forward_from_sandbox, daemon=True).start()
         with suppress(queue.Empty):
             if port := self._ports.get(timeout=120):
                 return port
@@ -70,7 +70,7 @@ class Relay:
                 yield number, bytes(buffer[HEADER.size : HEADER.size + length])
                 del buffer[: HEADER.size + length]
 
-    def _carry_in(self) -> None:
+    def _forward_from_sandbox(self) -> None:
         """Hands each frame from the relay to its connection, until the relay ends."""
         opened: set[int] = set()
         with suppress(OSError, SocketError, ValueError):
@@ -98,9 +98,9 @@ class Relay:
             return
         self._connections[number], theirs = socket.socketpair()
         threading.Thread(target=self._handler, args=(theirs,), daemon=True).start()
-        threading.Thread(target=self._carry_out, args=(number,), daemon=True).start()
+        threading.Thread(target=self._forward_to_sandbox, args=(number,), daemon=True).start()
 
-    def _carry_out(self, number: int) -> None:
+    def _forward_to_sandbox(self, number: int) -> None:
         with suppress(OSError), self._connections[number] as connection:
             while data := connection.recv(1 << 16):
                 self._send(number, data)

@@ -18,7 +18,7 @@ from ci_evals.sandbox.protocol import IMAGE_USER, Sandbox
 from ci_evals.sandbox.supervised import Paths
 
 # A service is usually up long before its healthcheck's interval has passed.
-_EAGER_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 def start_sidecars(
@@ -73,7 +73,7 @@ def wait_until_healthy(
             raise SandboxError(
                 f"The healthcheck of `{name}` kept failing: {check.command}\n{output.explanation()}"
             )
-        if stop.wait(min(check.interval, _EAGER_SECONDS)):
+        if stop.wait(min(check.interval, _POLL_SECONDS)):
             raise Interrupted("Interrupted.")
 
 

@@ -38,7 +38,7 @@ class ToolVolumes:
         yield volume
         with docker_errors("create a volume"):
             if not self.find(tool):
-                self._remove_marker_of_nothing(tool)
+                self._remove_dangling_marker(tool)
             self._api.create_volume(_marker(tool), labels={_VOLUME_LABEL: volume})
 
     def discard(self, tool: str) -> None:
@@ -59,7 +59,7 @@ class ToolVolumes:
         # A marker of an earlier version has no label, and stands for the volume of this name.
         return str(labels.get(_VOLUME_LABEL, f"ci-evals-{tool}"))
 
-    def _remove_marker_of_nothing(self, tool: str) -> None:
+    def _remove_dangling_marker(self, tool: str) -> None:
         with suppress(docker.errors.NotFound):
             marked = self._marked(tool)
             if not self._api.volumes(filters={"name": f"^{marked}$"})["Volumes"]:

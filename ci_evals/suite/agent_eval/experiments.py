@@ -45,16 +45,16 @@ class Translation:
     def can_run(self) -> bool:
         return "agent" in self.keys and "models" in self.keys
 
-    def carry(self, name: str, key: str, value: Any) -> None:
+    def translate_field(self, name: str, key: str, value: Any) -> None:
         """Takes the field `name` as `key`, if it is a value that the key allows."""
         try:
             validate(ExperimentFile, {key: value}, name)
         except UsageError:
-            self.lose(name, "it is not a plain value")
+            self.drop(name, "it is not a plain value")
         else:
             self.keys[key] = value
 
-    def lose(self, name: str, otherwise: str = "ci-evals has no such key") -> None:
+    def drop(self, name: str, otherwise: str = "ci-evals has no such key") -> None:
         self.lost.append(f"`{name}`: {_ADVICE.get(name, otherwise)}")
 
 
@@ -62,25 +62,25 @@ def translate(source: str) -> Translation:
     """What the literal fields of an experiment's source say."""
     done, config = Translation(), exported_config(source)
     if config is None:
-        done.lose("export default", "it is not a plain object")
+        done.drop("export default", "it is not a plain object")
         return done
     agent = config.pop("agent", None)
     if isinstance(agent, str):
-        done.carry("agent", "agent", agent.removeprefix(_GATEWAY))
+        done.translate_field("agent", "agent", agent.removeprefix(_GATEWAY))
         _models(done, config.pop("model", None), via_gateway=agent.startswith(_GATEWAY))
     else:
-        done.lose("agent", "it is not a plain value")
+        done.drop("agent", "it is not a plain value")
     for name, value in config.items():
         if name in _SAME:
-            done.carry(name, name, value)
+            done.translate_field(name, name, value)
         elif name == "evals":
-            done.carry(name, name, [value] if isinstance(value, str) else value)
+            done.translate_field(name, name, [value] if isinstance(value, str) else value)
         elif name == "agentOptions" and isinstance(value, dict):
             _agent_options(done, value)
         elif name.startswith("..."):
-            done.lose(name, "its fields are in another file")
+            done.drop(name, "its fields are in another file")
         elif name != "copyFiles" and (value is CODE or _NO_LOSS.get(name) != value):
-            done.lose(name)
+            done.drop(name)
     if done.keys.get("agent") == "cursor":
         done.lost.append(
             "`cursor` runs only with key_in_sandbox = true, which is for you to accept"
@@ -92,18 +92,18 @@ def translate(source: str) -> Translation:
 def _models(done: Translation, stated: Any, *, via_gateway: bool) -> None:
     listed = stated if isinstance(stated, list) else [stated]
     if not listed or not all(isinstance(each, str) for each in listed):
-        done.lose("model", "name it in `models`, as provider/model")
+        done.drop("model", "name it in `models`, as provider/model")
         return
     names, efforts = zip(*map(split_effort, listed), strict=True)
     if aliases := [each for each in names if is_alias(each)]:
-        done.lose("model", f"`{aliases[0]}` is an alias that moves; name the model in `models`")
+        done.drop("model", f"`{aliases[0]}` is an alias that moves; name the model in `models`")
         return
     if len(set(efforts)) > 1:
-        done.lose("model", "its models differ in effort, so each needs an experiment of its own")
+        done.drop("model", "its models differ in effort, so each needs an experiment of its own")
         return
     vendor = _OWN_VENDOR.get(done.keys.get("agent", ""))
     if unknown := [each for each in names if not ("/" in each or vendor or vendor_of(each))]:
-        done.lose("model", f"`{unknown[0]}` names no provider; write it in `models` with one")
+        done.drop("model", f"`{unknown[0]}` names no provider; write it in `models` with one")
         return
     if via_gateway:
         done.keys["provider"] = "vercel"
@@ -119,8 +119,8 @@ def _agent_options(done: Translation, options: dict[str, Any]) -> None:
     for name, value in options.items():
         version = re.fullmatch(r".+@([\w.+-]+)", value) if isinstance(value, str) else None
         if name == "effort":
-            done.carry("agentOptions.effort", "effort", value)
+            done.translate_field("agentOptions.effort", "effort", value)
         elif name == "cliPackage" and version:
-            done.carry("agentOptions.cliPackage", "agent_version", version[1])
+            done.translate_field("agentOptions.cliPackage", "agent_version", version[1])
         else:
-            done.lose(f"agentOptions.{name}")
+            done.drop(f"agentOptions.{name}")

@@ -1,6 +1,6 @@
 import pytest
 
-from ci_evals.sandbox.explaining import explained
+from ci_evals.sandbox.commands import failure_summary
 
 NPM = """
 > build
@@ -32,8 +32,8 @@ PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3
     ],
 )
 def test_the_line_that_explains_comes_first(output, first):
-    assert explained(output).splitlines()[0] == first
+    assert failure_summary(output).splitlines()[0] == first
 
 
 def test_a_short_message_is_not_repeated():
-    assert explained("fatal: no such branch\n") == "fatal: no such branch"
+    assert failure_summary("fatal: no such branch\n") == "fatal: no such branch"
