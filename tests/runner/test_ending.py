@@ -24,6 +24,7 @@ FAULTS = [
     ("oversized", "failed", False),
     ("broken_server", "failed", False),
     ("run_usd", "error", False),
+    ("needs_model", "error", False),
     ("provider_fault", "error", True),
     ("provider_refusal", "error", False),
     ("account_refusal", "error", False),
@@ -37,7 +38,7 @@ FAULTS = [
 
 def ticket(stop=None, trouble=None, requests=0, side=None, switch=None):
     seen = {"stop": stop, "trouble": trouble, "side_trouble": side}
-    return SimpleNamespace(**seen, requests=requests, stand_in=lambda: switch)
+    return SimpleNamespace(**seen, requests=requests, wrong_model_stop=lambda: switch)
 
 
 def test_every_ending_has_its_row():
