@@ -3,6 +3,7 @@
 import json
 import math
 import secrets
+import time
 from statistics import fmean
 
 from ci_evals.graders.protocol import GradingContext, Inconclusive
@@ -30,8 +31,10 @@ def grade(context: GradingContext) -> list[CheckResult]:
         "trajectory.json": context.output.trajectory,
         f"{context.cell.variant.agent}.txt": context.output.transcript,
     }
+    # In this archive a file's time is its `order`, and the logs must not look older than the work.
+    now = math.ceil(time.time())
     files = {f"tests/{path}": entry for path, entry in tests.items()}
-    files |= {f"logs/agent/{name}": Entry(log) for name, log in logs.items() if log}
+    files |= {f"logs/agent/{name}": Entry(log, order=now) for name, log in logs.items() if log}
     # Whatever the agent left in these two places goes first.
     script = f"rm -rf /tests {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
     script += f" && {unpack_script(sandbox, '/')}"

@@ -115,6 +115,7 @@ def without_docker(repo, folder):
 
 def test_the_verifier_runs_after_a_timeout_or_an_exit_and_sees_the_trajectory(docker):
     test = "grep -q widgetctl /logs/agent/trajectory.json && test -e done && kill -0 $(cat /pid)"
+    test += " && test /logs/agent/trajectory.json -nt done"
     dockerfile = "FROM python:3.12-slim\n"
     dockerfile += 'ENTRYPOINT ["sh", "-c", "sleep 999 & echo $! >/pid; exec \\"$@\\"", "-"]'
     task(docker, "t", "", f"{test} && echo 1 {REWARD} || echo 0 {REWARD}", Dockerfile=dockerfile)
