@@ -58,12 +58,14 @@ class Estimator:
         guess = cell.limits.timeout * _GUESSED_SHARE_OF_TIMEOUT if variant.model else 1.0
         seconds = mean(each.attempt.duration_s for each in similar)
         grading = mean(grade.duration_s for each in similar for grade in each.grades)
-        judged = (grade.judge_cost_usd for each in similar for grade in each.grades)
+        judged = (grade for each in similar for grade in each.grades if grade.judge_spend)
+        judge_usd = mean(e.judge_cost_usd for e in judged if e.judge_cost_usd is not None)
+        judge_usd = _GUESSED_JUDGE_USD if judge_usd is None else judge_usd
         return Estimate(
             _cost(variant, own, similar) if variant.model else 0.0,
             guess if seconds is None else seconds,
             _GUESSED_GRADING_SECONDS if grading is None else grading,
-            (mean(filter(None, judged)) or _GUESSED_JUDGE_USD) if cell.judge else 0.0,
+            judge_usd if cell.judge else 0.0,
             measured=bool(similar),
         )
 
