@@ -11,7 +11,7 @@ from ci_evals.agents.registry import BUILT_IN, find_agent
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments
 from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
-from ci_evals.git.working_tree import WorkingTree
+from ci_evals.git.tree import WorkingTree
 from ci_evals.model.variant import model_slug
 from ci_evals.results.agent_eval import Rows, optional_json, read_results
 from ci_evals.results.export import EXPORT_FILE

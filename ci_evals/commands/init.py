@@ -14,7 +14,7 @@ from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.errors import UsageError
 from ci_evals.formats.evals_json.discovery import searched_paths
 from ci_evals.git.repository import Repository, default_branch, find_repository
-from ci_evals.git.working_tree import WorkingTree
+from ci_evals.git.tree import WorkingTree
 from ci_evals.github.install_source import action_of, install_source
 from ci_evals.github.next_steps import next_steps
 from ci_evals.github.workflow import WORKFLOW_FILE, is_unedited, workflow_text

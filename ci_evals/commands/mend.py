@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ci_evals.git.mirror import WHOLE_HISTORY
+from ci_evals.git.clones import WHOLE_HISTORY
 from ci_evals.results.upkeep import repack, results_destination
 from ci_evals.store.mending import plan_repair
 from ci_evals.store.published import Published

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from ci_evals.analysis.discarded import is_replayable
 from ci_evals.config.host import cache_folder
 from ci_evals.errors import SandboxError, UsageError
-from ci_evals.git.mirror import MIRRORS_FOLDER
+from ci_evals.git.clones import MIRRORS_FOLDER
 from ci_evals.model.plan import Selection
 from ci_evals.model.trial import now
 from ci_evals.planning.recordings import versions_to_replay

@@ -8,7 +8,7 @@ from ci_evals.config.secrets import load_environment
 from ci_evals.config.settings import load_settings
 from ci_evals.errors import UsageError
 from ci_evals.git.repository import find_repository
-from ci_evals.git.working_tree import WorkingTree
+from ci_evals.git.tree import WorkingTree
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import find_root
 from ci_evals.suite.synced import fill_folders

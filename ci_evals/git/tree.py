@@ -1,24 +1,37 @@
-"""A project's files as git lists them, and as they were in a commit."""
+"""A project's files as git lists them: on disk, or as they were in a commit."""
 
+import os
 import posixpath
+import stat
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterable
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
-from ci_evals.git.content import read_content
-from ci_evals.git.repository import Repository, split_z
-from ci_evals.model.listing import File, Listing, Mode
+from ci_evals.errors import UsageError
+from ci_evals.git.content import on_disk, read_content
+from ci_evals.git.repository import CommandError, Repository, split_z
+from ci_evals.git.walk import walk
+from ci_evals.model.listing import File, Listing, Mode, blob_id, parents
 
-MODES: dict[str, Mode] = {
+_MODES: dict[str, Mode] = {
     "100644": "file",
     "100755": "executable",
     "120000": "link",
     "160000": "submodule",
 }
 _ASKED_ONE_BY_ONE = 3
+_QUESTIONS = (
+    ("ls-files", "--stage", "-v"),
+    # `ls-files --modified` would look at every file of a committed store.
+    ("-c", "diff.autoRefreshIndex=true", "diff", "--name-only", "--no-renames", "--no-ext-diff"),
+    ("ls-files", "--others", "--exclude-standard"),
+)
+_PATHS_PER_COMMAND = 500
+_NOT_EVALS = {"node_modules", "__pycache__"}
 
 
 class GitTree(ABC):
@@ -52,7 +65,7 @@ class GitTree(ABC):
         whole, keys = self._listed[top], self._sorted[top]
         # "0" follows "/".
         inside = keys[bisect_left(keys, f"{path}/") : bisect_left(keys, f"{path}0")]
-        return keyed(f"{top}/{path}", (whole[key] for key in (path, *inside) if key in whole))
+        return _keyed(f"{top}/{path}", (whole[key] for key in (path, *inside) if key in whole))
 
     def source(self, path: str) -> str:
         joined = posixpath.normpath(posixpath.join(self._prefix, path))
@@ -77,14 +90,127 @@ class CommitTree(GitTree):
         for line in split_z(self._ls_tree(folder or ".")):
             details, _, source = line.partition("\t")
             mode, _, digest = details.split()
-            found.append(self._file(source, MODES.get(mode, "file"), digest))
-        return keyed(folder, found)
+            found.append(self._file(source, _MODES.get(mode, "file"), digest))
+        return _keyed(folder, found)
 
     def files_even_if_ignored(self, path: str, markers: Collection[str] = ()) -> Listing:
         return self.files(path)
 
 
-def keyed(folder: str, files: Iterable[File]) -> dict[str, File]:
+def _keyed(folder: str, files: Iterable[File]) -> dict[str, File]:
     """Files by their paths from `folder`. If `folder` is itself a file, its path is empty."""
     skip = len(folder) + 1 if folder else 0
     return {file.source[skip:]: file for file in files}
+
+
+class WorkingTree(GitTree):
+    """A project's files as they are on disk, named as git would store them."""
+
+    def _list(self, folder: str) -> Listing:
+        if self._repository is None:
+            return _keyed(folder, self._walked(folder, despite_ignore=False))
+        return _keyed(folder, self._known_to_git(self._repository, [folder]))
+
+    def list_together(self, *names: str) -> None:
+        """Lists several folders at once, ahead of their use.
+
+        Each git command reads the whole index, which a committed store makes large.
+        """
+        if self._repository:
+            folders = list(map(self.source, names))
+            known = self._known_to_git(self._repository, folders)
+            for folder in folders:
+                start = f"{folder}/"
+                own = [e for e in known if e.source.startswith(start) or e.source == folder]
+                self._listed[folder] = _keyed(folder, own)
+
+    def files_even_if_ignored(self, path: str, markers: Collection[str] = ()) -> Listing:
+        folder = self.source(path)
+        listed = dict(self.files(path))
+        # A submodule, or a clone inside this repository, is a folder that git doesn't list.
+        unlisted = [listed.pop(key).source for key, f in list(listed.items()) if self._is_clone(f)]
+        if not (self._root / folder).is_dir():
+            return listed
+        unlisted += self._unlisted_folders(folder, listed, markers) if listed else [folder]
+        for each in unlisted:
+            listed |= _keyed(folder, self._walked(each, despite_ignore=True))
+        return listed
+
+    def _is_clone(self, file: File) -> bool:
+        return file.mode == "submodule" and (self._root / file.source / ".git").exists()
+
+    def _unlisted_folders(
+        self, folder: str, listed: Listing, markers: Collection[str]
+    ) -> Iterator[str]:
+        """Folders beside the listed evals, in which git lists nothing."""
+        places = [key.rpartition("/") for key in listed]
+        evals = {place for place, _, name in places if name in markers}
+        holders = {place for place, _, _ in places} - {""}
+        known = holders | {parent for place in holders for parent in parents(place)}
+        groups = {each for each in known if evals.isdisjoint([each, *parents(each)])}
+        for group in ["", *groups]:
+            with os.scandir(self._root / folder / group) as entries:
+                names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+            for name in names:
+                key = posixpath.join(group, name)
+                if key not in known and name not in _NOT_EVALS and not name.startswith("."):
+                    yield posixpath.join(folder, key)
+
+    def _walked(self, folder: str, *, despite_ignore: bool) -> list[File]:
+        return [
+            self._file(source, self._mode_on_disk(source), blob_id(on_disk(self._root / source)))
+            for source in walk(self._root, folder, despite_ignore=despite_ignore)
+        ]
+
+    def _known_to_git(self, repository: Repository, folders: list[str]) -> list[File]:
+        """The files that git tracks or doesn't ignore, with their uncommitted edits."""
+        scope = ("-z", "--", *(each or "." for each in folders))
+        with ThreadPoolExecutor() as pool:
+            indexed, edited, new = pool.map(lambda own: repository.run(*own, *scope), _QUESTIONS)
+        found: dict[str, File] = {}
+        unwatched = []
+        for line in split_z(indexed):
+            details, _, source = line.partition("\t")
+            tag, mode, digest, stage = details.split()
+            if stage != "0":
+                raise UsageError(f"{source} has a merge conflict. Resolve it first.")
+            found[source] = self._file(source, _MODES.get(mode, "file"), digest)
+            # Git takes `assume-unchanged` and `skip-worktree` files on trust.
+            if tag != "H" and os.path.lexists(self._root / source):
+                unwatched.append(source)
+        self._refresh(repository, found, {*split_z(edited + new), *unwatched})
+        return list(found.values())
+
+    def _refresh(self, repository: Repository, found: dict[str, File], edited: set[str]) -> None:
+        """Replaces the index's entries with what `git add` would make of the `edited` paths."""
+        regular: dict[str, Mode] = {}
+        for source in edited:
+            path = self._root / source
+            indexed = found.pop(source, None)
+            if path.is_symlink():
+                found[source] = self._file(source, "link", blob_id(on_disk(path)))
+            elif path.is_file():
+                keep = indexed and not self._trusts_modes
+                regular[source] = indexed.mode if indexed and keep else self._mode_on_disk(source)
+            elif (path / ".git").exists():
+                found[source.rstrip("/")] = self._file(source.rstrip("/"), "submodule", "")
+        sources = list(regular)
+        for start in range(0, len(sources), _PATHS_PER_COMMAND):
+            batch = sources[start : start + _PATHS_PER_COMMAND]
+            digests = repository.text("hash-object", "--", *batch).split()
+            for source, digest in zip(batch, digests, strict=True):
+                found[source] = self._file(source, regular[source], digest)
+
+    @cached_property
+    def _trusts_modes(self) -> bool:
+        assert self._repository
+        try:
+            return self._repository.text("config", "--type=bool", "core.fileMode") == "true"
+        except CommandError:
+            return True
+
+    def _mode_on_disk(self, source: str) -> Mode:
+        mode = (self._root / source).lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return "link"
+        return "executable" if mode & stat.S_IXUSR else "file"

@@ -7,9 +7,8 @@ from functools import cache
 from ci_evals.config.event import current_event
 from ci_evals.config.host import cache_folder
 from ci_evals.errors import PublishError
-from ci_evals.git.mirror import Mirror
-from ci_evals.git.objects import Objects
-from ci_evals.git.remote import Remote
+from ci_evals.git.clones import Mirror
+from ci_evals.git.remote import Objects, Remote
 from ci_evals.git.repository import CommandError, Repository
 from ci_evals.sandbox.registry import check_kind
 from ci_evals.store.layout import RESULTS_FOLDER

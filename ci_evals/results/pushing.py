@@ -10,7 +10,7 @@ from functools import cached_property
 
 from ci_evals.config.event import current_event
 from ci_evals.errors import PublishError
-from ci_evals.git.mirror import Mirror
+from ci_evals.git.clones import Mirror
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError
 from ci_evals.model.digest import digest

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from ci_evals.errors import PublishError, UnreadableRecord
-from ci_evals.git.objects import Objects
+from ci_evals.git.remote import Objects
 from ci_evals.git.repository import CommandError
 from ci_evals.model.trial import Attempt, Grade, History
 from ci_evals.store import packs

@@ -16,8 +16,7 @@ from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
 from ci_evals.errors import FetchError, UsageError, listed_problems
 from ci_evals.formats.discovery import find_evals, list_evals_folder, load_evals, load_folders
 from ci_evals.git.repository import Repository, find_repository
-from ci_evals.git.tree import CommitTree
-from ci_evals.git.working_tree import WorkingTree
+from ci_evals.git.tree import CommitTree, WorkingTree
 from ci_evals.model.eval import EVALS_FOLDER, Eval
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection

@@ -12,7 +12,7 @@ from ci_evals.config.lock import LOCK_FILE, Locked, load_lock
 from ci_evals.config.settings import SETTINGS_FILE, Settings, Sync
 from ci_evals.errors import UsageError
 from ci_evals.formats.discovery import is_eval_file
-from ci_evals.git.checkout import clone
+from ci_evals.git.clones import clone
 from ci_evals.model.eval import EVALS_FOLDER
 from ci_evals.model.listing import File, Listing, Tree
 

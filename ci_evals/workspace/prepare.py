@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from ci_evals.config.withheld import withheld_in_checkout
 from ci_evals.errors import SetupError, UsageError
-from ci_evals.git.checkout import clone
+from ci_evals.git.clones import clone
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.eval import Checkout

@@ -10,14 +10,13 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from ci_evals.git.checkout import clone
-from ci_evals.git.mirror import Mirror
+from ci_evals.git.clones import Mirror, clone
 from ci_evals.git.repository import Repository
 
 OPEN_MIRROR = """
 import os, sys
 from pathlib import Path
-from ci_evals.git.mirror import Mirror
+from ci_evals.git.clones import Mirror
 from ci_evals.git.repository import Repository
 mirror = Mirror(Repository(Path.cwd()), "origin", os.environ, Path(sys.argv[1]))
 """
