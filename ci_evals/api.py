@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+from ci_evals.analysis.comparison import Comparison
 from ci_evals.analysis.metrics import CellResult
 from ci_evals.analysis.summary import Summary
 from ci_evals.commands import compare as _compare
@@ -20,7 +21,6 @@ from ci_evals.errors import UsageError
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.planning.plan_file import adopted_folder, read_plan
 from ci_evals.results.branch import open_store
-from ci_evals.results.comparison import Comparison
 from ci_evals.runner.progress import Progress, Silence
 from ci_evals.suite.project import Project, load_project
 

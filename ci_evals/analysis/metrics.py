@@ -19,7 +19,7 @@ from ci_evals.analysis.statistics import (
 )
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import History, Trial
-from ci_evals.store.imported import ImportedRow
+from ci_evals.store.records import ImportedRow
 
 _REFUSALS = ("run_usd", "provider_refusal", "account_refusal")
 

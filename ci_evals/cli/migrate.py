@@ -20,7 +20,7 @@ def command(fresh_history: bool, dry_run: bool) -> None:
       ci-evals migrate --fresh-history
     """
     from ci_evals.cli.startup import console, open_project
-    from ci_evals.results.upkeep import repack, results_destination
+    from ci_evals.results.pushing import repack, results_destination
     from ci_evals.store.repacking import plan_migration
 
     to, subject = results_destination(open_project(), "`migrate`"), "Pack the eval results"

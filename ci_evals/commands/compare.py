@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from ci_evals.analysis.comparison import Comparison
 from ci_evals.errors import UsageError, suggest
 from ci_evals.results.branch import open_store
-from ci_evals.results.comparison import Comparison, compare_variants
+from ci_evals.results.cells import compare_variants
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection
 

@@ -1,7 +1,13 @@
 """`import`: bringing in the experiments and results of an @vercel/agent-eval project."""
 
+import json
+import os
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +19,19 @@ from ci_evals.config.text import decode
 from ci_evals.errors import UsageError
 from ci_evals.git.tree import WorkingTree
 from ci_evals.model.variant import model_slug
-from ci_evals.results.agent_eval import Rows, optional_json, read_results
 from ci_evals.results.export import EXPORT_FILE
-from ci_evals.store.imported import IMPORTED_FILES, Imported
 from ci_evals.store.layout import RESULTS_FOLDER
+from ci_evals.store.records import IMPORTED_FILES, Imported, ImportedRow
 from ci_evals.store.store import Store
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.agent_eval.experiments import Translation, translate
 from ci_evals.suite.project import Project, load_project
 
 _PAIR_SUFFIX = "--agents-md"
+_BATCH = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d(?:\.\d+)?Z)")
+
+Rows = dict[str, ImportedRow]
+"""A variant's results, by eval."""
 
 
 @dataclass
@@ -40,7 +49,7 @@ class ImportResult:
 def import_results(project: Project, folder: Path) -> ImportResult:
     """Writes an experiment for each of `folder`'s, and stores each one's newest results."""
     found = ImportResult()
-    by_model, found.unreadable = read_results(folder / RESULTS_FOLDER)
+    by_model, found.unreadable = _read_results(folder / RESULTS_FOLDER)
     sources = {each.stem: each for each in sorted(folder.glob(f"{EXPERIMENTS_FOLDER}/[!_.]*.ts"))}
     if not by_model and not sources:
         raise UsageError(
@@ -91,7 +100,7 @@ def _write_experiment(
     path = project.root / EXPERIMENTS_FOLDER / f"{name}.toml"
     if path.exists():
         return
-    board = optional_json(folder / EXPORT_FILE).get("metadata", {}).get("experiments", ())
+    board = _optional_json(folder / EXPORT_FILE).get("metadata", {}).get("experiments", ())
     entry: Any = next((each for each in board if each.get("name") == name), {})
     base, keys = name.removesuffix(_PAIR_SUFFIX), translation.keys
     comments = [f"Not carried over: {each}." for each in translation.lost]
@@ -121,3 +130,50 @@ def _ignored(project: Project, found: ImportResult) -> list[str]:
     on_disk = project.root.glob(f"{RESULTS_FOLDER}/{IMPORTED_FILES}")
     written += [path.relative_to(project.root).as_posix() for path in on_disk]
     return sorted(set(written) - listed)
+
+
+def _read_results(results: Path) -> tuple[dict[tuple[str, str], Rows], list[Path]]:
+    """The newest results by experiment and model, and the summaries that can't be read."""
+    found, unreadable = defaultdict[tuple[str, str], Rows](dict), []
+    for experiment, model, eval, time, path in sorted(_summaries(results), key=lambda e: e[3]):
+        try:
+            if row := _row(path, time):
+                found[experiment, model][eval] = row
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            unreadable.append(path / "summary.json")
+    return found, unreadable
+
+
+def _optional_json(path: Path) -> Any:
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def _summaries(results: Path) -> Iterator[tuple[str, str, str, datetime, Path]]:
+    """Finds each results/<experiment>[/<model>]/<batch>/<eval>/summary.json."""
+    for at, subfolders, files in os.walk(results):
+        parts = Path(at).relative_to(results).parts
+        batches = [(n, found) for n, part in enumerate(parts) if (found := _BATCH.fullmatch(part))]
+        if "summary.json" in files and batches and 0 < batches[0][0] < len(parts) - 1:
+            subfolders.clear()
+            n, batch = batches[0]
+            with suppress(ValueError):
+                time = datetime.fromisoformat(":".join(batch.groups()))
+                yield parts[0], "/".join(parts[1:n]), "/".join(parts[n + 1 :]), time, Path(at)
+
+
+def _row(folder: Path, time: datetime) -> ImportedRow | None:
+    summary = json.loads((folder / "summary.json").read_bytes())
+    fault = _optional_json(folder / "classification.json").get("failureType") == "infra"
+    if summary.get("valid") is False or summary.get("smoke") or fault or not summary["totalRuns"]:
+        return None
+    passed, runs = summary["passedRuns"], summary["totalRuns"]
+    if passed > runs:
+        raise ValueError("more passes than runs")
+    first = _optional_json(folder / "run-1/result.json").get("status")
+    first_passed = first == "passed" if first else passed == runs == 1
+    seconds = summary["meanDuration"]
+    return ImportedRow(
+        passed=passed, runs=runs, first_passed=first_passed, duration_s=seconds, time=time
+    )

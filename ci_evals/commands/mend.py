@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 
 from ci_evals.git.clones import WHOLE_HISTORY
-from ci_evals.results.upkeep import repack, results_destination
-from ci_evals.store.mending import plan_repair
+from ci_evals.results.pushing import repack, results_destination
 from ci_evals.store.published import Published
-from ci_evals.store.repacking import Repacking
+from ci_evals.store.repacking import Repacking, plan_repair
 from ci_evals.suite.project import Project
 
 

@@ -26,7 +26,8 @@ from ci_evals.report.safety import name_for_markdown
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
 from ci_evals.results.export import EXPORT_FILE, Column, read_export, why_not_overwrite
-from ci_evals.results.publish import Export, publish_results, source_branch
+from ci_evals.results.publish import Export, publish_results
+from ci_evals.results.pushing import source_branch
 from ci_evals.results.summary import summary_of
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store

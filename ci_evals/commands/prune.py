@@ -18,7 +18,7 @@ from ci_evals.planning.recordings import versions_to_replay
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import results_by_variant
 from ci_evals.results.publish import project_at
-from ci_evals.results.upkeep import Repacked, repack, results_destination
+from ci_evals.results.pushing import Repacked, repack, results_destination
 from ci_evals.sandbox.cache import (
     abandoned_runs,
     forget_run,

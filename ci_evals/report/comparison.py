@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from ci_evals.analysis.comparison import Comparison
 from ci_evals.analysis.effort import Move
 from ci_evals.model.plan import SCHEMA
 from ci_evals.report.console import Console
@@ -17,7 +18,6 @@ from ci_evals.report.words import (
     rate_with_interval,
     score_differs,
 )
-from ci_evals.results.comparison import Comparison
 
 
 def comparison_json(comparison: Comparison) -> Json:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import Count, mean, suite_interval
 from ci_evals.report.results_json import Json
-from ci_evals.store.imported import ImportedRow
+from ci_evals.store.records import ImportedRow
 
 _LONGEST_GAP = timedelta(minutes=30)
 

@@ -26,8 +26,12 @@ from ci_evals.report.replay import describe_fork, replay_summary, short_diff, un
 from ci_evals.report.results_json import Json, metrics_json
 from ci_evals.report.site_cells import cell_data, listed_sets
 from ci_evals.report.summary import variant_lines
-from ci_evals.results.cells import all_histories, harness_of, results_by_variant
-from ci_evals.results.comparison import baseline_comparisons
+from ci_evals.results.cells import (
+    all_histories,
+    baseline_comparisons,
+    harness_of,
+    results_by_variant,
+)
 from ci_evals.sandbox.cache import remove_tree
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project

@@ -8,17 +8,16 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ci_evals.config.event import current_event
-from ci_evals.errors import PublishError, UnreadableRecord, UsageError
+from ci_evals.errors import PublishError, UnreadableRecord
 from ci_evals.git.changes import changed_apart_from
 from ci_evals.git.content import on_disk
-from ci_evals.git.remote import Remote, git_environment
-from ci_evals.git.repository import CommandError, default_branch, split_z
+from ci_evals.git.remote import git_environment
+from ci_evals.git.repository import CommandError, split_z
 from ci_evals.model.plan import Selection
 from ci_evals.results.branch import is_checked_out
 from ci_evals.results.cells import export_columns
 from ci_evals.results.export import EXPORT_FILE, Column, export_text, why_not_overwrite
-from ci_evals.results.pushing import Destination, Files
+from ci_evals.results.pushing import Destination, Files, source_branch
 from ci_evals.store.folder import Folder
 from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.published import Published
@@ -38,30 +37,6 @@ class Export:
     @cached_property
     def text(self) -> str:
         return export_text(self.columns)
-
-
-def source_branch(project: Project, command: str = "--publish") -> str:
-    """The branch whose evals are being published."""
-    event = current_event(project.environment)
-    if event and event.is_for_a_change:
-        raise UsageError(f"{command} is for after the merge. Drop it on pull requests.")
-    if not project.repository or not Remote(project.repository, project.environment).exists:
-        raise UsageError(f"{command} needs a git repository with a remote named `origin`. Add one.")
-    if event and event.branch:
-        return event.branch
-    try:
-        branch = project.repository.text("symbolic-ref", "--short", "HEAD")
-    except CommandError:
-        raise UsageError(
-            f"{command} needs a branch, but HEAD is detached. Check one out."
-        ) from None
-    default = default_branch(project.repository)
-    if project.settings.publish.branch and branch != default:
-        raise UsageError(
-            f"{command} would go by the evals of `{branch}`, which the board is not of. Check out "
-            f"`{default}` first."
-        )
-    return branch
 
 
 def publish_results(

@@ -3,20 +3,22 @@
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
 from ci_evals.config.event import current_event
-from ci_evals.errors import PublishError
+from ci_evals.errors import PublishError, UsageError
 from ci_evals.git.clones import Mirror
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError
+from ci_evals.git.repository import CommandError, default_branch
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import now
-from ci_evals.results.branch import TRAILER, mirror_of, published_at
-from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER
+from ci_evals.results.branch import TRAILER, evaluated_commit, mirror_of, published_at
+from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER, cell_folder_of
 from ci_evals.store.packs import PACK_SUFFIX, make_packs
 from ci_evals.store.published import Published
 from ci_evals.store.repacking import Repacking
@@ -146,3 +148,86 @@ class Destination:
                 identity = {"NAME": name, "EMAIL": email}
         roles = "AUTHOR", "COMMITTER"
         return {f"GIT_{role}_{key}": value for role in roles for key, value in identity.items()}
+
+
+def source_branch(project: Project, command: str = "--publish") -> str:
+    """The branch whose evals are being published."""
+    event = current_event(project.environment)
+    if event and event.is_for_a_change:
+        raise UsageError(f"{command} is for after the merge. Drop it on pull requests.")
+    if not project.repository or not Remote(project.repository, project.environment).exists:
+        raise UsageError(f"{command} needs a git repository with a remote named `origin`. Add one.")
+    if event and event.branch:
+        return event.branch
+    try:
+        branch = project.repository.text("symbolic-ref", "--short", "HEAD")
+    except CommandError:
+        raise UsageError(
+            f"{command} needs a branch, but HEAD is detached. Check one out."
+        ) from None
+    default = default_branch(project.repository)
+    if project.settings.publish.branch and branch != default:
+        raise UsageError(
+            f"{command} would go by the evals of `{branch}`, which the board is not of. Check out "
+            f"`{default}` first."
+        )
+    return branch
+
+
+@dataclass(frozen=True)
+class Repacked:
+    """The result of a change to the results branch, or of its dry run."""
+
+    branch: str
+    trials: Counter[str]
+    """How many trials were moved or pruned, by the folder of their cell."""
+    unreadable: list[str]
+
+
+def results_destination(project: Project, command: str) -> Destination:
+    """The results branch. Raises `UsageError` if results have no branch of their own."""
+    if project.settings.publish.branch:
+        to = Destination(project, source_branch(project, command))
+        if to.packed:
+            return to
+    raise UsageError(
+        f"{command} is for a results branch, and ci-evals.toml names none under [publish]. Your "
+        "results are the files in results/, which `ci-evals prune --older-than DAYS` thins out."
+    )
+
+
+def repack(
+    to: Destination,
+    change_of: Callable[[Published], Repacking],
+    subject: str,
+    *,
+    dry_run: bool,
+    fresh_history: bool = False,
+) -> Repacked:
+    """Makes a change to the results branch in one commit, and deletes the refs that it frees."""
+    change, before = Repacking(), None
+
+    def commit(tip: str | None) -> str | None:
+        nonlocal change, before
+        before = to.published(tip)
+        if not (tip and before):
+            raise UsageError(f"`origin` has no results on `{to.name}`. Publish some first.")
+        change = change_of(before)
+        if dry_run:
+            return None
+        evaluated = evaluated_commit(to.mirror.repository, [tip])
+        made = to.commit(tip, to.push_packs(change).items(), subject, evaluated)
+        return to.mirror.without_history(made or tip, to.author()) if fresh_history else made
+
+    to.update(commit)
+    try:
+        if not dry_run:
+            to.drop_unused_refs(before)
+    except CommandError as error:
+        raise PublishError(
+            f"`{to.name}` is changed, but the files that it no longer needs could not be deleted: "
+            f"{error}\nA later `ci-evals prune --published` deletes them."
+        ) from None
+    attempts = {each.id: each for each in change.affected}.values()
+    unreadable = list(dict.fromkeys(map(str, change.unreadable)))
+    return Repacked(to.name, Counter(map(cell_folder_of, attempts)), unreadable)

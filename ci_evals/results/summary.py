@@ -11,8 +11,7 @@ from ci_evals.analysis.statistics import mean
 from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Selection
 from ci_evals.model.trial import Attempt
-from ci_evals.results.cells import results_by_variant
-from ci_evals.results.comparison import baseline_comparisons
+from ci_evals.results.cells import baseline_comparisons, results_by_variant
 from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DEPENDENCIES_FILE
 from ci_evals.store.store import Store

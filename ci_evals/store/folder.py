@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ci_evals.errors import UsageError
 from ci_evals.model.trial import Attempt, Grade, History
-from ci_evals.store.imported import Imported
 from ci_evals.store.layout import (
     ATTEMPT_FILE,
     FINGERPRINT,
@@ -21,7 +20,7 @@ from ci_evals.store.layout import (
     is_trial_file,
     trial_folder,
 )
-from ci_evals.store.records import read_record
+from ci_evals.store.records import Imported, read_record
 from ci_evals.store.writing import write_folder
 
 # The folders that hold each fingerprint's trials. They are strings, since `Path` would double the

@@ -14,7 +14,6 @@ from ci_evals.git.remote import Objects
 from ci_evals.git.repository import CommandError
 from ci_evals.model.trial import Attempt, Grade, History
 from ci_evals.store import packs
-from ci_evals.store.imported import Imported
 from ci_evals.store.layout import (
     ATTEMPT_FILE,
     FINGERPRINT,
@@ -35,7 +34,7 @@ from ci_evals.store.packs import (
     PackedTrial,
     TrialFiles,
 )
-from ci_evals.store.records import Stored, damaged, first_error, parse_record
+from ci_evals.store.records import Imported, Stored, damaged, first_error, parse_record
 
 # A job with little work gets only what it asks for. After that, each request also gets what is
 # likely to follow: the newest version of each cell, then those that replay uses, and then all.

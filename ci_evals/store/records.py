@@ -1,4 +1,4 @@
-"""Encoding and reading records."""
+"""Encoding and reading records, ours and those that another tool's results are imported as."""
 
 import json
 from collections.abc import Iterable
@@ -6,13 +6,33 @@ from pathlib import Path
 from typing import TypeVar
 
 import webencodings
-from pydantic import ValidationError
+from pydantic import AwareDatetime, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from ci_evals.errors import UnreadableRecord
-from ci_evals.model.trial import FORMAT, Attempt, Grade, History, Versioned
+from ci_evals.model.trial import FORMAT, Attempt, Grade, History, Record, Versioned
 from ci_evals.store.layout import ATTEMPT_FILE
 
+IMPORTED_FILES = "*/imported-*.json"
+"""Where in a store the imported results are, as a glob."""
+
 Stored = TypeVar("Stored", bound=Versioned)
+
+
+class ImportedRow(Record):
+    """Another tool's result for one eval."""
+
+    passed: NonNegativeInt
+    runs: PositiveInt
+    first_passed: bool
+    duration_s: NonNegativeFloat
+    time: AwareDatetime
+
+
+class Imported(Versioned):
+    """Another tool's results for one variant, by eval. They are exported, but are never trials."""
+
+    variant: str
+    rows: dict[str, ImportedRow]
 
 
 def encode(record: Attempt | Grade) -> bytes:

@@ -1,24 +1,36 @@
-"""The changes that publishing, migrating and pruning make to a results branch."""
+"""The changes that publishing, migrating, pruning and mending make to a results branch."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby, islice
+from posixpath import basename, dirname
 
 from ci_evals.errors import UnreadableRecord
-from ci_evals.model.trial import Attempt, Grade
+from ci_evals.model.trial import Attempt, Grade, Versioned
 from ci_evals.store.folder import Folder
-from ci_evals.store.imported import IMPORTED_FILES
-from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, GRADE_FILE, grade_file
+from ci_evals.store.layout import (
+    ATTACHMENTS,
+    ATTEMPT_FILE,
+    GRADE_FILE,
+    IMPORTED_FILE,
+    PACKS_FOLDER,
+    grade_file,
+    is_record,
+)
 from ci_evals.store.packs import (
     INDEX_SUFFIX,
     LARGEST_PACKED_RECORD,
     PACK_SUFFIX,
+    Index,
     PackedTrial,
     TrialFiles,
+    encode_index,
+    index_of,
 )
 from ci_evals.store.published import Published, TrialGroup
-from ci_evals.store.records import encode, parse_record, read_file
+from ci_evals.store.records import IMPORTED_FILES, Imported, encode, parse_record, read_file
 
 _FETCHED_AT_ONCE = 500
 _KEPT_TEXT, _KEPT_CHECKS = 200, 20
@@ -51,7 +63,7 @@ def plan_migration(published: Published) -> Repacking:
     old = [group for groups in published.groups.values() for group in groups if group.folders]
     copies = [copy for group in old for copy in _readable_copies(published, [group], change)]
     change.affected = [published.history(*each).attempt for each in copies]
-    return repack_trials(published, copies, change)
+    return _repack_trials(published, copies, change)
 
 
 def plan_pruning(published: Published, is_outdated: Callable[[Attempt], bool]) -> Repacking:
@@ -64,10 +76,10 @@ def plan_pruning(published: Published, is_outdated: Callable[[Attempt], bool]) -
         if found := list(filter(is_outdated, bulky)):
             change.affected += found
             copies += own
-    return repack_trials(published, copies, change, {each.id for each in change.affected})
+    return _repack_trials(published, copies, change, {each.id for each in change.affected})
 
 
-def repack_trials(
+def _repack_trials(
     published: Published, copies: list[TrialCopy], change: Repacking, to_prune: Iterable[str] = ()
 ) -> Repacking:
     """Extends `change` to remove the files that hold `copies`, and to pack those trials again."""
@@ -75,12 +87,12 @@ def repack_trials(
         if group.folders:
             change.files |= dict.fromkeys(f"{group.path}/{trial.id}/{name}" for name in trial.files)
         else:
-            change.files |= dict.fromkeys(files_of_pack(group.path))
+            change.files |= dict.fromkeys(_files_of_pack(group.path))
     change.trials = _unpacked(published, copies, set(to_prune))
     return change
 
 
-def files_of_pack(path: str) -> tuple[str, str]:
+def _files_of_pack(path: str) -> tuple[str, str]:
     """The paths of a pack and of its index."""
     return path, path.removesuffix(PACK_SUFFIX) + INDEX_SUFFIX
 
@@ -144,3 +156,80 @@ def _scores_only(attempt: Attempt, grades: Iterable[Grade]) -> TrialFiles:
             grade = grade.model_copy(update={"checks": checks, "services_log": ""})
         files[grade_file(grade)] = encode(grade)
     return TrialFiles(attempt, files)
+
+
+def plan_repair(
+    published: Published, past_contents: Callable[[str], Iterable[bytes]]
+) -> tuple[Repacking, dict[str, str]]:
+    """The change that repairs all damaged files, and a description of each repair, by path.
+
+    `past_contents` gives the contents that a path has had, the newest first.
+    """
+    change, done = Repacking(), {}
+    rescued: list[TrialCopy] = []
+    for path in _damaged_files(published):
+        if intact := next((each for each in past_contents(path) if _is_readable(path, each)), None):
+            change.files[path], done[path] = intact, "restored from the branch's history"
+        elif path.endswith(PACK_SUFFIX):
+            copies = list(_readable_trials(published, path))
+            rescued += copies
+            change.files |= dict.fromkeys(_files_of_pack(path))
+            done[path] = f"dropped, apart from {len(copies)} trials that could be read"
+        else:
+            whole = basename(path) == ATTEMPT_FILE
+            lost = [e for e in published.files if dirname(e) == dirname(path)] if whole else [path]
+            change.files |= dict.fromkeys(lost)
+            done[path] = "dropped with its trial" if whole else "dropped"
+    for path, index in map(_files_of_pack, _packs(published)):
+        content = change.files.get(path, published.pack(path))
+        if content and (rebuilt := index_of(content)) != _index(published, index):
+            change.files[index], done[index] = encode_index(rebuilt), "written again from its pack"
+    return _repack_trials(published, rescued, change), done
+
+
+def _packs(published: Published) -> list[str]:
+    own = (each for each in published.files if each.startswith(f"{PACKS_FOLDER}/"))
+    named = (each.replace(INDEX_SUFFIX, PACK_SUFFIX) for each in own)
+    return sorted({each for each in named if each.endswith(PACK_SUFFIX)})
+
+
+def _damaged_files(published: Published) -> list[str]:
+    loose = [e for e in published.files if is_record(basename(e)) or _kind(e) is Imported]
+    needed = {f"{dirname(e)}/{ATTEMPT_FILE}" for e in loose if _kind(e) is Grade}
+    paths = sorted({*loose, *needed, *_packs(published)})
+    blobs = {path: published.files[path] for path in paths if path in published.files}
+    published.objects.fetch(blobs.values())
+    contents = ((e, published.objects.blob(blobs[e]) if e in blobs else None) for e in paths)
+    return [path for path, content in contents if not _is_readable(path, content or b"")]
+
+
+def _is_readable(path: str, content: bytes) -> bool:
+    """Whether a file can be read, by this version or by a newer one."""
+    try:
+        index_of(content) if path.endswith(PACK_SUFFIX) else parse_record(_kind(path), content, "")
+    except ValueError:
+        return False
+    except UnreadableRecord as problem:
+        return problem.newer
+    return True
+
+
+def _kind(path: str) -> type[Versioned]:
+    name = basename(path)
+    return Imported if IMPORTED_FILE.fullmatch(name) else Attempt if name == ATTEMPT_FILE else Grade
+
+
+def _index(published: Published, path: str) -> Index | None:
+    try:
+        return published.record(Index, path)
+    except UnreadableRecord as problem:
+        if problem.newer:
+            raise
+        return None
+
+
+def _readable_trials(published: Published, path: str) -> Iterator[TrialCopy]:
+    index = _index(published, _files_of_pack(path)[1])
+    for group in (TrialGroup(entry, path) for entry in (index.entries if index else ())):
+        with suppress(UnreadableRecord):
+            yield from [(group, each) for each in published.read_trials(group)]

@@ -9,10 +9,9 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Attempt, Grade, History
 from ci_evals.store.folder import Folder
-from ci_evals.store.imported import Imported, ImportedRow
 from ci_evals.store.layout import ATTACHMENTS, ATTEMPT_FILE, folder_of, grade_file, imports_folder
 from ci_evals.store.published import Published
-from ci_evals.store.records import encode, merge_histories
+from ci_evals.store.records import Imported, ImportedRow, encode, merge_histories
 from ci_evals.store.writing import replace_file
 
 
