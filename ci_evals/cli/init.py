@@ -30,7 +30,7 @@ def command(
     """
     from ci_evals.cli.startup import console
     from ci_evals.commands.init import initialise
-    from ci_evals.github.install_source import is_reachable
+    from ci_evals.github.workflow import is_reachable
 
     done = initialise(
         Path.cwd(), install_from, branch, force=force, update_workflow=update_workflow

@@ -15,9 +15,14 @@ from ci_evals.errors import UsageError
 from ci_evals.formats.evals_json.discovery import searched_paths
 from ci_evals.git.repository import Repository, default_branch, find_repository
 from ci_evals.git.tree import WorkingTree
-from ci_evals.github.install_source import action_of, install_source
 from ci_evals.github.next_steps import next_steps
-from ci_evals.github.workflow import WORKFLOW_FILE, is_unedited, workflow_text
+from ci_evals.github.workflow import (
+    WORKFLOW_FILE,
+    action_of,
+    install_source,
+    is_unedited,
+    workflow_text,
+)
 from ci_evals.model.eval import EVALS_FOLDER
 from ci_evals.model.plan import Selection
 from ci_evals.store.writing import replace_file

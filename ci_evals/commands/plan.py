@@ -11,9 +11,8 @@ from ci_evals.errors import UsageError
 from ci_evals.git.changes import merge_base
 from ci_evals.git.remote import Remote
 from ci_evals.github.adopt import Search, adopt
-from ci_evals.github.base import find_base
 from ci_evals.github.client import Client
-from ci_evals.github.commits import recent_commits
+from ci_evals.github.commits import find_base, recent_commits
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Hold, Plan, Selection
 from ci_evals.model.trial import Attempt

@@ -11,7 +11,7 @@ from ci_evals.commands.plan import resolve_base
 from ci_evals.config.host import cache_folder, core_count, memory_mb
 from ci_evals.errors import UsageError, suggest
 from ci_evals.git.remote import Remote
-from ci_evals.github.base import require_commit
+from ci_evals.github.commits import require_commit
 from ci_evals.github.outputs import LARGEST_SUMMARY, write_summary
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.model.trial import Trial

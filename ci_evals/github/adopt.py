@@ -3,23 +3,34 @@
 An API failure is an error: treating it as "nothing found" would turn an outage into a second bill.
 """
 
+import hashlib
+import shutil
+import stat
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
+
+import requests
 
 from ci_evals.config.event import ActionsEvent, is_fork
-from ci_evals.errors import UsageError
-from ci_evals.github.artifacts import bundles_of, download
+from ci_evals.errors import GitHubError, StoreError, UsageError
 from ci_evals.github.client import Client
 from ci_evals.github.commits import Commit
 from ci_evals.github.runs import Json, Runs
 from ci_evals.model.trial import Attempt
+from ci_evals.sandbox.scan import inside
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 
 _OWN_EVENTS = ("push", "merge_group", "workflow_dispatch", "schedule")
 _RUNS_AT_EACH_END = 5
+BUNDLE_PREFIX = "ci-evals-bundle-"
+LARGEST_BUNDLE = 4 << 30
+_MOST_FILES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ def adopt(
         for run in batch:
             if run["id"] not in seen:
                 seen.add(run["id"])
-                for artifact in bundles_of(client, run):
+                for artifact in _bundles_of(client, run):
                     _add_artifact(client, artifact, store, report, search.wanted)
         if batch and search.satisfied():
             break
@@ -55,7 +66,7 @@ def adopt_pull(
 ) -> tuple[BundleReport, int]:
     """Adds all of a pull request's trials to `store`, and says how many bundles there were."""
     report, runs = BundleReport(), Runs(client, event, lambda _: None)
-    bundles = [one for run in runs.of_pull(pull, runs.latest()) for one in bundles_of(client, run)]
+    bundles = [one for run in runs.of_pull(pull, runs.latest()) for one in _bundles_of(client, run)]
     for artifact in bundles:
         _add_artifact(client, artifact, store, report, lambda _: True)
     return report, len(bundles)
@@ -70,7 +81,7 @@ def _add_artifact(
 ) -> None:
     with TemporaryDirectory() as folder:
         try:
-            download(client, artifact, Path(folder, "bundle"))
+            _download(client, artifact, Path(folder, "bundle"))
         except UsageError as problem:
             report.refused.append(str(problem))
         else:
@@ -121,3 +132,69 @@ def _unpublished_runs(own: list[Json], event: ActionsEvent, search: Search) -> l
         or (run["event"] == "workflow_dispatch" and run["created_at"] >= since)
     ]
     return found[:_RUNS_AT_EACH_END] + found[-_RUNS_AT_EACH_END:]
+
+
+def _bundles_of(client: Client, run: Json) -> list[Json]:
+    return [
+        each
+        for each in client.pages(f"/actions/runs/{run['id']}/artifacts", "artifacts")
+        if each["name"].startswith(BUNDLE_PREFIX) and not each["expired"]
+    ]
+
+
+def _download(client: Client, artifact: Json, folder: Path) -> None:
+    """Downloads an artifact, and unpacks it into `folder`.
+
+    An artifact is untrusted, whatever run it came from. Raises `UsageError` for an invalid one.
+    """
+    name = f"The artifact {artifact['name']}"
+    try:
+        with TemporaryFile(dir=folder.parent) as file:
+            if _fetch(client, artifact, file):
+                _unpack(file, folder, name)
+    except requests.RequestException as error:
+        raise GitHubError(
+            f"{name} broke off ({type(error).__name__}). Run the job again."
+        ) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise UsageError(f"{name} is not a sound zip file: {error}") from None
+    except (FileExistsError, NotADirectoryError, IsADirectoryError):
+        raise UsageError(f"{name} has a file and a folder of one name.") from None
+    except OSError as error:
+        raise StoreError(f"{name} could not be unpacked: {error.strerror}.") from None
+
+
+def _fetch(client: Client, artifact: Json, file: IO[bytes]) -> bool:
+    """Writes an artifact's archive to `file`. Returns False if it has expired."""
+    try:
+        response = client.send("GET", f"/actions/artifacts/{artifact['id']}/zip", stream=True)
+    except GitHubError as error:
+        if error.status == 410:
+            return False
+        raise
+    hashed = hashlib.sha256()
+    with response:
+        for chunk in response.iter_content(1 << 20):
+            hashed.update(chunk)
+            file.write(chunk)
+            if file.tell() > LARGEST_BUNDLE:
+                raise UsageError(f"The artifact {artifact['name']} is too large.")
+    if artifact.get("digest") not in (None, f"sha256:{hashed.hexdigest()}"):
+        raise GitHubError(
+            f"The artifact {artifact['name']} doesn't match its digest. Run the job again."
+        )
+    return True
+
+
+def _unpack(file: IO[bytes], folder: Path, name: str) -> None:
+    with zipfile.ZipFile(file) as archive:
+        members = [each for each in archive.infolist() if not each.is_dir()]
+        if len(members) > _MOST_FILES or sum(each.file_size for each in members) > LARGEST_BUNDLE:
+            raise UsageError(f"{name} would unpack to over {LARGEST_BUNDLE >> 30} GB.")
+        for member in members:
+            path = inside(member.filename)
+            if path is None or stat.S_ISLNK(member.external_attr >> 16):
+                raise UsageError(f"{name} holds a link, or a path that leads out of it.")
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, (folder / path).open("wb") as target:
+                shutil.copyfileobj(source, target)
