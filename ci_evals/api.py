@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from ci_evals.analysis.comparison import Comparison
-from ci_evals.analysis.metrics import CellResult
-from ci_evals.analysis.summary import Summary
+from ci_evals.analysis.assessment import Summary
+from ci_evals.analysis.metrics import CellResult, Comparison
 from ci_evals.commands import compare as _compare
 from ci_evals.commands import export as _export
 from ci_evals.commands import merge as _merge

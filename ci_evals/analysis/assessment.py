@@ -1,25 +1,18 @@
-"""The outcome of a plan, from the stored trials: scores, verdicts and costs."""
+"""The outcome of a plan, from the stored trials: scores, verdicts, costs and the exit code."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ci_evals.analysis import gate
 from ci_evals.analysis.cell_assessment import CellAssessment, Sides, assess_cell
 from ci_evals.analysis.confirmation import Wanted
 from ci_evals.analysis.gate import Verdict
+from ci_evals.analysis.metrics import Comparison, Money, money
 from ci_evals.analysis.scores import CellScore
 from ci_evals.analysis.slots import Histories
 from ci_evals.model.plan import Plan
-
-
-@dataclass(frozen=True)
-class Money:
-    """A sum of dollars, of which a part may be unknown."""
-
-    known: float = 0.0
-    unpriced: int = 0
-    """Attempts whose cost is unknown, and so not in `known`."""
+from ci_evals.model.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -151,6 +144,45 @@ def _costs(cells: Iterable[CellAssessment], new: Collection[str]) -> tuple[Money
     return money(spent.values()), money(saved.values()), money(replayed.values())
 
 
-def money(costs: Iterable[float | None]) -> Money:
-    listed = list(costs)
-    return Money(sum(each or 0.0 for each in listed), listed.count(None))
+@dataclass(frozen=True)
+class Summary:
+    """The result of running a plan. `refused` and `incomplete` decide the exit code."""
+
+    assessment: Assessment
+    below_minimum: Mapping[str, float] = field(default_factory=dict)
+    """The variants under `gate.min_pass_rate`, with their rates."""
+    problems: Sequence[str] = ()
+    """What was wrong with the bundles."""
+    approval: str = ""
+    """How to start a plan that is on hold."""
+    report_url: str | None = None
+    pages_url: str | None = None
+    """Where the report of the default branch is published."""
+    pull_number: int | None = None
+    baselines: Sequence[Comparison] = ()
+    """The comparison of each planned variant with its `baseline`."""
+    moved: Sequence[str] = ()
+    """The agent and dependency versions that changed since the sets that were superseded."""
+    planned: bool = True
+    """Whether a plan file said which trials were due."""
+    replay_only: bool = False
+    stopped: Sequence[Trial] = ()
+    """In a run that may only replay, the trials that needed their model."""
+
+    @property
+    def unfinished(self) -> list[CellAssessment]:
+        if self.assessment.plan.hold == "untrusted":
+            return []
+        return [cell for cell in self.assessment.unfinished if self.planned or cell.head.errors]
+
+    @property
+    def refused(self) -> bool:
+        return bool(
+            self.below_minimum or (self.assessment.plan.gate and self.assessment.regressions)
+        )
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(
+            self.unfinished or self.problems or self.assessment.plan.hold in ("budget", "label")
+        )

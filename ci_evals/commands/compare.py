@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ci_evals.analysis.comparison import Comparison
+from ci_evals.analysis.metrics import Comparison
 from ci_evals.errors import UsageError, suggest
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import compare_variants

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ci_evals.analysis.assessment import Assessment, assess, assessment_of
+from ci_evals.analysis.assessment import Assessment, Summary, assess, assessment_of
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.pairs import LOOKS
 from ci_evals.analysis.scores import score_of
-from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event
 from ci_evals.errors import CiEvalsError, PublishError, UnreadableRecord, UsageError
 from ci_evals.github.client import Client
@@ -20,9 +19,9 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.model.trial import Attempt
 from ci_evals.planning.missing import reused
-from ci_evals.report.headline import fell_since_last_set
 from ci_evals.report.markdown import summary_markdown
 from ci_evals.report.safety import name_for_markdown
+from ci_evals.report.summary import fell_since_last_set
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import column_of, results_by_variant
 from ci_evals.results.export import EXPORT_FILE, Column, read_export, why_not_overwrite

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_evals.analysis.assessment import assess, without_verdicts
+from ci_evals.analysis.assessment import Summary, assess, without_verdicts
 from ci_evals.analysis.slots import cell_trials
-from ci_evals.analysis.summary import Summary
 from ci_evals.commands.plan import resolve_base
 from ci_evals.config.host import cache_folder, core_count, memory_mb
 from ci_evals.errors import UsageError, suggest

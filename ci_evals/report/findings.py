@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+from ci_evals.analysis.assessment import Summary
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.pairs import Pair
-from ci_evals.analysis.summary import Summary
 from ci_evals.model.trial import Fork
 from ci_evals.report.replay import example_trial
 from ci_evals.report.words import plural

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ci_evals.analysis.assessment import Summary
 from ci_evals.analysis.cell_assessment import CellAssessment
-from ci_evals.analysis.summary import Summary
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

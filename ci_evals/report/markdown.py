@@ -7,13 +7,13 @@ from typing import get_args
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ci_evals.analysis.summary import Summary
+from ci_evals.analysis.assessment import Summary
 from ci_evals.model.plan import Plan
 from ci_evals.report import findings, replay, words
 from ci_evals.report import summary as lines
 from ci_evals.report.comparison import describe_gain
-from ci_evals.report.headline import headline
 from ci_evals.report.safety import block_for_markdown, for_markdown, name_for_markdown
+from ci_evals.report.summary import headline
 
 # How many rows of bad news, and how many other rows, to show. Each pair is tried in turn.
 _ROW_LIMITS = ((5000, 5000), (1000, 200), (300, 30), (100, 10), (50, 5), (20, 0), (8, 0), (2, 0))

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ci_evals.analysis.assessment import Assessment
+from ci_evals.analysis.assessment import Assessment, Summary
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.scores import Outcome
-from ci_evals.analysis.summary import Summary
 from ci_evals.model.trial import Fork
 from ci_evals.report.words import describe_money, first_lines, plural
 

@@ -3,29 +3,29 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from ci_evals.analysis.assessment import Summary
 from ci_evals.analysis.cell_assessment import CellAssessment
-from ci_evals.analysis.metrics import CellResult, metrics, past_versions
+from ci_evals.analysis.metrics import CellResult, all_sets, metrics, past_versions
 from ci_evals.analysis.statistics import mean
-from ci_evals.analysis.summary import Summary
 from ci_evals.config.event import current_event
 from ci_evals.config.withheld import REPORT_MARK
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
+from ci_evals.model.plan import Target
+from ci_evals.model.trial import History, Trial
 from ci_evals.model.variant import Variant
 from ci_evals.report import history
 from ci_evals.report.comparison import describe_gain
-from ci_evals.report.detail import DETAIL_FILES
+from ci_evals.report.detail import DETAIL_FILES, trial_detail, trial_record
 from ci_evals.report.findings import broken_setups, eval_lines, unfinished_lines
-from ci_evals.report.headline import headline
 from ci_evals.report.replay import describe_fork, replay_summary, short_diff, unseen_files
 from ci_evals.report.results_json import Json, metrics_json
-from ci_evals.report.site_cells import cell_data, listed_sets
-from ci_evals.report.summary import variant_lines
+from ci_evals.report.summary import headline, variant_lines
 from ci_evals.results.cells import (
     all_histories,
     baseline_comparisons,
@@ -48,6 +48,9 @@ _BADGE = """<svg xmlns="http://www.w3.org/2000/svg" width="150" height="20" role
 </g>
 </svg>
 """
+# With the steps of every version, a report would grow with the age of the repository.
+_EARLIER_VERSIONS_IN_FULL = 2
+_METHODS = {"fresh": "Fresh trials", "recheck": "Replayed again"}
 
 
 def write_site(project: Project, store: Store, folder: Path, summary: Summary | None) -> Path:
@@ -117,12 +120,12 @@ def _variant_data(
         base = planned.base.target.attempt_fingerprint if planned and planned.base else None
         if base and all(each.attempt.fingerprint != base for each in histories):
             histories += store.histories(base)
-        listed.append((cell, listed_sets(cell, histories, planned)))
+        listed.append((cell, _listed_sets(cell, histories, planned)))
     in_full = (each for _, sets in listed for each in sets if each.in_full)
     store.fetch((trial.attempt for each in in_full for trial in each.trials), DETAIL_FILES)
     for cell, sets in listed:
         name, count = digest([variant.name, cell.eval])[:16], cell.shown.count
-        details = cell_data(store, cell, sets)
+        details = _cell_data(store, cell, sets)
         _write_script(folder / f"{name}.js", f'window.CELLS["{name}"] = ', details)
         errors, stale = len(cell.shown.errors), bool(cell.outdated)
         cells[cell.eval] = [count.passed, count.scored, errors, stale, name]
@@ -183,3 +186,66 @@ def _pull_data(summary: Summary) -> Json:
             for line in eval_lines(summary)
         ],
     }
+
+
+@dataclass(frozen=True)
+class ListedSet:
+    """One set of a cell's trials, as the report lists it."""
+
+    title: str
+    trials: Sequence[Trial]
+    in_full: bool
+    """Whether the report holds the steps and patches of its trials."""
+
+
+def _listed_sets(
+    cell: CellResult, histories: Sequence[History], assessed: CellAssessment | None
+) -> list[ListedSet]:
+    """The present trials, those that the plan compares them with, and then all the others."""
+    shown = cell.shown
+    titles: dict[tuple[str, str], str] = {}
+    if assessed and assessed.base:
+        sides = {"With the change": assessed.head, "Base": assessed.base}
+        if assessed.supersedes:
+            sides = {"Current": assessed.head, "Superseded": assessed.base}
+        for method, looks in assessed.looks.items():
+            base, head = looks[-1]
+            sides |= {f"{_METHODS[method]}, change": head, f"{_METHODS[method]}, base": base}
+        for title, side in sides.items():
+            titles.setdefault(_key(side.target, side.set.id), title)
+    titles.setdefault(_key(shown.target, shown.set.id), "Latest" if cell.outdated else "Current")
+    found = {
+        (trials[0].attempt.fingerprint, trials[0].attempt.set.id): trials
+        for trials in all_sets(histories, shown.target)
+    }
+    listed = [ListedSet(titles[key], found.pop(key), True) for key in titles if key in found]
+    versions = 0
+    for trials in found.values():
+        confirms = trials[0].attempt.confirmation
+        title = "Earlier confirmation" if confirms else "Earlier version"
+        listed.append(ListedSet(title, trials, versions < _EARLIER_VERSIONS_IN_FULL))
+        versions += not confirms
+    return listed
+
+
+def _cell_data(store: Store, cell: CellResult, sets: Sequence[ListedSet]) -> Json:
+    pricing = cell.shown.target.pricing
+    return {
+        "metrics": metrics_json(metrics([cell.shown])),
+        "sets": [
+            {
+                "title": each.title,
+                "trials": [
+                    trial_detail(store, trial, pricing)
+                    if each.in_full
+                    else trial_record(trial, pricing)
+                    for trial in sorted(each.trials, key=lambda one: one.attempt.slot)
+                ],
+            }
+            for each in sets
+        ],
+    }
+
+
+def _key(target: Target, set_id: str) -> tuple[str, str]:
+    return target.attempt_fingerprint, set_id

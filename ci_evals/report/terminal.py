@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from textwrap import indent
 
+from ci_evals.analysis.assessment import Summary
 from ci_evals.analysis.pairs import LOOKS
-from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Plan, PlannedCell
 from ci_evals.report import findings, replay
 from ci_evals.report import summary as lines
 from ci_evals.report.comparison import describe_gain
 from ci_evals.report.console import Console
-from ci_evals.report.headline import headline
+from ci_evals.report.summary import headline
 from ci_evals.report.words import cost_range, dollars, duration, first_lines, percent, plural
 
 _FILES_SHOWN = 3

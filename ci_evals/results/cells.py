@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from ci_evals.agents.registry import find_agent
-from ci_evals.analysis.comparison import Comparison, compare_results
-from ci_evals.analysis.metrics import CellResult, past_versions
+from ci_evals.analysis.metrics import CellResult, Comparison, compare_results, past_versions
 from ci_evals.analysis.slots import cell_trials
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.cell import Cell

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ci_evals.analysis.assessment import Assessment
+from ci_evals.analysis.assessment import Assessment, Summary
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.statistics import mean
-from ci_evals.analysis.summary import Summary
 from ci_evals.model.plan import Selection
 from ci_evals.model.trial import Attempt
 from ci_evals.results.cells import baseline_comparisons, results_by_variant

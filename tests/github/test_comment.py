@@ -1,7 +1,6 @@
 import re
 
-from ci_evals.analysis.assessment import assess
-from ci_evals.analysis.summary import Summary
+from ci_evals.analysis.assessment import Summary, assess
 from ci_evals.github.comment import LARGEST_COMMENT
 from ci_evals.model.plan import Plan, PlannedCell, Target
 from ci_evals.model.variant import Limits
