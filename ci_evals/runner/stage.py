@@ -18,6 +18,7 @@ from ci_evals.model.cell import Cell
 from ci_evals.runner.network import Access, open_access
 from ci_evals.runner.session import Session
 from ci_evals.sandbox.commands import require
+from ci_evals.sandbox.environment import CERTIFICATES_FILE
 from ci_evals.sandbox.protocol import ROOT_USER, Sandbox, Spec, Tool
 from ci_evals.sandbox.transfer import Entry, entries, put, with_runnable_scripts
 from ci_evals.workspace.determinism import ordered_search
@@ -95,7 +96,7 @@ def open_stage(
             # Starting and removing a sandbox is mostly waiting, so that holds no core.
             stack.enter_context(session.layers.cores)
         if cell.eval.machine:
-            _copy_task_files(sandbox, cell, with_solution=with_solution)
+            _copy_task_files(session, sandbox, cell, with_solution=with_solution)
         if edit:
             edit(sandbox)
         stage = Stage(session, sandbox, Access(), Services(sandbox), sandbox.home)
@@ -130,8 +131,9 @@ def _for_agent(stage: Stage, cell: Cell, role: Role, ticket: Ticket | None) -> S
     session, sandbox, variant = stage.session, stage.sandbox, cell.variant
     agent = agent_of(variant)
     phase = cell.eval.machine.agent_network if cell.eval.machine else None
-    watched = bool(role == "user" or variant.model or session.traits.listens_cheaply)
-    hosts = agent.TRAITS.own_service
+    is_cheap = session.traits.listens_cheaply and variant.agent != "noop"
+    watched = bool(role == "user" or variant.model or is_cheap)
+    hosts = agent.TRAITS.own_service if role == "agent" else ()
     access = open_access(session, cell, sandbox, phase, ticket, hosts, watched=watched)
     if is_recorded(variant) and session.project.settings.replay.enabled:
         access.env.update(ordered_search(sandbox))
@@ -154,14 +156,18 @@ def _start_services(stage: Stage, cell: Cell) -> None:
         raise failure from None
 
 
-def _copy_task_files(sandbox: Sandbox, cell: Cell, *, with_solution: bool) -> None:
-    """Gives an eval's own container the log folders, and any files that its image lacks."""
+def _copy_task_files(
+    session: Session, sandbox: Sandbox, cell: Cell, *, with_solution: bool
+) -> None:
+    """Gives an eval's own container its files, log folders and the host's certificates."""
     folder = sandbox.workspace.strip("/")
     files = {posixpath.join(folder, path): e for path, e in entries(cell.workspace()).items()}
     if with_solution:
         solution = with_runnable_scripts(entries(cell.eval.solution))
         files |= {f"solution/{path}": entry for path, entry in solution.items()}
     files |= {f"logs/{name}": Entry(b"", "folder", 0o777) for name in _LOG_FOLDERS}
+    if session.certificates:
+        files[f"{sandbox.scratch}/{CERTIFICATES_FILE}".lstrip("/")] = Entry(session.certificates)
     put(sandbox, "/", files, user=ROOT_USER)
 
 

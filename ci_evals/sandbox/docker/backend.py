@@ -250,9 +250,9 @@ class DockerBackend:
             joined = {"default": "bridge"}.get(network, network) if online else None
             container = replace(container, own_user=user, is_tasks_own=True, open_network=joined)
             sandbox = DockerSandbox(container, paths, env)
-            if online:
-                self._copy_certificates(sandbox)
+            # The stage copies the certificates with the task's files, too late for a healthcheck.
             if machine.healthcheck:
+                self._copy_certificates(sandbox)
                 wait_until_healthy(sandbox, machine.healthcheck, "main", self._context.stop)
             container.cleanup.push(cleanup.pop_all())
             return sandbox
