@@ -56,7 +56,9 @@ def import_results(project: Project, folder: Path) -> ImportResult:
             f"{folder} holds no results of agent-eval, and no experiments/*.ts. Name the project's "
             "own folder, the one with results/ in it."
         )
-    translations = {n: translate(decode(p.read_bytes(), str(p))) for n, p in sources.items()}
+    translations = {
+        n: translate(decode(p.read_bytes(), str(p)), str(p)) for n, p in sources.items()
+    }
     known = {*sources, *(name for name, _ in by_model), *find_experiments(project.tree)}
     for name, translation in translations.items():
         if translation.can_run:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ci_evals.config.text import within_depth
 from ci_evals.errors import UsageError
 
 DEPENDABOT = "dependabot[bot]"
@@ -114,7 +115,7 @@ def current_event(environment: Mapping[str, str]) -> ActionsEvent | None:
     payload = {}
     if path := environment.get("GITHUB_EVENT_PATH"):
         try:
-            payload = dict(json.loads(Path(path).read_bytes()))
+            payload = dict(within_depth(path, lambda: json.loads(Path(path).read_bytes())))
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"Could not read the event in GITHUB_EVENT_PATH: {error}.") from None
     return ActionsEvent(name, payload, environment)

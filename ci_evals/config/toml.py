@@ -9,15 +9,14 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ci_evals.config.text import decode
+from ci_evals.config.text import MAX_DEPTH, decode, too_deep, within_depth
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.checks import CHECK_KINDS
 from ci_evals.model.listing import File
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MAX_DEPTH = 100
-_OVERLONG_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{_MAX_DEPTH}}}")
+_OVERLONG_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{MAX_DEPTH}}}")
 # Closing quotes are optional, so that an unclosed string is scanned only once.
 _STRING_OR_COMMENT = re.compile(
     r"""
@@ -45,24 +44,13 @@ def read_toml(file: File) -> dict[str, Any]:
     if file.mode == "link":
         raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
     text = decode(file.read(), file.source)
+    # The parser's time and memory grow with the square of a dotted key's length.
+    if _OVERLONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
+        raise too_deep(file.source)
     try:
-        # The parser's time and memory grow with the square of a dotted key's length.
-        if not _OVERLONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
-            data = tomllib.loads(text)
-            if not _is_deeper_than(_MAX_DEPTH, data):
-                return data
+        return dict(within_depth(file.source, lambda: tomllib.loads(text)))
     except ValueError as error:
         raise UsageError(f"{file.source}: is not valid TOML: {error}. Correct that line.") from None
-    except RecursionError:
-        pass
-    raise UsageError(f"{file.source}: is nested more than {_MAX_DEPTH} levels deep. Flatten it.")
-
-
-def _is_deeper_than(depth: int, value: object) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_is_deeper_than(depth - 1, each) for each in children)
 
 
 def validate(model: type[Model], data: Mapping[str, Any], name: str) -> Model:

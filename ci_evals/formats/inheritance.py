@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ci_evals.config.files import resolve_files
-from ci_evals.config.text import decode
+from ci_evals.config.text import decode, read_json
 from ci_evals.errors import UsageError
 from ci_evals.formats.file_names import PROMPT_FILE
 from ci_evals.model.eval import DEFAULTS_FILE
@@ -60,10 +60,8 @@ def over_template(template: Listing, own: Listing) -> Listing:
 
 
 def _manifest(file: File) -> dict[str, Any]:
-    try:
-        manifest = json.loads(decode(file.read(), file.source))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file.source}: is not JSON ({error}), so it can't be merged.") from None
+    invalid = "is not JSON ({error}), so it can't be merged."
+    manifest = read_json(decode(file.read(), file.source), file.source, invalid)
     if not isinstance(manifest, dict):
         raise UsageError(f"{file.source}: must hold a JSON object, to be merged with the other.")
     return manifest

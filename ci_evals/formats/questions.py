@@ -1,11 +1,10 @@
 """A question set: each row of questions.jsonl is an eval."""
 
-import json
 import re
 from dataclasses import replace
 from shlex import quote
 
-from ci_evals.config.text import decode
+from ci_evals.config.text import decode, read_json
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
 from ci_evals.formats.folder import EvalFile, build_eval, read_config
@@ -84,13 +83,7 @@ def _rows(file: File) -> list[tuple[str, _Row]]:
         where = f"{file.source}, line {number}"
         if not line.strip():
             continue
-        try:
-            parsed = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", "too deep")
-            raise UsageError(
-                f"{where}: is not JSON ({problem}). Put each row on one line."
-            ) from None
+        parsed = read_json(line, where, "is not JSON ({cause}). Put each row on one line.")
         if not isinstance(parsed, dict):
             raise UsageError(
                 f"{where}: must be an object, with `question` and `expected_evidence`."

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ci_evals.config.text import read_json
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest
@@ -87,11 +88,9 @@ def _install_key(cell: Cell) -> str:
     """A key that is equal for cells which install the same dependencies."""
     files = cell.eval.workspace
     wanted: object = [files[name].digest for name in ("requirements.txt",) if name in files]
-    try:
-        manifest = json.loads(files["package.json"].read())
+    file = files.get("package.json")
+    if file and isinstance(manifest := read_json(file.read(), file.source), dict):
         wanted = [manifest.get("dependencies"), manifest.get("devDependencies")]
-    except (KeyError, ValueError, AttributeError):
-        pass
     return json.dumps([cell.image, wanted], sort_keys=True)
 
 

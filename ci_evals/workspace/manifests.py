@@ -4,9 +4,11 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
+from ci_evals.config.text import json_object
+from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.listing import Listing
 from ci_evals.sandbox.protocol import NODE_IMAGE, PYTHON_IMAGE
@@ -62,13 +64,19 @@ def reader_of(listing: Listing) -> Read:
 
 def node_manager(paths: Collection[str], read: Read) -> str:
     """The package manager of a folder with a package.json, by its manifest and its lock files."""
-    manifest = json_object(read, "package.json")
     if "pnpm-workspace.yaml" in paths:
         return "pnpm"
     # pnpm ignores `workspaces`, so beside that key its lock file is a leftover.
-    if "pnpm-lock.yaml" in paths and not manifest.get("workspaces"):
+    if "pnpm-lock.yaml" in paths and not lists_workspaces(read):
         return "pnpm"
     return "yarn" if "yarn.lock" in paths else "npm"
+
+
+def lists_workspaces(read: Read) -> bool:
+    # The file may be the agent's, so one that is too deep is left for its installer to report.
+    with suppress(UsageError):
+        return bool(json_object(read("package.json"), "package.json").get("workspaces"))
+    return False
 
 
 def setup_commands(cell: Cell) -> list[str]:
@@ -137,27 +145,18 @@ def shared_install(workspace: Listing) -> SharedInstall | None:
 
 
 def _shared_npm(workspace: Listing) -> SharedInstall | None:
-    manifest = json_object(reader_of(workspace), "package.json")
+    manifest = json_object(workspace["package.json"].read(), workspace["package.json"].source)
     wanted = {key: manifest[key] for key in DEPENDENCY_KEYS if manifest.get(key)}
     text = json.dumps(wanted, sort_keys=True)
     if not wanted or "workspaces" in manifest or _LOCAL_PACKAGE.search(text):
         return None
     files = entries({n: workspace[n] for n in (".npmrc", "npm-shrinkwrap.json") if n in workspace})
     files["package.json"] = Entry(text.encode())
-    if "package-lock.json" in workspace:
-        lock = json_object(reader_of(workspace), "package-lock.json")
+    if file := workspace.get("package-lock.json"):
+        lock = json_object(file.read(), file.source)
         if not isinstance(packages := lock.get("packages"), dict):
             return None
         # Less the project's own name, which is all that tells many evals' lock files apart.
         bare = {"lockfileVersion": lock.get("lockfileVersion"), "packages": packages | {"": wanted}}
         files["package-lock.json"] = Entry(json.dumps(bare).encode())
     return SharedInstall(files, ("npm install",))
-
-
-def json_object(read: Read, path: str) -> dict[str, Any]:
-    """A JSON file's object, or an empty one if it holds none, which its installer will report."""
-    try:
-        parsed = json.loads(read(path))
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}

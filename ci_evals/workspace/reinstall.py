@@ -49,8 +49,7 @@ class _Folder:
         names = self.names
         if "package.json" not in names:
             return False
-        manifest = manifests.json_object(self.read, "package.json")
-        return "pnpm-workspace.yaml" in names or bool(manifest.get("workspaces"))
+        return "pnpm-workspace.yaml" in names or manifests.lists_workspaces(self.read)
 
     def install_commands(self) -> list[str]:
         return manifests.install_commands(self.names, self.read)

@@ -1,6 +1,5 @@
 """One evals.json, or one trigger set, as evals."""
 
-import json
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from ci_evals.config.files import escapes, with_links_followed
-from ci_evals.config.text import decode
+from ci_evals.config.text import decode, read_json
 from ci_evals.config.withheld import CASES_FILE, is_trigger_set, withheld
 from ci_evals.errors import UsageError
 from ci_evals.formats.evals_json.statements import NOT_TEXT, Mistake, statements_of, text_under
@@ -50,10 +49,9 @@ def read_cases(file: File) -> CaseFile:
         raise UsageError(
             f"{file.source}: is over {_LARGEST_FILE >> 20} MB. Move inputs to `files`."
         )
+    text, invalid = decode(content, file.source), "is not JSON: {error}. Correct that line."
     try:
-        data = json.loads(
-            decode(content, file.source), object_pairs_hook=_without_duplicate_keys, strict=False
-        )
+        data = read_json(text, file.source, invalid, object_pairs_hook=_unique_keys, strict=False)
         if not isinstance(data, dict):
             data = {"evals": data}
         keys = [key for key in ("evals", "cases", "queries") if key in data]
@@ -64,13 +62,11 @@ def read_cases(file: File) -> CaseFile:
         if not isinstance(cases, list):
             raise Mistake("has no list of cases. Put them in a list under `evals`.")
         return CaseFile(file.source, cases, text_under(data, "skill_name"))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file.source}: is not JSON: {error}. Correct that line.") from None
     except Mistake as mistake:
         raise UsageError(f"{file.source}: {mistake}") from None
 
 
-def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(pairs)
     for key, value in pairs:
         if table[key] != value:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
 
-from ci_evals.config.text import decode
+from ci_evals.config.text import decode, within_depth
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, below, parents
 from ci_evals.model.machine import Healthcheck, Image, Sidecar
@@ -56,8 +56,9 @@ def load_compose(file: File, environment: Listing) -> Compose:
     """Reads a compose file. Raises `UsageError` if Compose itself would refuse it."""
     import yaml  # Slow to load, and few projects need it.
 
+    text = decode(file.read(), file.source)
     try:
-        services = dict(yaml.safe_load(decode(file.read(), file.source))["services"])
+        services = dict(within_depth(file.source, lambda: yaml.safe_load(text))["services"])
         main = _without_harbor_defaults(services.pop("main", None) or {})
         if unsupported := tuple(_unsupported(main, services)):
             return Compose(unsupported=unsupported)

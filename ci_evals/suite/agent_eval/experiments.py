@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ci_evals.config.experiments import ExperimentFile
+from ci_evals.config.text import within_depth
 from ci_evals.config.toml import validate
 from ci_evals.errors import UsageError
 from ci_evals.model.variant import is_alias
@@ -58,9 +59,9 @@ class Translation:
         self.lost.append(f"`{name}`: {_ADVICE.get(name, otherwise)}")
 
 
-def translate(source: str) -> Translation:
+def translate(source: str, file: str = "The experiment") -> Translation:
     """What the literal fields of an experiment's source say."""
-    done, config = Translation(), exported_config(source)
+    done, config = Translation(), within_depth(file, lambda: exported_config(source, file))
     if config is None:
         done.drop("export default", "it is not a plain object")
         return done

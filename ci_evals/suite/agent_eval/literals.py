@@ -6,6 +6,8 @@ from typing import Any
 
 import json5
 
+from ci_evals.config.text import MAX_DEPTH, too_deep
+
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/)"""
     r"""|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|`(?:\\.|[^`\\])*`|\d[\w.]*|[\w$]+|\.\.\.|.""",
@@ -17,13 +19,19 @@ CODE = object()
 """Stands for a value that only running the file would give."""
 
 
-def exported_config(source: str) -> dict[str, Any] | None:
+def exported_config(source: str, name: str) -> dict[str, Any] | None:
     """The fields of the object that a file exports by default, or None if it has no such object.
 
     A spread is a field named as it is written, such as `...DEFAULTS`, unless it is of a constant
     in the same file.
     """
     tokens = [found[0] for found in _TOKEN.finditer(source) if not found["skip"]]
+    # Checked first, since each level of brackets is another pass over the tokens.
+    depth = 0
+    for token in tokens:
+        depth = max(0, depth + (token in _OPENING) - (token in _CLOSING))
+        if depth > MAX_DEPTH:
+            raise too_deep(name)
     constants: dict[str, Any] = {}
     for at, token in enumerate(tokens):
         if token == "const" and "=" in tokens[at:]:
