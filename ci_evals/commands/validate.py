@@ -8,8 +8,8 @@ from typing import Literal
 
 from ci_evals.config.host import core_count
 from ci_evals.config.secrets import missing_key
-from ci_evals.graders import call_checks
 from ci_evals.graders.registry import graders_of
+from ci_evals.graders.transcript_checks import grade_calls
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck
 from ci_evals.model.digest import digest
@@ -157,7 +157,7 @@ def _finding(cell: Cell, solved: list[Trial], untouched: list[Trial]) -> Validat
     if any(each.status == "passed" for each in untouched):
         if all(
             isinstance(e, CallCheck) and not e.least for e in cell.eval.checks if e.required
-        ) and [each.grade for each in graders_of(cell)] == [call_checks.grade]:
+        ) and [each.grade for each in graders_of(cell)] == [grade_calls]:
             return found("unproven", "It only forbids some calls, so it passes with no work done.")
         return found("unsound", "It passes with no work done. Add a check that fails at the start.")
     for trial in solved:

@@ -2,8 +2,7 @@
 
 from pathspec import GitIgnoreSpec
 
-from ci_evals.graders.patterns import Searcher
-from ci_evals.graders.protocol import GradingContext, Inconclusive
+from ci_evals.graders.protocol import GradingContext, Inconclusive, Searcher
 from ci_evals.model.checks import FileCheck, as_list
 from ci_evals.model.trial import CheckResult
 from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scanned

@@ -1,19 +1,112 @@
-"""Running a test runner of our own, and reading the report that it writes."""
+"""EVAL.ts, EVAL.tsx and EVAL.py, under a Vitest or a pytest that the agent never saw."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from shlex import quote
 from typing import Any
 
+from ci_evals.graders import guest
+from ci_evals.graders.agent_eval import agent_eval_support
 from ci_evals.graders.protocol import GradingContext, Inconclusive, OutOfTime
+from ci_evals.model.eval import PYTEST_FILE, VITEST_FILES
 from ci_evals.model.trial import CheckResult
+from ci_evals.sandbox.tools import npm_tool, pip_tool
 from ci_evals.sandbox.transfer import Entry, put
 
+_VITEST_CONFIG = """import { fileURLToPath } from "node:url";
+const config = %s;
+const helper = fileURLToPath(new URL("agent-eval.mjs", import.meta.url));
+config.test.setupFiles = [helper];
+export default { ...config, resolve: { alias: { "@vercel/agent-eval/eval": helper } } };
+"""
+_STACK_LINE = re.compile(r"\n\s+at (?!.*EVAL\.tsx?:).*")
+VITEST = npm_tool("vitest", "vitest@4.1.12", "vite@7.3.8")
+_NO_PYTHON = f"{PYTEST_FILE} needs python3, which the sandbox lacks. Set `image` in eval.toml."
+
+# The last pytest for Python 3.9, and what it needs there, since the eval chooses the Python.
+PYTEST = pip_tool(
+    "pytest", "pytest==8.4.2", "iniconfig==2.1.0", "exceptiongroup==1.3.0", "tomli==2.2.1"
+)
 _LARGEST_REPORT = 32 << 20
 
 
-def run_tests(
+def grade_vitest(context: GradingContext) -> list[CheckResult]:
+    folder = context.sandbox.tool_path(VITEST)
+    milliseconds = int(context.timeout * 1000)
+    # Every setting that Vite would look for in the workspace is stated, so that it doesn't look.
+    config = {
+        "root": context.sandbox.workspace,
+        "cacheDir": f"{context.sandbox.scratch}/vite",
+        "envDir": False,
+        "css": {"postcss": {}},
+        "esbuild": {"jsx": "automatic", "tsconfigRaw": "{}"},
+        "server": {"watch": None},
+        "test": {
+            "include": [name for name in VITEST_FILES if name in context.cell.eval.hidden],
+            "cache": False,
+            # A busy machine must not fail a test; the grader's own time limit still holds.
+            "testTimeout": milliseconds,
+            "hookTimeout": milliseconds,
+        },
+    }
+    script = (
+        f'{quote(folder)}/run run --config "$OWN/vitest.config.mjs" --configLoader native '
+        '--reporter default --reporter json --outputFile.json "$OWN/report.json"'
+    )
+    files = {
+        "vitest.config.mjs": _VITEST_CONFIG % json.dumps(config),
+        "agent-eval.mjs": guest.source("agent-eval.mjs"),
+    }
+    with agent_eval_support(context) as env:
+        context = replace(context, env={**context.env, **env})
+        return _run_tests(context, "Vitest", files, script, _vitest_results)
+
+
+def _vitest_results(report: Any) -> list[CheckResult]:
+    results = []
+    for file in report["testResults"]:
+        name = file["name"].rpartition("/")[2]
+        if file["status"] == "failed" and not file["assertionResults"]:
+            raise Inconclusive(f"Vitest could not load {name}: {file['message']}")
+        executed = [
+            CheckResult(
+                name=test["fullName"].strip(),
+                passed=test["status"] == "passed",
+                detail=_STACK_LINE.sub("", "\n".join(test["failureMessages"] or ())),
+                skipped=bool(test.get("meta", {}).get("skippedForSolution")),
+            )
+            for test in file["assertionResults"]
+            if test["status"] in ("passed", "failed")
+        ]
+        if file["status"] == "failed" and all(each.passed for each in executed):
+            detail = file["message"] or "A hook failed."
+            executed.append(CheckResult(name=name, passed=False, detail=detail))
+        results += executed
+    return results
+
+
+def grade_pytest(context: GradingContext) -> list[CheckResult]:
+    conftest = "" if "conftest.py" in context.cell.eval.hidden else "--noconftest"
+    script = (
+        f"command -v python3 >/dev/null || {{ echo {quote(_NO_PYTHON)}; exit 1; }}\n"
+        f'python3 -I -B "$OWN/run.py" {quote(context.sandbox.tool_path(PYTEST))} "$OWN" {conftest}'
+    )
+    files = {"run.py": guest.source("run_pytest.py"), "pytest.ini": "[pytest]\n"}
+    return _run_tests(context, "pytest", files, script, _pytest_results)
+
+
+def _pytest_results(report: Any) -> list[CheckResult]:
+    if report["unloadable"]:
+        text = report["unloadable"][0].strip()
+        cause = text.rpartition("\n")[2].removeprefix("E ").strip()
+        raise Inconclusive(f"pytest could not load {PYTEST_FILE}: {cause}\n{text}")
+    return [CheckResult(**test) for test in report["tests"]]
+
+
+def _run_tests(
     context: GradingContext,
     runner: str,
     files: Mapping[str, str],

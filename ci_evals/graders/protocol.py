@@ -1,10 +1,13 @@
 """What a grader is, and what it is given."""
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import regex
 
 from ci_evals.graders.judge import Judge
 from ci_evals.model.cell import Cell
@@ -104,3 +107,22 @@ class Grader:
     runs_commands: bool = False
     """Whether it runs the eval's own commands, which may need its network and services."""
     tool: Tool | None = None
+
+
+class Searcher:
+    """Searches for users' regular expressions on the host, within one time limit for all.
+
+    Python's `re` can't be stopped, and holds up every other thread and signal while it runs.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+
+    def find(self, pattern: str, text: str) -> int | None:
+        """Where the pattern first matches, with ^ and $ at each line, or None."""
+        left = max(0.001, self._deadline - time.monotonic())
+        try:
+            found = regex.search(pattern, text, regex.MULTILINE, concurrent=True, timeout=left)
+        except (TimeoutError, MemoryError):
+            raise OutOfTime(f"The pattern /{pattern}/", self._timeout) from None
+        return found.start() if found else None

@@ -5,19 +5,12 @@ from dataclasses import dataclass, field, replace
 from types import UnionType
 
 from ci_evals.errors import UsageError
-from ci_evals.graders import (
-    call_checks,
-    file_checks,
-    judge_checks,
-    pytest,
-    question,
-    reward,
-    run_checks,
-    scripts,
-    transcript_checks,
-    vitest,
-)
+from ci_evals.graders import file_checks, reward
+from ci_evals.graders.judge_checks import grade_question, grade_statements
+from ci_evals.graders.own_runner import PYTEST, VITEST, grade_pytest, grade_vitest
 from ci_evals.graders.protocol import Grader, GradingContext, Inconclusive
+from ci_evals.graders.run_checks import grade_runs, grade_scripts
+from ci_evals.graders.transcript_checks import grade_calls, grade_transcript
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck, Check, FileCheck, JudgeCheck, RunCheck, TranscriptCheck
 from ci_evals.model.eval import PYTEST_FILE, TEST_FILES, VITEST_FILES, Evidence, Step, Verifier
@@ -35,16 +28,16 @@ def _hides(*names: str) -> Callable[[Cell], bool]:
 
 
 GRADERS = (
-    Grader(transcript_checks.grade, _has(TranscriptCheck)),
-    Grader(call_checks.grade, _has(CallCheck)),
+    Grader(grade_transcript, _has(TranscriptCheck)),
+    Grader(grade_calls, _has(CallCheck)),
     Grader(file_checks.grade, _has(FileCheck)),
-    Grader(judge_checks.grade, _has(JudgeCheck)),
-    Grader(question.grade, _has(Evidence)),
+    Grader(grade_statements, _has(JudgeCheck)),
+    Grader(grade_question, _has(Evidence)),
     Grader(reward.grade, _has(Verifier), runs_commands=True),
-    Grader(vitest.grade, _hides(*VITEST_FILES), "tests", runs_commands=True, tool=vitest.TOOL),
-    Grader(pytest.grade, _hides(PYTEST_FILE), "tests", runs_commands=True, tool=pytest.TOOL),
-    Grader(scripts.grade, lambda cell: cell.variant.scripts, "after", runs_commands=True),
-    Grader(run_checks.grade, _has(RunCheck), "after", runs_commands=True),
+    Grader(grade_vitest, _hides(*VITEST_FILES), "tests", runs_commands=True, tool=VITEST),
+    Grader(grade_pytest, _hides(PYTEST_FILE), "tests", runs_commands=True, tool=PYTEST),
+    Grader(grade_scripts, lambda cell: cell.variant.scripts, "after", runs_commands=True),
+    Grader(grade_runs, _has(RunCheck), "after", runs_commands=True),
 )
 """In the order in which they run."""
 
