@@ -1,6 +1,7 @@
 """Every expected failure, with the exit code that it ends in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 EXIT_REFUSED = 1
@@ -91,12 +92,21 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:30])}{more}."
 
 
-def listed_problems(messages: Iterable[str]) -> str:
+def listed_problems(problems: Iterable[str | UsageError]) -> str:
     """One message for several problems, so that a user needn't mend them one run at a time."""
-    distinct = list(dict.fromkeys(messages))
+    distinct = list(dict.fromkeys(map(str, problems)))
     if len(distinct) == 1:
         return distinct[0]
     return "\n  ".join([f"There are {len(distinct)} problems:", *distinct])
+
+
+@contextmanager
+def collecting(problems: list[UsageError]) -> Iterator[None]:
+    """Appends a `UsageError` from the block to `problems`, instead of raising it."""
+    try:
+        yield
+    except UsageError as problem:
+        problems.append(problem)
 
 
 def root_cause(error: BaseException) -> str:

@@ -24,7 +24,7 @@ from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.records import IMPORTED_FILES, Imported, ImportedRow
 from ci_evals.store.store import Store
 from ci_evals.store.writing import replace_file
-from ci_evals.suite.agent_eval.experiments import Translation, translate
+from ci_evals.suite.agent_eval import Translation, translate
 from ci_evals.suite.project import Project, load_project
 
 _PAIR_SUFFIX = "--agents-md"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ci_evals.config.lock import LOCK_FILE, lock_text
 from ci_evals.config.secrets import load_environment
 from ci_evals.config.settings import load_settings
 from ci_evals.errors import UsageError
@@ -11,7 +10,7 @@ from ci_evals.git.repository import find_repository
 from ci_evals.git.tree import WorkingTree
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import find_root
-from ci_evals.suite.synced import fill_folders
+from ci_evals.suite.synced import LOCK_FILE, fill_folders, lock_text
 
 
 def sync(start: Path, ref: str | None) -> Iterator[tuple[str, str, int]]:

@@ -45,10 +45,6 @@ def _google_urls(url: str) -> dict[Wire, str]:
     )
 
 
-def _with_suffix(url: str, path: str) -> str:
-    return url.removesuffix(path) + path
-
-
 # OpenAI's reasoning models refuse `max_tokens`, which is the only name that many servers know.
 _COMPLETION_TOKENS = "max_completion_tokens"
 _BUILT_IN = (
@@ -59,7 +55,7 @@ _BUILT_IN = (
         api="anthropic",
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
-        api_urls=lambda url: {"messages": url, "chat": _with_suffix(url, "/v1")},
+        api_urls=lambda url: {"messages": url, "chat": url.removesuffix("/v1") + "/v1"},
     ),
     _Preset(
         Provider(

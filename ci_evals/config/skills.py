@@ -11,9 +11,8 @@ from itertools import takewhile
 
 from pathspec import GitIgnoreSpec
 
-from ci_evals.config.files import escapes, resolve_files
+from ci_evals.config.files import CASES_FILE, escapes, resolve_files
 from ci_evals.config.text import as_utf8
-from ci_evals.config.withheld import CASES_FILE
 from ci_evals.errors import UsageError
 from ci_evals.model.listing import File, Listing, SharedListing, Tree, parents
 from ci_evals.model.skills import SKILL_FILE

@@ -6,13 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
 
-from ci_evals.config.files import refuse_submodules
+from ci_evals.config.files import CASES_FILE, refuse_submodules
 from ci_evals.config.settings import Settings
-from ci_evals.config.withheld import CASES_FILE
-from ci_evals.errors import UsageError
-from ci_evals.formats.file_names import CONFIG_FILE, PROMPT_FILE, RESERVED_NAMES
+from ci_evals.errors import UsageError, collecting
+from ci_evals.formats.folder import CONFIG_FILE, PROMPT_FILE, RESERVED_NAMES, defaults_above
 from ci_evals.formats.harbor.task import TASK_FILE
-from ci_evals.formats.inheritance import defaults_above
 from ci_evals.formats.protocol import EvalFolder
 from ci_evals.formats.registry import FOLDER_FORMATS, SEARCHED_FORMATS
 from ci_evals.model.eval import DEFAULTS_FILE, EVALS_FOLDER, TEST_FILES, Eval
@@ -42,10 +40,8 @@ def load_evals(
     """
     folders, problems = find_evals(listing)
     evals: dict[str, Eval] = {}
-    for found in (
-        *load_folders(folders, listing, tree, ref),
-        *_load_searched_formats(tree, settings),
-    ):
+    searched = _load_searched_formats(tree, settings)
+    for found in (*load_folders(folders, listing, tree, ref), *searched):
         if isinstance(found, UsageError):
             problems.append(found)
         elif _identity(other := evals.setdefault(found.name, found)) != _identity(found):
@@ -95,7 +91,7 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
 
     for path, file in listing.items():
         name = owner(path.rpartition("/")[0])
-        try:
+        with collecting(problems):
             if name is None:
                 if _is_plugin_prompt(path, listing):
                     raise UsageError(_plugin_refusal(file))
@@ -106,8 +102,6 @@ def find_evals(listing: Listing) -> tuple[dict[str, Listing], list[UsageError]]:
                 inner = path[len(name) + 1 :]
                 _check_member(name, inner, file)
                 evals[name][inner] = file
-        except UsageError as problem:
-            problems.append(problem)
     return dict(sorted(evals.items())), problems
 
 

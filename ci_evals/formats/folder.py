@@ -1,37 +1,47 @@
-"""An eval folder: PROMPT.md, graders, a solution and a starting workspace."""
+"""An eval folder: PROMPT.md, graders, a solution, a starting workspace, and what it inherits."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from pathspec import GitIgnoreSpec
 
-from ci_evals.config.files import refuse_submodules, resolve_files
+from ci_evals.config.files import refuse_submodules, resolve_files, without_skill_evals
 from ci_evals.config.skills import resolve_skills
-from ci_evals.config.text import as_utf8, decode
+from ci_evals.config.text import as_utf8, decode, read_json
 from ci_evals.config.toml import read_toml, validate
-from ci_evals.config.withheld import without_skill_evals
 from ci_evals.errors import UsageError
-from ci_evals.formats.file_names import (
-    CONFIG_FILE,
-    PROMPT_FILE,
-    is_backup_or_cache,
-    refuse_misnamed,
-    refuse_shown_solutions,
-)
-from ci_evals.formats.inheritance import layered, over_template, template_files
 from ci_evals.formats.protocol import EvalFolder
 from ci_evals.model.checks import JudgeCheck, StatedCheck
-from ci_evals.model.eval import TEST_FILES, VITEST_FILES, Eval, Step
+from ci_evals.model.eval import DEFAULTS_FILE, TEST_FILES, VITEST_FILES, Eval, Step
 from ci_evals.model.fields import Glob, Seconds, Text
-from ci_evals.model.listing import File, Listing, apart_from, below, overlay, without
+from ci_evals.model.listing import (
+    File,
+    Listing,
+    Tree,
+    apart_from,
+    below,
+    file_of,
+    overlay,
+    parents,
+    without,
+)
 from ci_evals.model.world import World
 
 SOLUTION_FOLDER = "solution/"
 _ALWAYS_HIDDEN = (*TEST_FILES, *(f"__snapshots__/{name}.snap" for name in VITEST_FILES))
 _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JUDGE_MATCHER = re.compile(rb"\b(toSatisfyCriterion|toScoreAtLeast)\b")
+PROMPT_FILE, CONFIG_FILE = "PROMPT.md", "eval.toml"
+RESERVED_NAMES = (PROMPT_FILE, CONFIG_FILE, *TEST_FILES)
+
+_TESTS = re.compile(rb"""^def test_|from ["']vitest["']""", re.MULTILINE)
+_TEST_IN_OTHER_LANGUAGE = re.compile(r"EVAL([._](test|spec))?\.\w+")
+_BACKUP_OR_CACHE = re.compile(
+    r"[.#]?(EVAL\.(tsx?|py)|eval\.toml)(~|#|\.(orig|rej|bak|old|sw[a-p]))|__pycache__/EVAL\..*"
+)
 
 
 class EvalFile(World):
@@ -80,7 +90,7 @@ def read_config(model: type[Keys], folder: EvalFolder) -> EvalConfig[Keys]:
     """Reads an eval's eval.toml over its defaults."""
     listing, defaults = folder.files, folder.defaults
     refuse_submodules(listing)
-    refuse_misnamed(listing)
+    _refuse_misnamed(listing)
     files = [*defaults, listing[CONFIG_FILE]] if CONFIG_FILE in listing else defaults
     stated: dict[str, dict[str, Any]] = {}
     keys = model()
@@ -88,7 +98,7 @@ def read_config(model: type[Keys], folder: EvalFolder) -> EvalConfig[Keys]:
         stated[file.source] = data = read_toml(file)
         # Each is checked as it is added, so that a mistake is reported where it was made.
         validate(model, {"checks": data.get("checks", [])}, file.source)
-        keys = validate(model, layered(list(stated.values())), file.source)
+        keys = validate(model, _layered(list(stated.values())), file.source)
     return EvalConfig(keys, f"{folder.path}/{CONFIG_FILE}", stated)
 
 
@@ -96,15 +106,15 @@ def build_eval(folder: EvalFolder, prompt: str, config: EvalConfig[Keys]) -> Eva
     """Sorts an eval's files into its workspace, its hidden files and its solution."""
     keys, tree = config.keys, folder.tree
     template = (
-        template_files(keys.template, tree, config.owner("template")) if keys.template else {}
+        _template_files(keys.template, tree, config.owner("template")) if keys.template else {}
     )
-    listing = over_template(template, folder.files)
+    listing = _over_template(template, folder.files)
     own = {
         path: file
         for path, file in listing.items()
         if path not in (PROMPT_FILE, CONFIG_FILE)
         and not path.startswith(SOLUTION_FOLDER)
-        and not is_backup_or_cache(path)
+        and not _is_backup_or_cache(path)
     }
     # A pattern in the defaults is for the evals that have such files, which needn't be all.
     if config.owner("hidden") == config.own_file:
@@ -115,7 +125,7 @@ def build_eval(folder: EvalFolder, prompt: str, config: EvalConfig[Keys]) -> Eva
         keys.hidden_files, tree, config.owner("hidden_files"), key="hidden_files", from_evals=True
     )
     visible = apart_from({path: file for path, file in own.items() if path not in hidden}, shared)
-    refuse_shown_solutions(folder.path, visible, bool(below(listing, "solution")))
+    _refuse_shown_solutions(folder.path, visible, bool(below(listing, "solution")))
     hidden = {path: _code_as_utf8(path, file) for path, file in overlay(shared, hidden).items()}
     files = without(resolve_files(keys.files, tree, config.owner("files")), tuple(keys.exclude))
     return Eval(
@@ -171,3 +181,94 @@ def _refuse_unmatched_patterns(own: Listing, patterns: list[str], config_name: s
                 f"{config_name}: `hidden` has the pattern `{pattern}`, which matches no file of "
                 "this eval. Correct or remove it."
             )
+
+
+def defaults_above(name: str, listing: Listing) -> list[File]:
+    """The defaults.toml files over the eval `name` in a listing of evals/, the farthest first."""
+    paths = (DEFAULTS_FILE, *(f"{folder}/{DEFAULTS_FILE}" for folder in parents(name)))
+    return [listing[path] for path in paths if path in listing]
+
+
+def _layered(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Config files as one: the later value wins, tables merge, and checks add up."""
+    whole: dict[str, Any] = {}
+    for config in configs:
+        checks = [*whole.get("checks", ()), *config.get("checks", ())]
+        whole = _merge_tables(whole, config) | {"checks": checks}
+    return whole
+
+
+def _merge_tables(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """`upper` over `lower`, key by key at every depth."""
+    merged = dict(lower)
+    for key, value in upper.items():
+        both_tables = isinstance(value, dict) and isinstance(lower.get(key), dict)
+        merged[key] = _merge_tables(lower[key], value) if both_tables else value
+    return merged
+
+
+def _template_files(path: str, tree: Tree, owner: str) -> Listing:
+    """The files of the template at `path`, which the config file `owner` names."""
+    files = resolve_files({".": path}, tree, owner, key="template", from_evals=True)
+    for inner, file in files.items():
+        if "/" in inner and inner.rpartition("/")[2] == PROMPT_FILE:
+            raise UsageError(
+                f"{owner}: `template` holds {file.source}, so the agent would see that eval's "
+                "graders. Name a folder with no eval in it."
+            )
+    return files
+
+
+def _over_template(template: Listing, own: Listing) -> Listing:
+    """The eval's own files over the template's. A package.json in both is merged by key."""
+    merged = {}
+    for path in (each for each in own if each in template):
+        if path.rpartition("/")[2] == "package.json":
+            manifest = _merge_tables(_manifest(template[path]), _manifest(own[path]))
+            text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
+            merged[path] = file_of(own[path].source, text.encode(errors="replace"))
+    return overlay(template, {**own, **merged})
+
+
+def _manifest(file: File) -> dict[str, Any]:
+    invalid = "is not JSON ({error}), so it can't be merged."
+    manifest = read_json(decode(file.read(), file.source), file.source, invalid)
+    if not isinstance(manifest, dict):
+        raise UsageError(f"{file.source}: must hold a JSON object, to be merged with the other.")
+    return manifest
+
+
+def _is_backup_or_cache(path: str) -> bool:
+    """Whether a file is an editor's, git's or Python's copy of a hidden one."""
+    return bool(_BACKUP_OR_CACHE.fullmatch(path))
+
+
+def _refuse_shown_solutions(folder: str, visible: Iterable[str], has_solution: bool) -> None:
+    if not has_solution and any(path.startswith("solutions/") for path in visible):
+        raise UsageError(
+            f"{folder}: the agent would see solutions/. Rename it to solution/. If it is meant to "
+            "be seen, add a solution/ beside it."
+        )
+
+
+def _refuse_misnamed(listing: Listing) -> None:
+    """Refuses a near miss of a reserved name, which would be ignored and shown to the agent."""
+    for path, file in listing.items():
+        top, slash, _ = path.partition("/")
+        if path in RESERVED_NAMES and file.mode == "link":
+            raise UsageError(f"{file.source}: is a symbolic link. Replace it with the file itself.")
+        if slash and (top != top.lower() == "solution" or path.lower() == "solutions/solve.sh"):
+            raise UsageError(f"{file.source}: rename the folder `{top}` to `solution`.")
+        if slash or path in RESERVED_NAMES:
+            continue
+        if reserved := next(
+            (each for each in RESERVED_NAMES if each.lower() == path.lower()), None
+        ):
+            # eval.py and eval.ts are plausible source files, unless they hold tests.
+            is_meant = reserved not in TEST_FILES or _TESTS.search(file.read())
+            if is_meant and reserved not in listing:
+                raise UsageError(f"{file.source}: rename it to {reserved}; the case matters.")
+        if path == "evals.toml" and CONFIG_FILE not in listing:
+            raise UsageError(f"{file.source}: rename it to {CONFIG_FILE}.")
+        if _TEST_IN_OTHER_LANGUAGE.fullmatch(path):
+            raise UsageError(f"{file.source}: rename it to one of {', '.join(TEST_FILES)}.")

@@ -2,7 +2,7 @@
 
 from ci_evals.formats import folder, questions
 from ci_evals.formats.evals_json import discovery as evals_json
-from ci_evals.formats.file_names import PROMPT_FILE
+from ci_evals.formats.folder import PROMPT_FILE
 from ci_evals.formats.harbor import task as harbor
 from ci_evals.formats.protocol import FolderLoader, SearchingLoader
 

@@ -21,8 +21,6 @@ Tier = Literal["deterministic", "one-turn", "agent"]
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """A variant on an eval."""
-
     variant: Variant
     eval: Eval
 

@@ -18,9 +18,4 @@ class Usage(BaseModel):
         return self.input + self.cache_read + self.cache_write
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            input=self.input + other.input,
-            cache_read=self.cache_read + other.cache_read,
-            cache_write=self.cache_write + other.cache_write,
-            output=self.output + other.output,
-        )
+        return Usage(**{name: count + getattr(other, name) for name, count in self})

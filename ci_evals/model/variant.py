@@ -156,8 +156,6 @@ class Caller:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """An experiment with one of its models."""
-
     name: str
     experiment: str
     sources: tuple[str, ...]

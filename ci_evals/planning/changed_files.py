@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 from posixpath import basename
 
-from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.settings import SETTINGS_FILE
 from ci_evals.git.changes import changed_files
 from ci_evals.model.cell import Cell
@@ -15,6 +14,7 @@ from ci_evals.model.listing import SharedListing, parents
 from ci_evals.model.variant import Variant
 from ci_evals.planning.scope import CellChange
 from ci_evals.suite.project import Project
+from ci_evals.suite.synced import LOCK_FILE
 
 _NOTHING = SharedListing()
 _AFFECT_ANY_CELL = (SETTINGS_FILE, LOCK_FILE, DEFAULTS_FILE, ".gitignore", ".gitattributes")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ci_evals.agents.registry import check_cell, check_variant
 from ci_evals.config.secrets import is_set_for_plan, missing_key_for_plan
-from ci_evals.errors import UsageError, listed_problems, suggest
+from ci_evals.errors import UsageError, collecting, listed_problems, suggest
 from ci_evals.gateway.prices import is_priced
 from ci_evals.graders.registry import check_gradable
 from ci_evals.model.cell import Cell
@@ -15,9 +15,9 @@ from ci_evals.model.eval import Eval
 from ci_evals.model.variant import Caller, Variant
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
 from ci_evals.sandbox.registry import check_kind
-from ci_evals.suite.model_names import pasted_model_notice
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_selection, check_suites, select_cells
+from ci_evals.suite.variants import pasted_model_notice
 
 MOST_CELLS = 200_000
 
@@ -75,17 +75,15 @@ def runnable_cells(project: Project) -> tuple[list[Cell], list[str]]:
 def check_cells(project: Project, cells: Sequence[Cell]) -> None:
     """Raises `UsageError` with every reason for which one of the cells can't be run."""
     evals = dict.fromkeys(cell.eval for cell in cells)
-    problems = [text for each in evals for text in each.refusals]
-    problems += _needing_buildkit(project, evals)
+    problems = [UsageError(text) for each in evals for text in each.refusals]
+    problems += map(UsageError, _needing_buildkit(project, evals))
     for cell in (each for each in cells if not each.eval.refusals):
-        try:
+        with collecting(problems):
             check_gradable(cell)
             check_cell(cell)
             _check_secrets(project, cell)
             if cell.judge:
                 _check_judge(project, cell.judge, cell.variant)
-        except UsageError as problem:
-            problems.append(str(problem))
     if problems:
         raise UsageError(listed_problems(problems))
 

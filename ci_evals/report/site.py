@@ -12,7 +12,7 @@ from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.metrics import CellResult, all_sets, metrics, past_versions
 from ci_evals.analysis.statistics import mean
 from ci_evals.config.event import current_event
-from ci_evals.config.withheld import REPORT_MARK
+from ci_evals.config.files import REPORT_MARK
 from ci_evals.errors import UsageError
 from ci_evals.model.cell import Cell
 from ci_evals.model.digest import digest

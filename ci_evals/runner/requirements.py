@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from ci_evals.config.secrets import missing_key
-from ci_evals.errors import UsageError, listed_problems
+from ci_evals.errors import UsageError, collecting, listed_problems
 from ci_evals.model.cell import Cell
 from ci_evals.model.plan import Plan
 from ci_evals.model.variant import Variant
@@ -46,9 +46,10 @@ def require_key(project: Project, variant: Variant) -> None:
 
 def require_world(session: Session, cells: Iterable[Cell], note: Callable[[str], None]) -> None:
     """Raises `UsageError` with all that the cells ask for, and can't have in this session."""
-    project, problems, notices = session.project, [], []
+    project, notices = session.project, []
+    problems: list[UsageError] = []
     for cell in cells:
-        try:
+        with collecting(problems):
             _require_images(session, cell)
             _require_secrets(project, cell)
             if cell.eval.machine:
@@ -56,8 +57,6 @@ def require_world(session: Session, cells: Iterable[Cell], note: Callable[[str],
             else:
                 commands = setup_commands(cell)
                 check_mirrors(cell.world, commands, project.environment, cell.eval.folder)
-        except UsageError as problem:
-            problems.append(str(problem))
     if problems:
         raise UsageError(listed_problems(problems))
     for notice in dict.fromkeys(filter(None, notices)):

@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER, find_experiments, load_experiment
-from ci_evals.config.lock import LOCK_FILE
 from ci_evals.config.providers import ON_DEMAND, load_providers
 from ci_evals.config.secrets import Scrubber, load_environment, secret_scrubber
 from ci_evals.config.settings import SETTINGS_FILE, Settings, load_settings
-from ci_evals.errors import FetchError, UsageError, listed_problems
+from ci_evals.errors import FetchError, UsageError, collecting, listed_problems
 from ci_evals.formats.discovery import find_evals, list_evals_folder, load_evals, load_folders
 from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import CommitTree, WorkingTree
@@ -22,7 +20,7 @@ from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
 from ci_evals.model.variant import Caller, Provider, Variant
 from ci_evals.suite.selection import unlisted_models
-from ci_evals.suite.synced import with_synced
+from ci_evals.suite.synced import LOCK_FILE, with_synced
 from ci_evals.suite.variants import load_judge, load_variants, overridden
 
 
@@ -124,7 +122,7 @@ def load_project(start: Path, selection: Selection, tree: Tree | None = None) ->
     """
     project, problems = load_what_loads(find_root(start), selection, tree)
     if problems:
-        raise type(problems[0])(listed_problems(map(str, problems)))
+        raise type(problems[0])(listed_problems(problems))
     return project
 
 
@@ -172,25 +170,25 @@ def _load(
     problems: list[UsageError] = []
     settings = Settings()
     providers = load_providers(settings, environment)
-    with _collecting(problems):
+    with collecting(problems):
         settings = load_settings(tree)
         providers = load_providers(settings, environment)
 
     listing = list_evals_folder(tree)
-    with _collecting(problems):
+    with collecting(problems):
         listing = with_synced(listing, tree, root, settings, environment)
     evals, mistakes, notices = load_evals(listing, tree, settings, selection.ref)
     problems += mistakes
 
     variants: list[Variant] = []
-    with _collecting(problems):
+    with collecting(problems):
         files = find_experiments(tree)
         experiments = []
         for name in files:
-            with _collecting(problems):
+            with collecting(problems):
                 experiments.append(load_experiment(name, files))
         for experiment in experiments:
-            with _collecting(problems):
+            with collecting(problems):
                 extra = unlisted_models(experiment, experiments, selection)
                 variants += load_variants(experiment, settings, providers, tree, extra)
         _refuse_name_clashes(variants)
@@ -232,15 +230,6 @@ def _notices(root: Path, tree: Tree) -> tuple[str, ...]:
         if path.name != SETTINGS_FILE:
             notices.append(f"Not read: {path.name}. Settings are in {SETTINGS_FILE}.")
     return tuple(notices)
-
-
-@contextmanager
-def _collecting(problems: list[UsageError]) -> Iterator[None]:
-    """Appends a `UsageError` from the block to `problems`, instead of raising it."""
-    try:
-        yield
-    except UsageError as problem:
-        problems.append(problem)
 
 
 def _refuse_name_clashes(variants: list[Variant]) -> None:

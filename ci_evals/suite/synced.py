@@ -1,4 +1,4 @@
-"""Evals that come from another repository."""
+"""Evals from another repository, and ci-evals.lock, which holds the commit that each is at."""
 
 import os
 import posixpath
@@ -6,17 +6,47 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import tomli_w
+from pydantic import Field
 
 from ci_evals.config.host import cache_folder
-from ci_evals.config.lock import LOCK_FILE, Locked, load_lock
 from ci_evals.config.settings import SETTINGS_FILE, Settings, Sync
+from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
 from ci_evals.formats.discovery import is_eval_file
 from ci_evals.git.clones import clone
 from ci_evals.model.eval import EVALS_FOLDER
+from ci_evals.model.fields import Strict
 from ci_evals.model.listing import File, Listing, Tree
 
+LOCK_FILE = "ci-evals.lock"
 _MARKER = ".ci-evals-sync"
+
+
+class Locked(Strict):
+    """The commit that one synced folder is at, and where it came from."""
+
+    repo: str
+    ref: str
+    """As ci-evals.toml had it, even if `sync` was given another."""
+    path: str
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+
+
+class _LockFile(Strict):
+    sync: dict[str, Locked] = {}
+
+
+def load_lock(tree: Tree) -> dict[str, Locked]:
+    file = tree.files_even_if_ignored(LOCK_FILE).get("")
+    return validate(_LockFile, read_toml(file), file.source).sync if file else {}
+
+
+def lock_text(entries: Mapping[str, Locked]) -> str:
+    tables = {name: entry.model_dump() for name, entry in sorted(entries.items())}
+    return "# Written by `ci-evals sync`. Commit it.\n\n" + tomli_w.dumps({"sync": tables})
 
 
 def with_synced(

@@ -1,8 +1,10 @@
-"""From an experiment to its variants."""
+"""From an experiment to its variants, with model names as other tools write them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import parse_qsl
 
 from ci_evals.config.experiments import Experiment
 from ci_evals.config.files import resolve_files
@@ -12,9 +14,18 @@ from ci_evals.config.skills import resolve_skills
 from ci_evals.errors import UsageError, suggest
 from ci_evals.model.listing import Tree
 from ci_evals.model.plan import Selection
-from ci_evals.model.variant import Caller, Limits, Provider, Variant, model_slug, pricing_advice
-from ci_evals.suite.model_names import pasted_model_problem
+from ci_evals.model.variant import (
+    Caller,
+    Limits,
+    Provider,
+    Variant,
+    is_alias,
+    model_slug,
+    pricing_advice,
+)
 from ci_evals.suite.selection import FIXTURE_SUFFIX, picks_variant
+
+_VENDORS = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "composer": "cursor"}
 
 
 def load_variants(
@@ -125,7 +136,7 @@ def _provider_and_model(
     listed: str, stated: str | None, where: str, providers: Mapping[str, Provider]
 ) -> tuple[Provider, str]:
     name, _, model = (stated, "", listed) if stated else listed.partition("/")
-    if problem := pasted_model_problem(listed, has_provider=bool(model)):
+    if problem := _pasted_model_problem(listed, has_provider=bool(model)):
         raise UsageError(f"{where} has `{listed}`, {problem}")
     if name not in providers:
         raise UsageError(
@@ -140,3 +151,39 @@ def _provider_and_model(
             "Drop `:online`."
         )
     return providers[name], model
+
+
+def vendor_of(model: str) -> str | None:
+    """The built-in provider that a model's bare name points to."""
+    return "openai" if re.match(r"o\d", model) else _VENDORS.get(model.partition("-")[0])
+
+
+def split_effort(model: str) -> tuple[str, str | None]:
+    """A model's name, and the effort that agent-eval writes after it as a query."""
+    name, _, query = model.partition("?")
+    return name, dict(parse_qsl(query)).get("reasoningEffort")
+
+
+def _pasted_model_problem(listed: str, *, has_provider: bool) -> str | None:
+    """What is wrong with an entry of `models` and how to fix it, as the rest of a sentence."""
+    name, effort = split_effort(listed)
+    if name != listed:
+        more = f', and add effort = "{effort}"' if effort else ""
+        return f'whose options can\'t go in its name. Write "{name}"{more}.'
+    if has_provider:
+        return None
+    if is_alias(name):
+        return "which is an alias that moves. Name the model in full, as provider/model."
+    example = f"{vendor_of(name) or 'anthropic'}/{name}"
+    return f'which names no provider. Write it as provider/model, such as "{example}".'
+
+
+def pasted_model_notice(variant: Variant) -> str | None:
+    """A warning about a gateway's spelling of a model in an experiment that calls its maker."""
+    model = variant.model or ""
+    if not (variant.provider and variant.provider.vendor == "anthropic" and "." in model):
+        return None
+    return (
+        f"{variant.origin('model')}: Anthropic calls `{model}` `{model.replace('.', '-')}`. "
+        'Write that, or for Vercel\'s AI Gateway add provider = "vercel".'
+    )

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from shlex import quote
 from urllib.parse import urlsplit
 
-from ci_evals.config.withheld import withheld_in_checkout
+from ci_evals.config.files import withheld_in_checkout
 from ci_evals.errors import SetupError, UsageError
 from ci_evals.git.clones import clone
 from ci_evals.model.cell import Cell

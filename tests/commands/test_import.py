@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ci_evals.suite.agent_eval.experiments import translate
+from ci_evals.suite.agent_eval import translate
 
 CONFIG = """import type { ExperimentConfig } from '@vercel/agent-eval';
 const shared = { runs: 4, scripts: ['build'] } as const;

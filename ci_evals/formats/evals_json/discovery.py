@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ci_evals.config.files import CASES_FILE, is_trigger_set
 from ci_evals.config.settings import SETTINGS_FILE, Settings
 from ci_evals.config.skills import files_under, name_of, skill_files, skill_folders
-from ci_evals.config.withheld import CASES_FILE, is_trigger_set
 from ci_evals.errors import UsageError
 from ci_evals.formats.evals_json.cases import CaseFile, Subject, load_cases, read_cases
 from ci_evals.model.eval import EVALS_FOLDER, Eval

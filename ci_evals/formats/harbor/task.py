@@ -1,28 +1,26 @@
-"""A Harbor task folder as an eval."""
+"""A Harbor task folder, with its task.toml, as an eval."""
 
 import re
-from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from ci_evals.config.files import refuse_submodules
 from ci_evals.config.text import decode
 from ci_evals.config.toml import read_toml, validate
 from ci_evals.errors import UsageError
 from ci_evals.formats.harbor.compose import Compose, built_from, load_compose
-from ci_evals.formats.harbor.config import (
-    McpTable,
-    TaskFile,
-    User,
-    network_of,
-    unsupported_features,
-)
 from ci_evals.formats.protocol import EvalFolder
 from ci_evals.model.eval import Eval, Step, Verifier
+from ci_evals.model.fields import Seconds, Strict
 from ci_evals.model.listing import Listing, below, without
 from ci_evals.model.machine import Healthcheck, Image, Machine, Network
 from ci_evals.model.trial import Ending
 from ci_evals.model.variant import McpServer
 from ci_evals.model.world import World
 
+User = str | int | None
+NetworkMode = Literal["public", "no-network", "allowlist"]
 TASK_FILE = "task.toml"
 # The endings after which Harbor still runs a task's verifier.
 _GRADED_AFTER = frozenset[Ending](
@@ -30,6 +28,117 @@ _GRADED_AFTER = frozenset[Ending](
 )
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml")
 _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+\s*", re.IGNORECASE)
+
+
+class Lenient(Strict, extra="ignore"):
+    """A table whose unknown keys are ignored, as Harbor ignores them."""
+
+
+class Phase(Lenient):
+    """The keys that [agent] and [verifier] share."""
+
+    timeout_sec: Seconds | None = None
+    user: User = None
+    network_mode: NetworkMode | None = None
+    allowed_hosts: list[str] | None = None
+
+
+class VerifierTable(Phase):
+    env: dict[str, str] = {}
+    environment_mode: str | None = None
+    environment: Any = None
+    collect: list[Any] = []
+
+
+class HealthcheckTable(Lenient):
+    command: str
+    interval_sec: float = 5
+    timeout_sec: Seconds = 30
+    start_period_sec: float = 0
+    retries: int = 3
+
+    def healthcheck(self) -> Healthcheck:
+        times = self.interval_sec, self.timeout_sec, self.start_period_sec
+        return Healthcheck(self.command, *times, self.retries)
+
+
+class McpTable(Lenient):
+    name: str
+    transport: Literal["sse", "stdio", "streamable-http", "http"] = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: list[str] = []
+    headers: dict[str, str] = {}
+
+
+class EnvironmentTable(Lenient):
+    build_timeout_sec: Seconds = 600
+    os: str = "linux"
+    docker_image: str | None = None
+    workdir: str | None = None
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    memory_mb: int | None = None
+    memory: Annotated[str, Field(pattern=r"^(?i)\d+(\.\d+)?[GMK]i?B?$")] | None = None
+    gpus: int = 0
+    tpu: Any = None
+    network_mode: NetworkMode | None = None
+    allow_internet: bool = True
+    allowed_hosts: list[str] = []
+    env: dict[str, str] = {}
+    mcp_servers: list[McpTable] = []
+    skills_dir: str | None = None
+    healthcheck: HealthcheckTable | None = None
+
+    @property
+    def network(self) -> NetworkMode:
+        return self.network_mode or ("public" if self.allow_internet else "no-network")
+
+    @property
+    def megabytes(self) -> int | None:
+        found = re.match(r"([\d.]+)(\w)", (self.memory or "").upper())
+        stated = (
+            int(float(found[1]) * {"G": 1024, "M": 1, "K": 1 / 1024}[found[2]]) if found else None
+        )
+        return self.memory_mb or stated
+
+
+class SolutionTable(Lenient):
+    env: dict[str, str] = {}
+
+
+class TaskFile(Lenient):
+    """The keys of task.toml."""
+
+    metadata: dict[str, Any] = {}
+    agent: Phase = Phase()
+    verifier: VerifierTable = VerifierTable()
+    environment: EnvironmentTable = EnvironmentTable()
+    solution: SolutionTable = SolutionTable()
+    steps: list[Any] = []
+
+
+def _network_of(mode: NetworkMode, hosts: list[str] | None) -> Network:
+    allowed = (each.strip().lower().rstrip(".") for each in hosts or ())
+    return Network(mode == "public", tuple(sorted(allowed)) if mode == "allowlist" else ())
+
+
+def _unsupported_features(task: TaskFile) -> list[str]:
+    """Everything in task.toml that ci-evals lacks, by name."""
+    environment, verifier = task.environment, task.verifier
+    hosts = (environment.allowed_hosts, task.agent.allowed_hosts, verifier.allowed_hosts)
+    features = {
+        "multi-step tasks (`steps`)": task.steps,
+        "Windows (`os`)": environment.os.lower() != "linux",
+        "GPUs (`gpus`)": environment.gpus,
+        "TPUs (`tpu`)": environment.tpu,
+        "address ranges or IPv6 addresses in `allowed_hosts`": any(
+            "/" in host or ":" in host for listed in hosts for host in listed or ()
+        ),
+        "a separate verifier environment": verifier.environment is not None
+        or verifier.environment_mode == "separate",
+        "`verifier.collect`": verifier.collect,
+    }
+    return [feature for feature, used in features.items() if used]
 
 
 def load(found: EvalFolder) -> list[Eval]:
@@ -43,7 +152,7 @@ def load(found: EvalFolder) -> list[Eval]:
     mistakes = []
     try:
         task = validate(TaskFile, read_toml(listing[TASK_FILE]), f"{folder}/{TASK_FILE}")
-        features += unsupported_features(task)
+        features += _unsupported_features(task)
         if "trajectory.json" in listing:
             features.append("earlier context (trajectory.json)")
         environment = below(listing, "environment")
@@ -66,9 +175,9 @@ def load(found: EvalFolder) -> list[Eval]:
 
 def _phase_networks(task: TaskFile) -> list[Network | None]:
     """The agent's and the verifier's network, each None if it is the container's own."""
-    own = network_of(task.environment.network, task.environment.allowed_hosts)
+    own = _network_of(task.environment.network, task.environment.allowed_hosts)
     stated = (
-        network_of(phase.network_mode, phase.allowed_hosts) if phase.network_mode else own
+        _network_of(phase.network_mode, phase.allowed_hosts) if phase.network_mode else own
         for phase in (task.agent, task.verifier)
     )
     return [None if each == own else each for each in stated]
@@ -116,7 +225,8 @@ def _machine(folder: str, task: TaskFile, compose: Compose, environment: Listing
     image = compose.image or (Image(name=table.docker_image) if table.docker_image else None)
     if image is None and "Dockerfile" not in environment:
         raise UsageError(f"{folder}: has no image. Add environment/Dockerfile, or `docker_image`.")
-    machine = Machine(
+    check = table.healthcheck
+    return Machine(
         image=image or built_from(environment),
         workdir=table.workdir or compose.workdir,
         user=compose.user,
@@ -126,15 +236,12 @@ def _machine(folder: str, task: TaskFile, compose: Compose, environment: Listing
         cpus=table.cpus,
         memory_mb=table.megabytes,
         build_timeout=table.build_timeout_sec,
+        healthcheck=check.healthcheck() if check else None,
         sidecars=compose.sidecars,
         agent_network=agent_network,
         verifier_network=verifier_network,
         from_compose=frozenset(compose.env.keys() - table.env.keys()),
     )
-    if check := table.healthcheck:
-        times = check.interval_sec, check.timeout_sec, check.start_period_sec
-        return replace(machine, healthcheck=Healthcheck(check.command, *times, check.retries))
-    return machine
 
 
 def _mcp_server(folder: str, table: McpTable) -> McpServer:

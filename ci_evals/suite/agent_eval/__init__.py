@@ -1,1 +1,0 @@
-"""The experiments of an @vercel/agent-eval project, as ours."""
