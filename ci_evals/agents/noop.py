@@ -1,14 +1,12 @@
 """Does nothing, to show that an eval's graders can fail."""
 
+from ci_evals.agents import command
 from ci_evals.agents.protocol import Task, Traits
 from ci_evals.agents.transcript import Reading
-from ci_evals.model.variant import Variant
 
 TRAITS = Traits("No agent", model="none")
 
-
-def tool(variant: Variant) -> None:
-    return None
+tool = command.tool
 
 
 def run(task: Task) -> int:

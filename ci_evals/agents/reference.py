@@ -4,17 +4,12 @@ from shlex import quote
 
 from ci_evals.agents import command
 from ci_evals.agents.protocol import Task, Traits
-from ci_evals.model.variant import Variant
 from ci_evals.sandbox.transfer import entries, put, put_over, with_runnable_scripts
 
 TRAITS = Traits("Reference solution", model="none")
 SCRIPT = "solve.sh"
 
-read = command.read
-
-
-def tool(variant: Variant) -> None:
-    return None
+read, tool = command.read, command.tool
 
 
 def run(task: Task) -> int | None:

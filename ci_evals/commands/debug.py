@@ -21,14 +21,13 @@ from ci_evals.model.plan import Selection
 from ci_evals.model.trial import Attempt
 from ci_evals.planning.runnable import check_cells
 from ci_evals.results.branch import open_store
+from ci_evals.runner.clean_room import BrokenInstall, restored, work_of
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_world
-from ci_evals.runner.restore import BrokenInstall, restored, work_of
 from ci_evals.runner.session import open_session
 from ci_evals.runner.stage import open_stage
-from ci_evals.sandbox.abilities import HasTerminal
 from ci_evals.sandbox.commands import LineSink
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.protocol import HasTerminal, Sandbox
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project

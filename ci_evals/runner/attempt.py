@@ -21,7 +21,7 @@ from ci_evals.runner.session import Session
 from ci_evals.runner.stage import ServiceFailure, Stage, open_stage
 from ci_evals.store.compression import compress
 from ci_evals.store.layout import RECORDING_FILE, SERVICES_FILE, TRAJECTORY_FILE, TRANSCRIPT_FILE
-from ci_evals.workspace.reinstall import is_transient
+from ci_evals.workspace.dependencies import is_transient
 
 _LONGEST_ANSWER = 100_000
 _LONGEST_REASON = 4000

@@ -1,10 +1,12 @@
-"""Running the graders on a fresh copy of the prepared workspace, and attributing their failures."""
+"""Restoring a workspace as an attempt left it, grading that, and attributing the failures."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ci_evals.errors import BrokenGrader, SandboxError
+from ci_evals.errors import BrokenGrader, GraderError, SandboxError, SetupError
 from ci_evals.graders.judge import Judge
 from ci_evals.graders.protocol import AttemptOutput, Grader, GradingContext, Inconclusive, OutOfTime
 from ci_evals.graders.registry import Findings, graders_of, run_graders
@@ -13,7 +15,6 @@ from ci_evals.model.eval import Verifier
 from ci_evals.model.trial import CheckResult
 from ci_evals.runner.disk import shortage
 from ci_evals.runner.network import Access
-from ci_evals.runner.restore import BrokenInstall, restored
 from ci_evals.runner.session import Session
 from ci_evals.runner.solution import apply_solution
 from ci_evals.runner.stage import (
@@ -24,14 +25,27 @@ from ci_evals.runner.stage import (
     for_graders,
     open_stage,
 )
-from ci_evals.sandbox.protocol import Spec
-from ci_evals.workspace.patch import Patch
+from ci_evals.sandbox.cache import mark_used
+from ci_evals.sandbox.protocol import Sandbox, Spec
+from ci_evals.store.compression import decompress
+from ci_evals.store.layout import DEPENDENCIES_FILE, PATCH_FILE
+from ci_evals.workspace import manifests
+from ci_evals.workspace.dependencies import (
+    is_transient,
+    names_new_host,
+    parse_dependencies,
+    reinstall,
+    with_dependencies,
+)
+from ci_evals.workspace.patch import Patch, apply_patch, decode_patch
 from ci_evals.workspace.prepare import Prepared
 from ci_evals.workspace.services import Services
 from ci_evals.workspace.variables import expanded
 
 UNDECIDED = "Grading"
 """The name of the failed check that stands for a grader which reached no verdict."""
+AttemptFiles = Callable[[str], bytes | None]
+"""Gives one of an attempt's files by its name, or None if it has no such file."""
 
 
 @dataclass(frozen=True)
@@ -139,3 +153,87 @@ def _works_without_patch(session: Session, cell: Cell, spec: Spec, grader: Grade
         )
 
     return session.controls.get((spec.layer, cell.variant, cell.eval, grader), works)
+
+
+class BrokenInstall(Exception):
+    """The workspace can be installed without the agent's changes, and not with them."""
+
+
+def work_of(session: Session, cell: Cell, files: AttemptFiles) -> tuple[Prepared, Patch]:
+    """The prepared workspace with the versions that an attempt saw, and the attempt's patch."""
+    prepared = session.workspaces.prepare(cell)
+    patch = Patch()
+    if cell.eval.keeps == "patch":
+        if (stored := files(PATCH_FILE)) is None:
+            raise GraderError(f"{PATCH_FILE} is missing. Restore it from git, or use --force.")
+        patch = decode_patch(stored)
+    prepared = _with_recorded_dependencies(session, cell, prepared, files)
+    return prepared, patch.mapped(session.secrets_of(cell).unseal)
+
+
+@contextmanager
+def restored(
+    session: Session, cell: Cell, prepared: Prepared, patch: Patch
+) -> Iterator[tuple[Spec, WorkspaceEdit, list[str]]]:
+    """Gives a spec, the edit that a sandbox of it still needs, and failed installs of subfolders.
+
+    If the patch changes a manifest, that is installed in a layer which lasts for the block. Raises
+    `BrokenInstall` if the patch makes that install fail.
+    """
+    spec, baseline, layers = prepared.spec, prepared.baseline, session.layers
+    if cell.eval.setup == () or not manifests.touches_manifest(patch.paths):
+        yield spec, lambda sandbox: apply_patch(sandbox, patch), []
+        return
+    assert baseline
+    setup, failures = layers.setup_of(cell.world), []
+
+    def fill(sandbox: Sandbox) -> None:
+        failures.extend(reinstall(setup, sandbox, cell, baseline, patch))
+
+    with _temporary_layer(session) as layer:
+        try:
+            layers.build(spec, layer, fill)
+        except SetupError as error:
+            if is_transient(str(error)) and not names_new_host(str(error), patch, baseline):
+                raise
+            with layers.build_sandbox(spec) as unpatched:
+                reinstall(setup, unpatched, cell, baseline, Patch())
+            raise BrokenInstall(str(error)) from None
+        yield replace(spec, layer=layer), lambda _: None, failures
+
+
+def unpacked(files: AttemptFiles, name: str) -> bytes | None:
+    stored = files(name)
+    try:
+        return None if stored is None else decompress(stored)
+    except ValueError as error:
+        raise GraderError(f"{name} is damaged ({error}). Restore it from git.") from None
+
+
+@contextmanager
+def _temporary_layer(session: Session) -> Iterator[str]:
+    layer = secrets.token_hex(16)
+    # Listed, so that `prune` finds it if this process is killed.
+    mark_used(session.context, session.backend.kind, layer)
+    try:
+        yield layer
+    finally:
+        with suppress(SandboxError):
+            session.backend.discard(layer)
+
+
+def _with_recorded_dependencies(
+    session: Session, cell: Cell, prepared: Prepared, files: AttemptFiles
+) -> Prepared:
+    stored = unpacked(files, DEPENDENCIES_FILE)
+    if stored is None:
+        return prepared
+    try:
+        wanted = parse_dependencies(stored)
+    except (ValueError, AttributeError, RecursionError):
+        raise GraderError(f"{DEPENDENCIES_FILE} is damaged. Restore it from git.") from None
+    setup = session.layers.setup_of(cell.world)
+    spec = with_dependencies(
+        session.layers, setup, prepared.spec, prepared.dependencies or {}, wanted
+    )
+    return replace(prepared, spec=spec)

@@ -14,8 +14,14 @@ from ci_evals.model.cell import Cell
 from ci_evals.model.checks import SkillCheck
 from ci_evals.model.eval import Rubric
 from ci_evals.model.trial import Attempt, Grade, Status, new_id, now, spend_cost, total
-from ci_evals.runner.clean_room import Grading, check_in_place, check_patch
-from ci_evals.runner.restore import AttemptFiles, unpacked, work_of
+from ci_evals.runner.clean_room import (
+    AttemptFiles,
+    Grading,
+    check_in_place,
+    check_patch,
+    unpacked,
+    work_of,
+)
 from ci_evals.runner.session import Session
 from ci_evals.runner.stage import Stage
 from ci_evals.store.layout import (

@@ -9,13 +9,12 @@ from ci_evals.gateway.tunnel import ALLOW_ALL, proxy_environment
 from ci_evals.model.cell import Cell
 from ci_evals.model.machine import Network
 from ci_evals.runner.session import Session
-from ci_evals.sandbox.abilities import SwitchesNetwork
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
     certificate_environment,
     mirror_environment,
 )
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.protocol import Sandbox, SwitchesNetwork
 from ci_evals.sandbox.transfer import Entry, put
 
 # Without these, npm and pip would spend a minute trying a blocked host again.

@@ -24,8 +24,7 @@ from ci_evals.sandbox.protocol import Backend, BackendTraits, Context, traits_of
 from ci_evals.sandbox.registry import check_kind, open_backend
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project
-from ci_evals.workspace.layers import Layers
-from ci_evals.workspace.once import Once
+from ci_evals.workspace.layers import Layers, Once
 from ci_evals.workspace.prepare import Workspaces
 from ci_evals.workspace.secrets import Secrets
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ci_evals.errors import SandboxError
-from ci_evals.sandbox import toolchain
 from ci_evals.sandbox.commands import require
-from ci_evals.sandbox.local import STATE, Launch, LocalBackend
+from ci_evals.sandbox.environment import SYSTEM_PATH
+from ci_evals.sandbox.local import STATE, Launch, LocalBackend, search_path, toolchain
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Spec
 from ci_evals.sandbox.supervised import Paths
 
@@ -27,8 +27,6 @@ _SCRATCH, _TOOLS = "/run/ci-evals", "/opt/ci-evals"
 
 
 class BubblewrapBackend(LocalBackend):
-    """Sandboxes as Linux namespaces, made by bubblewrap."""
-
     kind = "bubblewrap"
 
     def __init__(self, context: Context) -> None:
@@ -76,7 +74,7 @@ class BubblewrapBackend(LocalBackend):
             first = [self._program, "--bind", str(folder / "tmp"), "/tmp"]
             return [*first, *arguments, "--", *self.supervisor(control), *own]
 
-        path = toolchain.search_path(self.context.environment)
+        path = search_path(self.context.environment)
         return command, Paths(_MOUNTS["workspace"], _MOUNTS["home"], _SCRATCH, _TOOLS, path)
 
     def _state(self, spec: Spec, folder: Path) -> list[str]:
@@ -104,7 +102,7 @@ class BubblewrapBackend(LocalBackend):
         # Replacing a lower folder needs extended attributes, which mounting alone doesn't show.
         probe = ["/bin/sh", "-c", "cd /workspace && rmdir inner && mkdir inner"]
         command = [self._program, *self._isolation, *overlay, *probe]
-        env = {"PATH": ":".join(toolchain.SYSTEM_PATH)}
+        env = {"PATH": ":".join(SYSTEM_PATH)}
         return subprocess.run(command, capture_output=True, env=env, check=False).returncode == 0
 
     @cached_property
@@ -120,7 +118,7 @@ class BubblewrapBackend(LocalBackend):
             else:
                 mounted.append(path)
         mounted += [path for pattern in _ETC for path in Path("/etc").glob(pattern)]
-        for program in toolchain.programs(self.context.environment):
+        for program in toolchain(self.context.environment):
             if not any(program.is_relative_to(each) for each in _SYSTEM):
                 mounted += [
                     program.parent,

@@ -1,16 +1,21 @@
-"""The cache folder: each run's own folder, and the locks under which layers and tools are built."""
+"""The cache: each run's own folder, the locks under which layers are built, and npm's downloads."""
 
 import secrets
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ci_evals.errors import Interrupted, SandboxError, UsageError
-from ci_evals.sandbox.protocol import Backend, Context, Tool
+from ci_evals.errors import SandboxError, UsageError
+from ci_evals.sandbox.commands import Capture, run
+from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Tool
+
+NPM_CACHE = '"${TMPDIR:-/tmp}/npm-cache"'
+_COPY_SECONDS = 600
 
 
 @contextmanager
@@ -70,8 +75,7 @@ def building(context: Context, name: str) -> Iterator[None]:
     """Holds the lock `name` against other threads and processes, for the block."""
     lock = FileLock(context.cache / "locks" / name)
     while not lock.is_locked:
-        if context.stop.is_set():
-            raise Interrupted("Interrupted.")
+        context.check_stop()
         with suppress(Timeout):
             lock.acquire(timeout=0.2, poll_interval=0.01)
     try:
@@ -95,3 +99,41 @@ def provide_tool(context: Context, backend: Backend, tool: Tool) -> None:
         if not backend.has(tool.name):
             backend.install(tool)
         mark_used(context, backend.kind, tool.name)
+
+
+@contextmanager
+def kept_downloads(context: Context, sandbox: Sandbox, name: str) -> Iterator[None]:
+    """Gives the sandbox what the install `name` downloaded last time, and keeps the rest.
+
+    npm's cache is kept as an archive that the host never opens. npm checks each package against
+    its hash, and only installs that no agent has touched use it.
+    """
+    folder = context.environment.get("CI_EVALS_DOWNLOADS")
+    path = Path(folder, f"{name}.tar").expanduser() if folder else None
+    if path and path.is_file():
+        script = f"mkdir -p {NPM_CACHE} && tar -xof - -C {NPM_CACHE} || rm -rf {NPM_CACHE}"
+        run(sandbox, script, timeout=_COPY_SECONDS, stdin=path.read_bytes())
+    yield
+    if path:
+        # Without the cache, the next install is only slower.
+        with suppress(OSError):
+            _save_downloads(sandbox, path)
+
+
+def _save_downloads(sandbox: Sandbox, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging, deadline = path.with_name(f".{secrets.token_hex(4)}"), time.monotonic() + _COPY_SECONDS
+    try:
+        with staging.open("wb") as file:
+            code = sandbox.execute(
+                f"tar -cf - -C {NPM_CACHE} _cacache",
+                env={},
+                stdin=b"",
+                stdout=file.write,
+                stderr=Capture(),
+                until=lambda: time.monotonic() > deadline,
+            )
+        if code == 0:
+            staging.replace(path)
+    finally:
+        staging.unlink(missing_ok=True)

@@ -22,6 +22,7 @@ MIRRORS = (
 """The variables that point a package manager at another registry than its public one."""
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 CERTIFICATES_FILE = "certificates.pem"
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 
 
 def base_environment(home: str, system_path: str, user: str) -> dict[str, str]:

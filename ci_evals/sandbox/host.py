@@ -4,8 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ci_evals.sandbox import toolchain
-from ci_evals.sandbox.local import Launch, LocalBackend
+from ci_evals.sandbox.local import Launch, LocalBackend, search_path
 from ci_evals.sandbox.protocol import Spec
 from ci_evals.sandbox.supervised import Paths
 
@@ -17,8 +16,6 @@ _FILES_WITH_VENV_PATH = (
 
 
 class HostBackend(LocalBackend):
-    """Sandboxes as plain folders of this machine."""
-
     kind = "host"
     traits = replace(LocalBackend.traits, isolated=False)
 
@@ -37,7 +34,7 @@ class HostBackend(LocalBackend):
             home=str(state / "home"),
             scratch=str(folder / "scratch"),
             tools=str(folder / "tools"),
-            system_path=toolchain.search_path(environment, machine_path),
+            system_path=search_path(environment, machine_path),
         )
 
 

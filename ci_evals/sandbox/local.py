@@ -3,21 +3,23 @@
 import json
 import os
 import secrets
+import shutil
+import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from stat import S_ISDIR
 
 from ci_evals.errors import SandboxError
-from ci_evals.sandbox import guest, toolchain
-from ci_evals.sandbox.cache import copy_tree, remove_tree
+from ci_evals.sandbox import guest
+from ci_evals.sandbox.cache import copy_tree, kept_downloads, remove_tree
 from ci_evals.sandbox.commands import require
-from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
+    SYSTEM_PATH,
     base_environment,
     certificates,
     network_environment,
@@ -87,7 +89,7 @@ class LocalBackend(ABC):
         """Does nothing: a supervisor ends with its host, and the caller has the files."""
 
     def supervisor(self, control: int) -> list[str]:
-        return [str(toolchain.python()), "-I", "-S", "-c", self._supervisor, str(control)]
+        return [str(_python()), "-I", "-S", "-c", guest.source("supervisor.py"), str(control)]
 
     def copy_state(self, spec: Spec, folder: Path) -> None:
         if spec.layer:
@@ -122,15 +124,12 @@ class LocalBackend(ABC):
 
     @cached_property
     def _identity(self) -> str:
-        return toolchain.identity(self.context.environment)
+        programs = toolchain(self.context.environment)
+        return " ".join(f"{each}@{each.stat().st_mtime_ns}" for each in programs)
 
     @cached_property
     def _certificates(self) -> bytes:
         return certificates(self.context.environment)
-
-    @cached_property
-    def _supervisor(self) -> str:
-        return guest.source("supervisor.py")
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:
@@ -141,3 +140,20 @@ def _file_sizes(folder: Path) -> dict[str, int]:
     found = ((path, os.lstat(path)) for path in paths)
     skip = len(str(folder)) + 1
     return {path[skip:]: info.st_size for path, info in found if not S_ISDIR(info.st_mode)}
+
+
+def _python() -> Path:
+    """The interpreter behind this virtual environment."""
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+def toolchain(environment: Mapping[str, str]) -> list[Path]:
+    """The machine's own Node and Python, which local sandboxes use."""
+    node = shutil.which("node", path=environment.get("PATH"))
+    return [*([Path(node).resolve()] if node else []), _python()]
+
+
+def search_path(environment: Mapping[str, str], also: tuple[str, ...] = ()) -> str:
+    own = [str(each.parent) for each in toolchain(environment)]
+    first = [each for each in own if each not in SYSTEM_PATH]
+    return os.pathsep.join(dict.fromkeys([*first, *also, *SYSTEM_PATH]))

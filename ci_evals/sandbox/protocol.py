@@ -1,16 +1,23 @@
-"""What every kind of sandbox offers. A third party's kind implements `Backend` and `Sandbox`."""
+"""What every kind of sandbox offers. A third party's kind implements `Backend` and `Sandbox`.
+
+The runtime-checkable protocols are what only some can do. A caller asks with `isinstance`.
+"""
 
 import socket
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from os import terminal_size
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ci_evals.config.settings import Settings
+from ci_evals.errors import Interrupted
 from ci_evals.model.machine import Machine
+from ci_evals.model.world import Service
 
-Sink = Callable[[bytes], None]
+Sink = Callable[[bytes], object]
 Handler = Callable[[socket.socket], None]
 
 NODE_IMAGE = "node:24-slim"
@@ -20,6 +27,7 @@ PYTHON_IMAGE = "python:3.12-slim"
 AGENT_USER = None
 IMAGE_USER = ""
 ROOT_USER = "0"
+# What some kinds of sandbox can do beyond `Sandbox`. A caller asks with `isinstance`.
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,10 @@ class Context:
     stop: threading.Event
     refresh: str = ""
     """If set, images are pulled again, and layers are built afresh under this name."""
+
+    def check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Interrupted("Interrupted.")
 
 
 @dataclass(frozen=True)
@@ -158,3 +170,42 @@ class Backend(Protocol):
 
 def traits_of(backend: Backend) -> BackendTraits:
     return getattr(backend, "traits", BackendTraits())
+
+
+class RunningService(Protocol):
+    """A service that has been started."""
+
+    def is_ready(self, seconds: float) -> bool:
+        """Whether its `ready` command exits 0 within `seconds`."""
+
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+
+    def log(self) -> bytes:
+        """The end of what it has printed."""
+
+
+@runtime_checkable
+class RunsImages(Protocol):
+    """A sandbox that can have other containers beside it."""
+
+    def start_image(self, service: Service, env: Mapping[str, str]) -> RunningService:
+        """Starts a container that shares the sandbox's network, and ends with the sandbox."""
+
+
+@runtime_checkable
+class SwitchesNetwork(Protocol):
+    """A sandbox whose own network can be taken away and given back while it runs."""
+
+    def use_network(self, wanted: bool) -> bool:
+        """Connects or disconnects it, and returns whether it now has an open network."""
+
+
+@runtime_checkable
+class HasTerminal(Protocol):
+    """A sandbox that can run an interactive command."""
+
+    def terminal(
+        self, script: str, env: Mapping[str, str], size: terminal_size
+    ) -> AbstractContextManager[socket.socket]:
+        """Runs `script` on a terminal, whose other end is the socket until the script ends."""

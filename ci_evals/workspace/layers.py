@@ -1,22 +1,52 @@
-"""Building a layer: files and commands on top of another, named by a digest of all three."""
+"""Building a layer once: files and commands on top of another, named by a digest of all three."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from shlex import quote
+from typing import Generic, TypeVar
 
 from ci_evals.config.host import core_count
+from ci_evals.errors import SandboxError
 from ci_evals.model.digest import digest
 from ci_evals.model.world import World
 from ci_evals.sandbox.cache import building, mark_used, provide_tool
 from ci_evals.sandbox.commands import run
 from ci_evals.sandbox.protocol import Backend, Context, Sandbox, Spec, Tool, traits_of
-from ci_evals.workspace.once import Once
 from ci_evals.workspace.setup import Setup
 
+Value = TypeVar("Value")
 Fill = Callable[[Sandbox], None]
+
+
+class Once(Generic[Value]):
+    """Computes the value for each key once, however many threads ask for it.
+
+    After a failure, the next caller retries, up to `retries` times. From then on every caller gets
+    the last failure at once, marked as lasting.
+    """
+
+    def __init__(self, retries: int) -> None:
+        self._retries = retries
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._values: dict[Hashable, Value] = {}
+        self._failures: dict[Hashable, list[SandboxError]] = {}
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        with self._locks.setdefault(key, threading.Lock()):
+            failures = self._failures.setdefault(key, [])
+            if failures and failures[-1].lasting:
+                raise type(failures[-1])(str(failures[-1]), lasting=True)
+            if key not in self._values:
+                try:
+                    self._values[key] = make()
+                except SandboxError as failure:
+                    failures.append(failure)
+                    failure.lasting |= len(failures) > self._retries
+                    raise
+            return self._values[key]
 
 
 class Layers:

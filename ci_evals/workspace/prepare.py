@@ -25,8 +25,7 @@ from ci_evals.workspace import manifests
 from ci_evals.workspace.dependencies import Dependencies, read_dependencies
 from ci_evals.workspace.determinism import FIXED_TIME
 from ci_evals.workspace.file_text import FileText
-from ci_evals.workspace.layers import Layers
-from ci_evals.workspace.once import Once
+from ci_evals.workspace.layers import Layers, Once
 from ci_evals.workspace.setup import Setup, left_running
 from ci_evals.workspace.variables import machine_of
 

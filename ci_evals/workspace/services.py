@@ -8,9 +8,8 @@ from shlex import quote
 
 from ci_evals.errors import SandboxError, ServerError
 from ci_evals.model.world import Service
-from ci_evals.sandbox.abilities import RunningService, RunsImages
 from ci_evals.sandbox.commands import failure_summary, output_tail, require, run
-from ci_evals.sandbox.protocol import Sandbox
+from ci_evals.sandbox.protocol import RunningService, RunsImages, Sandbox
 
 _POLL_SECONDS = 0.1
 # With no `ready`, this is how long a service gets in which to show that it can't start.

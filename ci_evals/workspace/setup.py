@@ -9,8 +9,8 @@ from shlex import quote
 
 from ci_evals.errors import UsageError
 from ci_evals.model.world import World
+from ci_evals.sandbox.cache import NPM_CACHE, kept_downloads
 from ci_evals.sandbox.commands import LineSink, require, run
-from ci_evals.sandbox.downloads import NPM_CACHE, kept_downloads
 from ci_evals.sandbox.environment import MIRRORS, has_login
 from ci_evals.sandbox.protocol import Context, Sandbox
 from ci_evals.workspace.determinism import fix_package_times

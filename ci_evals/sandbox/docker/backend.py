@@ -1,4 +1,4 @@
-"""Layers are committed images, and tools are read-only volumes."""
+"""Sandboxes as Docker containers. Layers are committed images, and tools are read-only volumes."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,26 +10,25 @@ from typing import Any
 import docker.errors
 
 from ci_evals.config.host import core_count
-from ci_evals.errors import Interrupted, SandboxError, SetupError
+from ci_evals.errors import SandboxError, SetupError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Machine
-from ci_evals.sandbox.cache import building, mark_used
+from ci_evals.sandbox.cache import building, kept_downloads, mark_used
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.docker.container import LAYER_REPOSITORY, Container, DockerSandbox
 from ci_evals.sandbox.docker.engine import RUN_LABEL, connect, docker_errors, remove_container
 from ci_evals.sandbox.docker.images import Images
 from ci_evals.sandbox.docker.sidecars import start_sidecars, wait_until_healthy
 from ci_evals.sandbox.docker.volumes import ToolVolumes
-from ci_evals.sandbox.downloads import kept_downloads
 from ci_evals.sandbox.environment import (
     CERTIFICATES_FILE,
+    SYSTEM_PATH,
     base_environment,
     certificates,
     network_environment,
 )
 from ci_evals.sandbox.protocol import BackendTraits, Context, Sandbox, Spec, Tool
 from ci_evals.sandbox.supervised import Paths
-from ci_evals.sandbox.toolchain import SYSTEM_PATH
 from ci_evals.sandbox.transfer import Entry, put
 
 _WORKSPACE, _HOME, _SCRATCH, _TOOLS = "/workspace", "/home/agent", "/run/ci-evals", "/opt/ci-evals"
@@ -62,8 +61,6 @@ chown -R "$OWNER" {_WORKSPACE} {_HOME}
 
 
 class DockerBackend:
-    """Sandboxes as Docker containers."""
-
     kind = "docker"
     # Listening takes a second container.
     traits = BackendTraits(listens_cheaply=False)
@@ -277,8 +274,7 @@ class DockerBackend:
         }
 
         def create_and_start() -> str:
-            if self._context.stop.is_set():
-                raise Interrupted("Interrupted.")
+            self._context.check_stop()
             created: str = self._api.create_container(
                 image,
                 **start,
@@ -298,15 +294,8 @@ class DockerBackend:
 
         with docker_errors("start a container"):
             created = self._starter.submit(create_and_start).result()
-        return Container(
-            self._api,
-            created,
-            self._labels,
-            user,
-            self._context.stop,
-            self._images.pulled,
-            ExitStack(),
-        )
+        stop, pull = self._context.stop, self._images.pulled
+        return Container(self._api, created, self._labels, user, stop, pull, ExitStack())
 
     def _network_environment(self, *, for_agent: bool) -> dict[str, str]:
         bundle = f"{_SCRATCH}/{CERTIFICATES_FILE}" if self._certificates else None

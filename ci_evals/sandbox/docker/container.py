@@ -15,8 +15,7 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from ci_evals.errors import Interrupted, SandboxError
 from ci_evals.model.world import Service
-from ci_evals.sandbox.abilities import RunningService
-from ci_evals.sandbox.commands import run
+from ci_evals.sandbox.commands import Capture, run
 from ci_evals.sandbox.docker.engine import (
     RUN_LABEL,
     docker_errors,
@@ -26,7 +25,7 @@ from ci_evals.sandbox.docker.engine import (
     start_beside,
 )
 from ci_evals.sandbox.docker.relay import Relay
-from ci_evals.sandbox.protocol import PYTHON_IMAGE, Handler, Sink, Tool
+from ci_evals.sandbox.protocol import PYTHON_IMAGE, Handler, RunningService, Sink, Tool
 from ci_evals.sandbox.supervised import Paths, enter
 
 LAYER_REPOSITORY = "ci-evals-layer"
@@ -175,12 +174,10 @@ class DockerSandbox:
 
     def _kill(self, script: str, user: str) -> bool:
         """Runs a script that kills processes, and returns whether it could."""
-        deadline = time.monotonic() + _KILL_SECONDS
+        deadline, sinks = time.monotonic() + _KILL_SECONDS, (Capture(), Capture())
         with suppress(SandboxError):
-            sinks = (_ignore, _ignore)
-            return (
-                self._exec(script, user, {}, b"", sinks, lambda: time.monotonic() > deadline) == 0
-            )
+            code = self._exec(script, user, {}, b"", sinks, lambda: time.monotonic() > deadline)
+            return code == 0
         return False
 
     def snapshot(self, layer: str) -> None:
@@ -274,7 +271,3 @@ def _write(stream: Any, stdin: bytes) -> None:
         send(stream, b"\n")
         for start in range(0, len(stdin), 1 << 20):
             send(stream, stdin[start : start + (1 << 20)])
-
-
-def _ignore(chunk: bytes) -> None:
-    pass

@@ -10,7 +10,7 @@ from typing import Any
 
 import docker.errors
 
-from ci_evals.errors import Interrupted, SetupError
+from ci_evals.errors import SetupError
 from ci_evals.model.digest import digest
 from ci_evals.model.machine import Image
 from ci_evals.sandbox.buildkit import buildkit_features, missing_buildkit
@@ -66,7 +66,7 @@ class Images:
         try:
             for event in self._api.pull(name, stream=True, decode=True):
                 problem = event.get("error", problem)
-                self._check_stop()
+                self._context.check_stop()
         except (docker.errors.DockerException, OSError) as error:
             problem = getattr(error, "explanation", None) or str(error)
         if found := self.inspect(name):
@@ -88,7 +88,7 @@ class Images:
         with closing(builder(image, tag, context, timeout)) as output:
             for text in output:
                 log = (log + text)[-3000:]
-                self._check_stop()
+                self._context.check_stop()
                 if time.monotonic() > deadline:
                     raise SetupError(f"Building {image.dockerfile} took over {timeout:g} s.\n{log}")
         if not self.inspect(tag):
@@ -137,7 +137,3 @@ class Images:
             finally:
                 process.kill()
                 process.wait()
-
-    def _check_stop(self) -> None:
-        if self._context.stop.is_set():
-            raise Interrupted("Interrupted.")
