@@ -22,7 +22,7 @@ from ci_evals.github.client import Client
 from ci_evals.github.commits import Commit
 from ci_evals.github.runs import Json, Runs
 from ci_evals.model.trial import Attempt
-from ci_evals.sandbox.scan import inside
+from ci_evals.sandbox.transfer import inside
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
 

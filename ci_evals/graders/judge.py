@@ -17,7 +17,7 @@ from ci_evals.gateway.gateway import Gateway
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.model.trial import Spend
 from ci_evals.model.variant import Caller
-from ci_evals.sandbox.scan import Scan, inside
+from ci_evals.sandbox.transfer import Scan, inside
 
 PASS_OR_FAIL = ("pass", "fail")
 _MOST_TURNS = 16

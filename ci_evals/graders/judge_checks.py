@@ -10,7 +10,7 @@ from ci_evals.graders.protocol import GradingContext
 from ci_evals.model.checks import JudgeCheck
 from ci_evals.model.eval import Evidence, Rubric
 from ci_evals.model.trial import CheckResult
-from ci_evals.sandbox.scan import Scan, TooLarge, scanned
+from ci_evals.sandbox.transfer import Scan, TooLarge, scanned
 
 _LARGEST_WORKSPACE = 4 << 30
 _RESULT_SHOWN = 1000

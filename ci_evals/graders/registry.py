@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from types import UnionType
 
 from ci_evals.errors import UsageError
-from ci_evals.graders import file_checks, reward
+from ci_evals.graders import reward
 from ci_evals.graders.judge_checks import grade_question, grade_statements
 from ci_evals.graders.own_runner import PYTEST, VITEST, grade_pytest, grade_vitest
 from ci_evals.graders.protocol import Grader, GradingContext, Inconclusive
-from ci_evals.graders.run_checks import grade_runs, grade_scripts
 from ci_evals.graders.transcript_checks import grade_calls, grade_transcript
+from ci_evals.graders.workspace_checks import grade_files, grade_runs, grade_scripts
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import CallCheck, Check, FileCheck, JudgeCheck, RunCheck, TranscriptCheck
 from ci_evals.model.eval import PYTEST_FILE, TEST_FILES, VITEST_FILES, Evidence, Step, Verifier
@@ -30,7 +30,7 @@ def _hides(*names: str) -> Callable[[Cell], bool]:
 GRADERS = (
     Grader(grade_transcript, _has(TranscriptCheck)),
     Grader(grade_calls, _has(CallCheck)),
-    Grader(file_checks.grade, _has(FileCheck)),
+    Grader(grade_files, _has(FileCheck)),
     Grader(grade_statements, _has(JudgeCheck)),
     Grader(grade_question, _has(Evidence)),
     Grader(reward.grade, _has(Verifier), runs_commands=True),

@@ -16,8 +16,6 @@ from ci_evals.suite.selection import select_cells
 
 
 class Counterparts:
-    """Finds each cell of a project as it was at the base."""
-
     def __init__(self, project: Project, base: Project) -> None:
         runnable = [each for each in base.variants.values() if _is_runnable(each)]
         self._base, self._partners = base, pair_variants(project.variants.values(), runnable)

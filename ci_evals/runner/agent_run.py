@@ -29,7 +29,7 @@ from ci_evals.runner.solution import with_solution
 from ci_evals.runner.stage import Stage
 from ci_evals.sandbox.commands import Capture, failure_summary, output_tail
 from ci_evals.sandbox.protocol import Sandbox
-from ci_evals.sandbox.scan import TooLarge
+from ci_evals.sandbox.transfer import TooLarge
 from ci_evals.store.compression import compress
 from ci_evals.store.layout import DEPENDENCIES_FILE, DIFF_FILE, PATCH_FILE, SERVICES_FILE
 from ci_evals.workspace.dependencies import python_packages

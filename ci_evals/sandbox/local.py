@@ -33,8 +33,6 @@ Launch = tuple[Callable[[int], Sequence[str]], Paths]
 
 
 class LocalBackend(ABC):
-    """The base class of the backends whose sandboxes are local processes."""
-
     kind: str
     traits = BackendTraits(runs_images=False, whole_disk=False, needs_cleanup=False)
 

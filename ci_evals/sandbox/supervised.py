@@ -42,8 +42,6 @@ def enter(workspace: str) -> str:
 
 
 class SupervisedSandbox:
-    """A sandbox whose commands are started and stopped by a supervisor process."""
-
     def __init__(
         self,
         command: Callable[[int], Sequence[str]],

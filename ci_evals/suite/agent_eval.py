@@ -71,7 +71,6 @@ class Translation:
 
 
 def translate(source: str, file: str = "The experiment") -> Translation:
-    """What the literal fields of an experiment's source say."""
     done, config = Translation(), within_depth(file, lambda: _exported_config(source, file))
     if config is None:
         done.drop("export default", "it is not a plain object")

@@ -17,8 +17,7 @@ from ci_evals.model.listing import parents
 from ci_evals.sandbox import guest
 from ci_evals.sandbox.commands import require
 from ci_evals.sandbox.protocol import Sandbox, Spec
-from ci_evals.sandbox.scan import Scan
-from ci_evals.sandbox.transfer import Entry, put, put_over
+from ci_evals.sandbox.transfer import Entry, Scan, put, put_over
 from ci_evals.workspace import manifests
 from ci_evals.workspace.layers import Layers
 from ci_evals.workspace.patch import Patch, apply_patch

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ci_evals.errors import GraderError
 from ci_evals.sandbox.protocol import Sandbox
-from ci_evals.sandbox.scan import Scan, TooLarge, inside, scanned
-from ci_evals.sandbox.transfer import Entry, archive, put_over
+from ci_evals.sandbox.transfer import Entry, Scan, TooLarge, archive, inside, put_over, scanned
 from ci_evals.store.compression import compress, decompress
 
 LARGEST_PATCH = 64 << 20

@@ -17,8 +17,16 @@ from ci_evals.model.listing import blob_id
 from ci_evals.sandbox.commands import require, run
 from ci_evals.sandbox.environment import mirror_environment
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Sandbox, Spec
-from ci_evals.sandbox.scan import LEFT_OUT, Scan, TooLarge, scan
-from ci_evals.sandbox.transfer import entries, put, put_over, unpack_script
+from ci_evals.sandbox.transfer import (
+    LEFT_OUT,
+    Scan,
+    TooLarge,
+    entries,
+    put,
+    put_over,
+    scan,
+    unpack_script,
+)
 from ci_evals.suite.project import Project
 from ci_evals.suite.synced import repository_url
 from ci_evals.workspace import manifests

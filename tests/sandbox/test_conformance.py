@@ -14,8 +14,7 @@ from ci_evals.sandbox.cache import forget_run, provide_tool, run_folder
 from ci_evals.sandbox.commands import require, run
 from ci_evals.sandbox.protocol import PYTHON_IMAGE, Context, Spec, Tool
 from ci_evals.sandbox.registry import open_backend
-from ci_evals.sandbox.scan import TooLarge, scan
-from ci_evals.sandbox.transfer import Entry, put, put_over
+from ci_evals.sandbox.transfer import Entry, TooLarge, put, put_over, scan
 
 SPEC = Spec(PYTHON_IMAGE)
 

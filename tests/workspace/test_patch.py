@@ -10,8 +10,7 @@ from ci_evals.errors import GraderError
 from ci_evals.model.listing import parents
 from ci_evals.sandbox.host import HostBackend
 from ci_evals.sandbox.protocol import Context, Spec
-from ci_evals.sandbox.scan import scan
-from ci_evals.sandbox.transfer import Entry, put, put_over
+from ci_evals.sandbox.transfer import Entry, put, put_over, scan
 from ci_evals.workspace.patch import Patch, apply_patch, decode_patch, encode_patch, take_patch
 
 NAMES = ["a", "b", ".env", "-x", "é '\"\n$(x)", "\udcff", "deleted.json"]

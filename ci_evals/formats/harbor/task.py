@@ -107,8 +107,6 @@ class SolutionTable(Lenient):
 
 
 class TaskFile(Lenient):
-    """The keys of task.toml."""
-
     metadata: dict[str, Any] = {}
     agent: Phase = Phase()
     verifier: VerifierTable = VerifierTable()

@@ -64,8 +64,6 @@ class Container:
 
 
 class DockerSandbox:
-    """A sandbox that is a container, in which each command is an exec."""
-
     def __init__(self, container: Container, paths: Paths, env: Mapping[str, str]) -> None:
         self.workspace, self.home, self.scratch = paths.workspace, paths.home, paths.scratch
         self.system_path = paths.system_path

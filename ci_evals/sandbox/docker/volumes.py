@@ -18,8 +18,6 @@ _TOOL_LABEL, _VOLUME_LABEL = "ci-evals.tool", "ci-evals.volume"
 
 
 class ToolVolumes:
-    """The tools on one engine."""
-
     def __init__(self, api: Any, labels: dict[str, str]) -> None:
         self._api, self._labels = api, labels
 
