@@ -3,25 +3,28 @@
 Expected failures raise `ci_evals.errors.CiEvalsError`, whose message names the cause and the fix.
 """
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from ci_evals.analysis.assessment import Summary
 from ci_evals.analysis.metrics import CellResult, Comparison
-from ci_evals.commands import compare as _compare
-from ci_evals.commands import export as _export
 from ci_evals.commands import merge as _merge
 from ci_evals.commands import plan as _plan
 from ci_evals.commands import run as _run
-from ci_evals.commands import show as _show
 from ci_evals.commands.merge import Merged as Merged
-from ci_evals.errors import UsageError
+from ci_evals.errors import UsageError, suggest
 from ci_evals.model.plan import Plan, Selection
 from ci_evals.planning.plan_file import adopted_folder, read_plan
 from ci_evals.results.branch import open_store
+from ci_evals.results.cells import cell_results, compare_variants, export_columns
+from ci_evals.results.export import EXPORT_FILE, export_text, read_export, why_not_overwrite
 from ci_evals.runner.progress import Progress, Silence
+from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import Project, load_project
+from ci_evals.suite.selection import check_selection
 
 StrPath = str | PathLike[str]
 _SILENCE: Progress = Silence()
@@ -112,17 +115,39 @@ def export(
     project: Project, *, write: bool = True, force: bool = False, progress: Progress = _SILENCE
 ) -> bool:
     """Writes agent-results.json for the whole project. Returns whether it was up to date."""
-    return _export.export(project, write=write, force=force, note=progress.note)
+    project = project.reselected(Selection())
+    columns = export_columns(project, open_store(project, progress.note))
+    text = export_text(columns)
+    path, current = project.root / EXPORT_FILE, False
+    with suppress(OSError, ValueError, RecursionError):
+        current = json.loads(path.read_bytes()) == json.loads(text)
+    if write:
+        if not force and (problem := why_not_overwrite(columns, read_export(path))):
+            raise UsageError(problem)
+        replace_file(path, text)
+    return current
 
 
 def results(project: Project, *, progress: Progress = _SILENCE) -> list[CellResult]:
     """The selected cells, each with its current trials."""
-    return _show.cell_results(project, open_store(project, progress.note))
+    return cell_results(project, open_store(project, progress.note))
 
 
 def compare(project: Project, a: str, b: str, *, progress: Progress = _SILENCE) -> Comparison:
     """The gate's statistics for the variant `b`, with `a` as its base."""
-    return _compare.compare(project, a, b, progress.note)
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+    for name in (a, b):
+        if name not in project.variants:
+            own = [each.name for each in project.variants.values() if each.experiment == name]
+            hint = f"It has several: {', '.join(own)}." if own else suggest(name, project.variants)
+            raise UsageError(f"`{name}` is not a variant. {hint}")
+    found = compare_variants(project, open_store(project, progress.note), a, b)
+    if found is None:
+        raise UsageError(
+            f"`{a}` and `{b}` have no eval with current results in common. Run both with "
+            "`ci-evals run`."
+        )
+    return found
 
 
 def _plan_and_adopted(

@@ -13,7 +13,7 @@ def command(dry_run: bool) -> None:
       ci-evals mend --dry-run
     """
     from ci_evals.cli.startup import console, open_project
-    from ci_evals.commands.mend import mend
+    from ci_evals.results.pushing import mend
 
     done = mend(open_project(), dry_run=dry_run)
     for path, what in done.items():

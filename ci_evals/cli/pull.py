@@ -15,7 +15,7 @@ def command(number: int) -> None:
       ci-evals pull 123
     """
     from ci_evals.cli.startup import console, notes, open_project
-    from ci_evals.commands.pull import pull
+    from ci_evals.github.adopt import pull
 
     report = pull(open_project(), number, notes.note)
     for problem in report.refused:

@@ -25,16 +25,16 @@ def command(
     """
     from ci_evals import api
     from ci_evals.cli.startup import console, notes, open_project
-    from ci_evals.commands.show import find_trial
-    from ci_evals.report.detail import print_detail
+    from ci_evals.report.detail import find_trial, print_detail
     from ci_evals.report.results_json import results_json
     from ci_evals.report.show import print_results
+    from ci_evals.results.branch import open_store
 
     project = open_project(**selectors)
     if trial and as_json:
-        console.json(find_trial(project, trial, notes.note))
+        console.json(find_trial(project, open_store(project, notes.note), trial))
     elif trial:
-        print_detail(console, find_trial(project, trial, notes.note))
+        print_detail(console, find_trial(project, open_store(project, notes.note), trial))
     elif as_json:
         console.json(results_json(api.results(project, progress=notes), k))
     else:

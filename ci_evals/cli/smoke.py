@@ -22,14 +22,11 @@ def command(
     """
     from ci_evals.cli.startup import console, open_project
     from ci_evals.commands.smoke import smoke
-    from ci_evals.report.detail import print_detail, trial_detail
+    from ci_evals.report.detail import print_detail
     from ci_evals.report.progress import showing_progress
 
     project = open_project(None, experiments=(experiment,), **selectors)
-    with (
-        showing_progress(console) as progress,
-        smoke(project, sandbox, progress, verbose=verbose) as found,
-    ):
-        detail = trial_detail(*found)
+    with showing_progress(console) as progress:
+        detail = smoke(project, sandbox, progress, verbose=verbose)
     print_detail(console, detail)
     raise SystemExit(EXIT_INCOMPLETE if detail["status"] == "error" else 0)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from ci_evals.cli import options
+from ci_evals.errors import UsageError
 
 
 @click.command("sync")
@@ -17,7 +18,23 @@ def command(ref: str | None) -> None:
       ci-evals sync canary
     """
     from ci_evals.cli.startup import console
-    from ci_evals.commands.sync import sync
+    from ci_evals.config.lock import LOCK_FILE, lock_text
+    from ci_evals.config.secrets import load_environment
+    from ci_evals.config.settings import load_settings
+    from ci_evals.git.repository import find_repository
+    from ci_evals.git.tree import WorkingTree
+    from ci_evals.store.writing import replace_file
+    from ci_evals.suite.project import find_root
+    from ci_evals.suite.synced import fill_folders
 
-    for name, commit, count in sync(Path.cwd(), ref):
-        console.say(f"evals/{name} is at {commit[:12]}. Evals in it: {count}.")
+    # Only the settings are loaded, since a project whose lock file is out of date doesn't load.
+    root = find_root(Path.cwd())
+    tree = WorkingTree(root, find_repository(root))
+    settings = load_settings(tree)
+    if not settings.sync:
+        raise UsageError(
+            "ci-evals.toml has nothing to sync. Add [sync.<name>] with `repo` and `ref`."
+        )
+    for name, lock, count in fill_folders(root, tree, settings, load_environment(root), ref):
+        replace_file(root / LOCK_FILE, lock_text(lock))
+        console.say(f"evals/{name} is at {lock[name].commit[:12]}. Evals in it: {count}.")

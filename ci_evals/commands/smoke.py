@@ -1,29 +1,23 @@
 """`smoke`: one live trial that is not stored."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from ci_evals.errors import UsageError
-from ci_evals.model.trial import Trial
-from ci_evals.model.variant import Pricing
 from ci_evals.planning.runnable import runnable_cells, spending_notices
 from ci_evals.planning.sets import SetToFill, Slot
+from ci_evals.report.detail import trial_detail
+from ci_evals.report.results_json import Json
 from ci_evals.runner.progress import Progress
 from ci_evals.runner.requirements import require_key, require_world
 from ci_evals.runner.session import scratch_session
 from ci_evals.runner.trial import run_trial
-from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
 from ci_evals.suite.selection import check_experiments
 
 
-@contextmanager
-def smoke(
-    project: Project, sandbox: str | None, progress: Progress, *, verbose: bool
-) -> Iterator[tuple[Store, Trial, Pricing | None]]:
-    """Runs one trial of the first selected cell, into a store that lasts for the block."""
+def smoke(project: Project, sandbox: str | None, progress: Progress, *, verbose: bool) -> Json:
+    """Runs one trial of the first selected cell, and returns its details."""
     check_experiments(project.variants.values(), project.selection, "The name")
     # Asked for by name, so a missing key is a mistake even for an optional experiment.
     required = {name: replace(each, optional=False) for name, each in project.variants.items()}
@@ -44,4 +38,4 @@ def smoke(
             session, slot, lambda failed: progress.note(f"Trying again: {failed.reason}")
         )
         progress.ended(name, trial, trial.attempt.cost(cell.variant.pricing))
-        yield session.store, trial, cell.variant.pricing
+        return trial_detail(session.store, trial, cell.variant.pricing)

@@ -4,11 +4,13 @@ An API failure is an error: treating it as "nothing found" would turn an outage 
 """
 
 import hashlib
+import re
 import shutil
 import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -18,19 +20,23 @@ import requests
 
 from ci_evals.config.event import ActionsEvent, is_fork
 from ci_evals.errors import GitHubError, StoreError, UsageError
+from ci_evals.git.repository import CommandError
 from ci_evals.github.client import Client
 from ci_evals.github.commits import Commit
 from ci_evals.github.runs import Json, Runs
 from ci_evals.model.trial import Attempt
+from ci_evals.results.branch import open_store
 from ci_evals.sandbox.transfer import inside
 from ci_evals.store.bundle import BundleReport, add_bundle
 from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
 
 _OWN_EVENTS = ("push", "merge_group", "workflow_dispatch", "schedule")
 _RUNS_AT_EACH_END = 5
 BUNDLE_PREFIX = "ci-evals-bundle-"
 LARGEST_BUNDLE = 4 << 30
 _MOST_FILES = 1_000_000
+_ON_GITHUB = re.compile(r"(?:\w+://)?(?:[^@/]+@)?github\.com[:/]([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 @dataclass(frozen=True)
@@ -61,15 +67,38 @@ def adopt(
     return report
 
 
-def adopt_pull(
-    client: Client, event: ActionsEvent, pull: Json, store: Store
-) -> tuple[BundleReport, int]:
-    """Adds all of a pull request's trials to `store`, and says how many bundles there were."""
-    report, runs = BundleReport(), Runs(client, event, lambda _: None)
-    bundles = [one for run in runs.of_pull(pull, runs.latest()) for one in _bundles_of(client, run)]
+def pull(project: Project, number: int, note: Callable[[str], None]) -> BundleReport:
+    """Copies the bundles of every run of a pull request into results/."""
+    environment = {**project.environment, "GITHUB_REPOSITORY": _repository_name(project)}
+    if not (environment.get("GITHUB_TOKEN") or environment.get("GH_TOKEN")):
+        raise UsageError(
+            "GitHub gives artifacts only to someone who is signed in. Set GH_TOKEN, as in "
+            f"`GH_TOKEN=$(gh auth token) ci-evals pull {number}`."
+        )
+    event = ActionsEvent("pull_request", {}, environment)
+    client = Client(event)
+    try:
+        found = client.get(f"/pulls/{number}")
+    except GitHubError as error:
+        if error.status != 404:
+            raise
+        raise UsageError(
+            f"{event.repository} has no pull request #{number} that this token can see."
+        ) from None
+    if is_fork(found):
+        raise UsageError(
+            f"#{number} comes from a fork, whose runs have no keys, and so no trials. Check it "
+            "out, and run `ci-evals run --replay-only`."
+        )
+    store, report, runs = open_store(project, note), BundleReport(), Runs(client, event, note)
+    bundles = [e for run in runs.of_pull(found, runs.latest()) for e in _bundles_of(client, run)]
     for artifact in bundles:
         _add_artifact(client, artifact, store, report, lambda _: True)
-    return report, len(bundles)
+    if not bundles:
+        raise GitHubError(
+            f"No run of #{number} has a bundle: none ran a trial, or its artifacts have expired."
+        )
+    return report
 
 
 def _add_artifact(
@@ -145,7 +174,8 @@ def _bundles_of(client: Client, run: Json) -> list[Json]:
 def _download(client: Client, artifact: Json, folder: Path) -> None:
     """Downloads an artifact, and unpacks it into `folder`.
 
-    An artifact is untrusted, whatever run it came from. Raises `UsageError` for an invalid one.
+    An artifact is untrusted, whatever run it came from. Raises `UsageError` for an invalid one,
+    and `GitHubError` if the download fails.
     """
     name = f"The artifact {artifact['name']}"
     try:
@@ -198,3 +228,16 @@ def _unpack(file: IO[bytes], folder: Path, name: str) -> None:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             with archive.open(member) as source, (folder / path).open("wb") as target:
                 shutil.copyfileobj(source, target)
+
+
+def _repository_name(project: Project) -> str:
+    if stated := project.environment.get("GITHUB_REPOSITORY"):
+        return stated
+    with suppress(CommandError):
+        url = project.repository.text("remote", "get-url", "origin") if project.repository else ""
+        if found := _ON_GITHUB.fullmatch(url):
+            return found[1]
+    raise UsageError(
+        "The remote `origin` is not on github.com. Set GITHUB_REPOSITORY=OWNER/NAME, and for "
+        "another server GITHUB_API_URL."
+    )

@@ -3,20 +3,41 @@
 import json
 from typing import Any
 
+from ci_evals.analysis.slots import as_last_graded
+from ci_evals.errors import UsageError
+from ci_evals.model.cell import Cell
 from ci_evals.model.trial import Fork, Trial
 from ci_evals.model.variant import Pricing
 from ci_evals.report.console import Console
 from ci_evals.report.replay import describe_fork
 from ci_evals.report.results_json import Json, trial_json
 from ci_evals.report.words import dollars, duration
+from ci_evals.results.cells import all_histories, cell_results
 from ci_evals.store.compression import decompress
 from ci_evals.store.layout import DIFF_FILE, SERVICES_FILE, TRAJECTORY_FILE
 from ci_evals.store.store import Store
+from ci_evals.suite.project import Project
 
 _LONGEST_TEXT = 4000
 _LONGEST_DIFF = 300_000
 _MOST_STEPS = 500
 DETAIL_FILES = (DIFF_FILE, SERVICES_FILE, TRAJECTORY_FILE)
+
+
+def find_trial(project: Project, store: Store, trial_id: str) -> Json:
+    """The steps, patch and grader output of one trial of any version of the selected cells."""
+    for cell in cell_results(project, store):
+        target = cell.shown.target
+        versions = all_histories(
+            Cell(project.variants[cell.variant], project.evals[cell.eval]), target, store
+        )
+        for history in (each for each in versions if each.attempt.id == trial_id):
+            store.fetch([history.attempt], DETAIL_FILES)
+            return trial_detail(store, as_last_graded(history, target), target.pricing)
+    raise UsageError(
+        f"There is no trial `{trial_id}`. `ci-evals show --trials` lists the current ones, and "
+        "`ci-evals pull` brings in a pull request's."
+    )
 
 
 def trial_detail(store: Store, trial: Trial, pricing: Pricing | None) -> Json:

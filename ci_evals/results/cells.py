@@ -17,7 +17,13 @@ from ci_evals.store.records import ImportedRow
 from ci_evals.store.store import Store
 from ci_evals.suite.fingerprints import Fingerprinter
 from ci_evals.suite.project import Project
-from ci_evals.suite.selection import select_cells
+from ci_evals.suite.selection import check_selection, select_cells
+
+
+def cell_results(project: Project, store: Store) -> list[CellResult]:
+    """The selected cells, each with its current trials."""
+    check_selection(project.variants.values(), project.evals.values(), project.selection)
+    return [cell for _, cells in results_by_variant(project, store) for cell in cells]
 
 
 def results_by_variant(

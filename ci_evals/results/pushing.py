@@ -4,7 +4,7 @@ import random
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +12,7 @@ from functools import cached_property
 
 from ci_evals.config.event import current_event
 from ci_evals.errors import PublishError, UsageError
-from ci_evals.git.clones import Mirror
+from ci_evals.git.clones import WHOLE_HISTORY, Mirror
 from ci_evals.git.remote import Remote
 from ci_evals.git.repository import CommandError, default_branch
 from ci_evals.model.digest import digest
@@ -21,7 +21,7 @@ from ci_evals.results.branch import TRAILER, evaluated_commit, mirror_of, publis
 from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER, cell_folder_of
 from ci_evals.store.packs import PACK_SUFFIX, make_packs
 from ci_evals.store.published import Published
-from ci_evals.store.repacking import Repacking
+from ci_evals.store.repacking import Repacking, plan_repair
 from ci_evals.suite.project import Project
 
 _TRIES = 6
@@ -231,3 +231,25 @@ def repack(
     attempts = {each.id: each for each in change.affected}.values()
     unreadable = list(dict.fromkeys(map(str, change.unreadable)))
     return Repacked(to.name, Counter(map(cell_folder_of, attempts)), unreadable)
+
+
+def mend(project: Project, *, dry_run: bool) -> dict[str, str]:
+    """Repairs the results branch, and returns what was done to each damaged file, by path."""
+    to = results_destination(project, "`mend`")
+    done: dict[str, str] = {}
+
+    def change(published: Published) -> Repacking:
+        def past_contents(path: str) -> Iterator[bytes]:
+            tip = to.mirror.fetch_branch(to.name, WHOLE_HISTORY)
+            flags = ("--format=", "--raw", "--no-abbrev", "--no-renames", "--diff-filter=AM")
+            log = to.mirror.repository.text("log", *flags, f"{tip}", "--", f"{folder}/{path}")
+            return filter(None, map(to.mirror.blob, re.findall(r"(?m) (\w+) [AM]\t", log)))
+
+        folder = published.folder
+        found, repairs = plan_repair(published, past_contents)
+        done.clear()
+        done.update({f"{folder}/{path}": what for path, what in repairs.items()})
+        return found
+
+    repack(to, change, "Mend damaged eval results", dry_run=dry_run)
+    return done
