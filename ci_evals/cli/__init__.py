@@ -1,1 +1,1 @@
-"""One file for each command: flags in, one call, output out."""
+"""Flags in, output out. A command imports what it needs only when it runs, to keep help quick."""

@@ -1,4 +1,4 @@
-"""The command line: finding a command, and turning a failure into its exit code."""
+"""The command line: its commands, and turning a failure into its exit code."""
 
 import gc
 import io
@@ -6,12 +6,12 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import click
 
 from ci_evals import __version__
+from ci_evals.cli import authoring, pipeline, reading, schema, upkeep
 from ci_evals.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, CiEvalsError, Interrupted
 
 _COMMANDS = (
@@ -19,22 +19,19 @@ _COMMANDS = (
     *("show", "pull", "debug", "compare", "report", "sync", "import", "prune", "migrate"),
     *("mend", "schema"),
 )
+_MODULES = (authoring, pipeline, reading, schema, upkeep)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_MODULES = {"import": "import_results"}
 
 
-class _LazyGroup(click.Group):
-    """Imports each command on demand, to keep help quick, and turns errors into exit codes."""
+class _Group(click.Group):
+    """Lists the commands in their order of use, and turns errors into exit codes."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module = import_module(f"ci_evals.cli.{_MODULES.get(cmd_name, cmd_name)}")
-        command: click.Command = module.command
-        return command
+        found = (getattr(module, f"{cmd_name}_command", None) for module in _MODULES)
+        return next(filter(None, found), None)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -68,7 +65,7 @@ def _fail(message: str, code: int) -> None:
     sys.exit(code)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="ci-evals")
 def commands() -> None:
     """Runs coding-agent evals on every pull request.

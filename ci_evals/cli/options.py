@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,43 +37,33 @@ NAME = _Name()
 FILE = _Path(dir_okay=False, path_type=Path)
 FOLDER = _Path(file_okay=False, path_type=Path)
 
-_SELECTORS = (
-    ("--experiment", "experiments", "Only these experiments or variants."),
-    ("--eval", "evals", "Only these evals."),
-    ("--suite", "suites", "Only the evals of these suites."),
-    ("--model", "models", "Only these models. Beside --experiment, any model."),
-)
-
-
-_models = click.option("--models", "model_list", metavar="A,B", help="Like --model, as one list.")
-_limit = click.option("--limit", type=click.IntRange(1), help="Only the first N evals.")
-_OVERRIDES = (
-    click.option("--runs", type=click.IntRange(1, 1000), help="Override the experiments' `runs`."),
-    click.option("--temperature", type=Amount(0, 100), help="Override `temperature`."),
-    click.option("--max-tokens", type=click.IntRange(1), help="Override `max_tokens`."),
-    click.option("--ref", type=NAME, help="Ask question sets about this ref of their repository."),
-    click.option("--fixture", is_flag=True, help="Apply each eval's solution, and call no agent."),
-)
-
 
 def is_given(value: object) -> bool:
     """Whether an option was on the command line. Zero counts, although it equals False."""
     return value is not None and value is not False and value != ()
 
 
-def overrides(command: Command) -> Command:
-    for option in reversed(_OVERRIDES):
-        command = option(command)
-    return command
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator for several options, which help lists in this order."""
+    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
 
 
-def selectors(command: Command) -> Command:
-    command = _models(_limit(command))
-    for flag, name, text in reversed(_SELECTORS):
-        command = click.option(flag, name, multiple=True, metavar="GLOB", help=text)(command)
-    return command
-
-
+_globs = partial(click.option, multiple=True, metavar="GLOB")
+selectors = _together(
+    _globs("--experiment", "experiments", help="Only these experiments or variants."),
+    _globs("--eval", "evals", help="Only these evals."),
+    _globs("--suite", "suites", help="Only the evals of these suites."),
+    _globs("--model", "models", help="Only these models. Beside --experiment, any model."),
+    click.option("--models", "model_list", metavar="A,B", help="Like --model, as one list."),
+    click.option("--limit", type=click.IntRange(1), help="Only the first N evals."),
+)
+overrides = _together(
+    click.option("--runs", type=click.IntRange(1, 1000), help="Override the experiments' `runs`."),
+    click.option("--temperature", type=Amount(0, 100), help="Override `temperature`."),
+    click.option("--max-tokens", type=click.IntRange(1), help="Override `max_tokens`."),
+    click.option("--ref", type=NAME, help="Ask question sets about this ref of their repository."),
+    click.option("--fixture", is_flag=True, help="Apply each eval's solution, and call no agent."),
+)
 base = click.option(
     "--base", type=NAME, metavar="REF", help="Only what changed since this commit or branch."
 )

@@ -3,7 +3,7 @@ import click
 
 @click.command("schema")
 @click.argument("kind", type=click.Choice(["settings", "experiment", "eval"]))
-def command(kind: str) -> None:
+def schema_command(kind: str) -> None:
     """Print a config file's JSON Schema, for an editor.
 
     \b
