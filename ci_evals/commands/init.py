@@ -2,31 +2,37 @@
 
 import json
 import os
+import posixpath
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import unified_diff
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from itertools import count
 from pathlib import Path
+from shlex import quote
 
-from ci_evals.commands.starter_files import find_skills, starter_files
 from ci_evals.config.experiments import EXPERIMENTS_FOLDER
-from ci_evals.config.secrets import JUDGE_KEY
+from ci_evals.config.secrets import JUDGE_KEY, missing_key
 from ci_evals.config.settings import SETTINGS_FILE, load_settings
+from ci_evals.config.skills import name_of, skill_folders
 from ci_evals.errors import UsageError
-from ci_evals.formats.evals_json.discovery import searched_paths
-from ci_evals.git.repository import Repository, default_branch, find_repository
+from ci_evals.formats.evals_json.discovery import case_files, searched_paths
+from ci_evals.git.repository import CommandError, Repository, find_repository
 from ci_evals.git.tree import WorkingTree
-from ci_evals.github.next_steps import next_steps
-from ci_evals.github.workflow import (
-    WORKFLOW_FILE,
-    action_of,
-    install_source,
-    is_unedited,
-    workflow_text,
-)
+from ci_evals.github.workflow import WORKFLOW_FILE, install_source, is_unedited, workflow_text
 from ci_evals.model.eval import EVALS_FOLDER
+from ci_evals.model.listing import Listing, Tree
 from ci_evals.model.plan import Selection
+from ci_evals.store.layout import RESULTS_FOLDER
 from ci_evals.store.writing import replace_file
 from ci_evals.suite.project import Project, load_what_loads
+
+_EXPERIMENT, _BASELINE = "experiments/claude.toml", "experiments/claude-without-skills.toml"
+_WITHOUT_SKILLS = """# The same agent with no skills, which shows what they add.
+extends = "claude"
+without_skills = true
+"""
 
 
 @dataclass
@@ -65,15 +71,15 @@ def initialise(
     load_settings(tree)
     done, path = Initialised(source), repository.root / WORKFLOW_FILE
     if force or not (update_workflow and (folder / SETTINGS_FILE).exists()):
-        _write_starter(folder, starter_files(tree), done, force=force)
+        _write_starter(folder, _starter_files(tree), done, force=force)
     project, problems = load_what_loads(folder, Selection())
     done.problems = list(map(str, problems))
     if os.path.lexists(path) and not (force or update_workflow):
         done.kept.append(path)
     else:
-        _write_workflow(path, _workflow(project, repository, source, branch), done)
-    done.next_steps = next_steps(project)
-    if not searched_paths(project.tree, project.settings) and (paths := find_skills(tree)[0]):
+        _write_workflow(path, workflow_text(project, source, branch), done)
+    done.next_steps = _next_steps(project)
+    if not searched_paths(project.tree, project.settings) and (paths := _find_skills(tree)[0]):
         step = f"To run your skills' evals, add [skills] with paths = {json.dumps(paths)}"
         done.next_steps.insert(0, f"{step} to {SETTINGS_FILE}")
     return done
@@ -92,24 +98,6 @@ def _write_starter(folder: Path, texts: dict[str, str], done: Initialised, *, fo
         else:
             replace_file(path, text)
             done.written.append(path)
-
-
-def _workflow(project: Project, repository: Repository, source: str, branch: str | None) -> str:
-    settings = project.settings
-    # An OIDC token lasts hours, so it is no use as a stored secret.
-    keys = [
-        k for each in project.providers_with_keys for k in each.key_variables if "OIDC" not in k
-    ]
-    keys.append(settings.judge.api_key_env or JUDGE_KEY)
-    return workflow_text(
-        settings.workflow,
-        source=source,
-        action=action_of(source, repository.root),
-        branch=branch or default_branch(repository),
-        keys=keys,
-        secrets=[each for each in project.workflow_secrets if each not in keys],
-        folder=project.tree.source("."),
-    )
 
 
 def _write_workflow(path: Path, text: str, done: Initialised) -> None:
@@ -132,3 +120,107 @@ def _refuse_nesting(folder: Path, top: Path) -> None:
         part = folder.relative_to(outer).parts[0]
         if part in (EVALS_FOLDER, EXPERIMENTS_FOLDER) and (outer / SETTINGS_FILE).exists():
             raise UsageError(f"This is in {part}/ of the project at {outer}. Run `init` there.")
+
+
+def _starter_files(tree: Tree) -> dict[str, str]:
+    """The text of each file, by its path in the project."""
+    made = dict(_read_folder(files("ci_evals.commands") / "starter"))
+    with_cases, others = _find_skills(tree)
+    if with_cases:
+        made = {path: text for path, text in made.items() if not path.startswith(EVALS_FOLDER)}
+        made[SETTINGS_FILE] += (
+            f"\n[skills]  # each case of their evals.json is an eval\n"
+            f"paths = {_toml_list(with_cases)}\n"
+        )
+    elif others:
+        made[_EXPERIMENT] += f"skills = {_toml_list(others)}\n"
+    if with_cases or others:
+        made[_EXPERIMENT] += 'baseline = "claude-without-skills"\n'
+        made[_BASELINE] = _WITHOUT_SKILLS
+    return made
+
+
+def _find_skills(tree: Tree) -> tuple[list[str], list[str]]:
+    """Globs for the skills and their evals if any have evals, and globs for the skills alone."""
+    listed = tree.files(".")
+    skills, homes = skill_folders(listed), set(case_files(listed).values())
+    names: dict[str, str] = {}
+    # A repository may hold copies of a skill. The one with evals, or nearest the top, is taken.
+    for folder in sorted(skills, key=lambda e: (e not in homes, e.startswith("."), e.count("/"))):
+        # Those in a dot folder with no evals are for working on the repository, not its product.
+        if folder in homes or folder == "." or not folder.startswith((".", f"{EVALS_FOLDER}/")):
+            names.setdefault(name_of(skills[folder]), folder)
+    chosen, apart = set(names.values()), homes - skills.keys()
+    if not chosen:
+        return [], []
+    # Evals that are kept apart may be about any of the skills.
+    with_cases = _globs(apart | chosen if apart else chosen & homes, skills, chosen)
+    return with_cases, _globs(chosen, skills, chosen)
+
+
+def _globs(folders: set[str], skills: Listing, chosen: set[str]) -> list[str]:
+    """Globs that take in the folders' neighbours too, so that a new skill needs no setting."""
+    if "." in folders:
+        return ["."]
+    groups = {posixpath.dirname(each) for each in folders}
+    globs = {f"{up}/*" if (up := posixpath.dirname(each)) else each for each in folders}
+    inside = tuple(f"{each}/" for each in groups if each)
+    copies = (f"!{each}" for each in skills if each not in chosen and each.startswith(inside))
+    return [*sorted(globs), *copies]
+
+
+def _toml_list(items: list[str]) -> str:
+    return json.dumps(items, ensure_ascii=False)
+
+
+def _read_folder(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for entry in sorted(folder.iterdir(), key=lambda each: each.name):
+        if entry.is_dir():
+            yield from _read_folder(entry, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, entry.read_text(encoding="utf-8")
+
+
+def _next_steps(project: Project) -> list[str]:
+    """What is left for the user to do, in the repository that `init` found."""
+    assert project.repository
+    settings, here = project.settings, Repository(project.root)
+    providers = [each.provider for each in project.callers if each.provider.key_variables]
+    keys = {each.name: _usual_key(each.key_variables) for each in providers}
+    unset = {keys[each.name] for each in providers if missing_key(each, project.environment)}
+    # With no branch of their own, results are committed.
+    private = [".env.local"] * bool(keys) + [f"/{RESULTS_FOLDER}/"] * bool(settings.publish.branch)
+    steps = ["ci-evals validate, which proves the evals sound, with no key"]
+    if listed := [each for each in private if not _is_ignored(here, each)]:
+        steps.append(f"Add {' and '.join(listed)} to .gitignore")
+    if unset:
+        steps.append(f"Put {' and '.join(f'{each}=…' for each in sorted(unset))} in .env.local")
+    live = (e for e in project.variants.values() if e.model and not (e.archived or e.optional))
+    if first := min(live, key=lambda each: each.without_skills, default=None):
+        steps.append(f"ci-evals smoke {quote(first.name)}, which runs one live trial")
+    if not here.text("remote"):
+        steps.append("Create the repository on GitHub, and add it as the remote `origin`")
+    steps += [f"gh secret set {e}" for e in sorted({*keys.values(), *project.workflow_secrets})]
+    if label := settings.workflow.label:
+        steps.append(f"gh label create {quote(label)}")
+    if settings.workflow.pages:
+        steps.append("In the repository's settings, set the source of Pages to GitHub Actions")
+    return [
+        *steps,
+        "Commit, and open a pull request",
+        "In branch protection, require the check named `evals`",
+    ]
+
+
+def _usual_key(names: Sequence[str]) -> str:
+    """The judge takes its provider's key too, which is the one that a user is likely to have."""
+    return next((each for each in names if each != JUDGE_KEY), JUDGE_KEY)
+
+
+def _is_ignored(here: Repository, pattern: str) -> bool:
+    try:
+        # This command takes names, and refuses to be told so.
+        here.run("check-ignore", "-q", pattern.lstrip("/"), env={"GIT_LITERAL_PATHSPECS": "0"})
+    except CommandError:
+        return False
+    return True

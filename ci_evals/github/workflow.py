@@ -9,9 +9,12 @@ from urllib.parse import unquote, urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ci_evals.config.secrets import JUDGE_KEY
 from ci_evals.config.settings import Workflow
 from ci_evals.errors import UsageError
+from ci_evals.git.repository import default_branch
 from ci_evals.model.digest import digest
+from ci_evals.suite.project import Project
 
 WORKFLOW_FILE = ".github/workflows/evals.yml"
 _STAMP = re.compile(r"^# Digests of the settings and of this file as written: (\w+) (\w+)\n", re.M)
@@ -38,21 +41,16 @@ def mismatches(text: str, settings: Workflow, secrets: Iterable[Sequence[str]]) 
     return found
 
 
-def workflow_text(
-    settings: Workflow,
-    *,
-    source: str,
-    action: str | None,
-    branch: str,
-    keys: Iterable[str],
-    secrets: Sequence[str],
-    folder: str,
-) -> str:
-    """The workflow file's text.
-
-    `source` is what pip installs, unless there is an `action`. `folder` is the project's, from the
-    repository's root.
-    """
+def workflow_text(project: Project, source: str, branch: str | None) -> str:
+    """The workflow file's text. `source` is where it installs ci-evals from."""
+    assert project.repository
+    settings, folder = project.settings.workflow, project.tree.source(".")
+    action = _action_of(source, project.repository.root)
+    branch = branch or default_branch(project.repository)
+    # An OIDC token lasts hours, so it is no use as a stored secret.
+    keys = [k for e in project.providers_with_keys for k in e.key_variables if "OIDC" not in k]
+    keys.append(project.settings.judge.api_key_env or JUDGE_KEY)
+    secrets = [each for each in project.workflow_secrets if each not in keys]
     # Jinja's own delimiters are taken by Actions' expressions.
     templates = Environment(
         loader=PackageLoader("ci_evals.github"),
@@ -122,7 +120,7 @@ def is_reachable(source: str) -> bool:
     )
 
 
-def action_of(source: str, repository: Path) -> str | None:
+def _action_of(source: str, repository: Path) -> str | None:
     """The source as an action for `uses:`, or None if only pip can install it."""
     if found := _ON_GITHUB.fullmatch(source):
         return f"{found[1]}@{found[2]}"
