@@ -1,6 +1,6 @@
 """The commands that maintain the store and the cache."""
 
-from collections.abc import Mapping
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -89,10 +89,8 @@ def prune_command(keep_gb: float, days: int | None, published: bool, dry_run: bo
         if days is None:
             raise UsageError("--published needs an age. Add --older-than DAYS.")
         done = prune_published(project, timedelta(days=days), dry_run=dry_run)
-        console.say(
-            f"{verb} the files of outdated trials on `{done.branch}`: {done.trials.total()}."
-        )
-        _print_counts(done.trials)
+        branch = project.settings.publish.branch
+        _print_counts(f"{verb} the files of outdated trials on `{branch}`", done.counts)
         for problem in done.unreadable:
             console.note(f"Not pruned: {problem}")
         return
@@ -100,13 +98,13 @@ def prune_command(keep_gb: float, days: int | None, published: bool, dry_run: bo
     console.say("\n  ".join([f"{verb} from the cache:", *(lines or ["nothing."])]))
     if days is not None:
         counts = prune_results(project, timedelta(days=days), notes.note, dry_run=dry_run)
-        console.say(f"{verb} outdated trials: {counts.total()}.")
-        _print_counts(counts)
+        _print_counts(f"{verb} outdated trials", counts)
 
 
-def _print_counts(counts: Mapping[str, int]) -> None:
+def _print_counts(title: str, counts: Counter[str]) -> None:
     from ci_evals.cli.startup import console
 
+    console.say(f"{title}: {counts.total()}.")
     for folder, count in sorted(counts.items()):
         console.say(f"  {folder}: {count}")
 
@@ -134,10 +132,10 @@ def migrate_command(fresh_history: bool, dry_run: bool) -> None:
     to, subject = results_destination(open_project(), "`migrate`"), "Pack the eval results"
     done = repack(to, plan_migration, subject, dry_run=dry_run, fresh_history=fresh_history)
     verb = "Would move" if dry_run else "Moved"
-    console.say(f"{verb} into packs on `{done.branch}`: {done.trials.total():,} trials.")
+    console.say(f"{verb} into packs on `{to.name}`: {done.counts.total():,} trials.")
     if fresh_history:
         console.say(f"Its history {'would start' if dry_run else 'starts'} afresh.")
-    elif done.trials:
+    elif done.counts:
         console.say("Clones still get their files from the branch's history. See --fresh-history.")
     for problem in done.unreadable:
         console.note(f"Not moved: {problem}")

@@ -18,7 +18,7 @@ from ci_evals.planning.recordings import versions_to_replay
 from ci_evals.results.branch import open_store
 from ci_evals.results.cells import results_by_variant
 from ci_evals.results.publish import project_at
-from ci_evals.results.pushing import Repacked, repack, results_destination
+from ci_evals.results.pushing import repack, results_destination
 from ci_evals.sandbox.cache import (
     abandoned_runs,
     forget_run,
@@ -112,7 +112,7 @@ def prune_results(
     return Counter(f"{RESULTS_FOLDER}/{cell_folder_of(each)}" for each in outdated)
 
 
-def prune_published(project: Project, age: timedelta, *, dry_run: bool) -> Repacked:
+def prune_published(project: Project, age: timedelta, *, dry_run: bool) -> Repacking:
     """Drops the files of old published trials that no cell, export or replay needs."""
     to = results_destination(project, "`prune --published`")
 

@@ -3,10 +3,8 @@
 import random
 import re
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
@@ -18,7 +16,7 @@ from ci_evals.git.repository import CommandError, default_branch
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import now
 from ci_evals.results.branch import TRAILER, evaluated_commit, mirror_of, published_at
-from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER, cell_folder_of
+from ci_evals.store.layout import PACKS_FOLDER, RESULTS_FOLDER
 from ci_evals.store.packs import PACK_SUFFIX, make_packs
 from ci_evals.store.published import Published
 from ci_evals.store.repacking import Repacking, plan_repair
@@ -174,16 +172,6 @@ def source_branch(project: Project, command: str = "--publish") -> str:
     return branch
 
 
-@dataclass(frozen=True)
-class Repacked:
-    """The result of a change to the results branch, or of its dry run."""
-
-    branch: str
-    trials: Counter[str]
-    """How many trials were moved or pruned, by the folder of their cell."""
-    unreadable: list[str]
-
-
 def results_destination(project: Project, command: str) -> Destination:
     """The results branch. Raises `UsageError` if results have no branch of their own."""
     if project.settings.publish.branch:
@@ -203,7 +191,7 @@ def repack(
     *,
     dry_run: bool,
     fresh_history: bool = False,
-) -> Repacked:
+) -> Repacking:
     """Makes a change to the results branch in one commit, and deletes the refs that it frees."""
     change, before = Repacking(), None
 
@@ -228,9 +216,7 @@ def repack(
             f"`{to.name}` is changed, but the files that it no longer needs could not be deleted: "
             f"{error}\nA later `ci-evals prune --published` deletes them."
         ) from None
-    attempts = {each.id: each for each in change.affected}.values()
-    unreadable = list(dict.fromkeys(map(str, change.unreadable)))
-    return Repacked(to.name, Counter(map(cell_folder_of, attempts)), unreadable)
+    return change
 
 
 def mend(project: Project, *, dry_run: bool) -> dict[str, str]:

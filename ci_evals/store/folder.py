@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +54,7 @@ class Folder:
             yield History(read_record(Attempt, f"{folder}/{ATTEMPT_FILE}"), grades)
 
     def versions(self, cell_folder: str) -> Iterator[tuple[str, str]]:
+        """The fingerprints that a cell has trials under, each with the id of its latest."""
         folder = f"{self.root}/{cell_folder}"
         for name in filter(FINGERPRINT.fullmatch, _subfolders(folder)):
             yield name, max(_subfolders(f"{folder}/{name}"), default="")
@@ -63,9 +64,6 @@ class Folder:
             with suppress(FileNotFoundError, IsADirectoryError):
                 return Path(folder, attempt.id, name).read_bytes()
         return None
-
-    def fetch(self, attempts: Iterable[Attempt], names: Iterable[str]) -> None:
-        """Does nothing, since its files are local."""
 
     def imported(self, variant: str) -> Iterator[Imported]:
         for path in sorted((self.root / imports_folder(variant)).glob("imported-*.json")):

@@ -1,6 +1,7 @@
 """The changes that publishing, migrating, pruning and mending make to a results branch."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from ci_evals.store.layout import (
     GRADE_FILE,
     IMPORTED_FILE,
     PACKS_FOLDER,
+    cell_folder_of,
     grade_file,
     is_record,
 )
@@ -46,8 +48,13 @@ class Repacking:
     files: dict[str, bytes | None] = field(default_factory=dict)
     affected: list[Attempt] = field(default_factory=list)
     """The published trials that it moves or prunes."""
-    unreadable: list[UnreadableRecord] = field(default_factory=list)
-    """The damaged records that it skips."""
+    unreadable: list[str] = field(default_factory=list)
+    """What is wrong with each damaged record that it skips."""
+
+    @property
+    def counts(self) -> Counter[str]:
+        """How many trials it moves or prunes, by the folder of their cell."""
+        return Counter(map(cell_folder_of, {each.id: each for each in self.affected}.values()))
 
 
 def plan_publishing(folder: Folder, published: Published | None) -> Repacking:
@@ -123,7 +130,8 @@ def _readable_copies(
         for each in copies:
             published.history(*each)
     except UnreadableRecord as problem:
-        change.unreadable.append(problem)
+        if str(problem) not in change.unreadable:
+            change.unreadable.append(str(problem))
         return []
     return copies
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from ci_evals.errors import UnreadableRecord
 from ci_evals.model.cell import Cell
@@ -14,20 +13,7 @@ from ci_evals.store.published import Published
 from ci_evals.store.records import Imported, ImportedRow, encode, merge_histories
 from ci_evals.store.writing import replace_file
 
-
-class Source(Protocol):
-    """A place that trials are read from: a folder, or a commit of a results branch."""
-
-    def histories(self, fingerprint: str) -> Iterable[History]: ...
-
-    def versions(self, cell_folder: str) -> Iterable[tuple[str, str]]:
-        """The fingerprints that a cell has trials under, each with the id of its latest."""
-
-    def read(self, attempt: Attempt, name: str) -> bytes | None: ...
-
-    def fetch(self, attempts: Collection[Attempt], names: Collection[str]) -> None: ...
-
-    def imported(self, variant: str) -> Iterable[Imported]: ...
+Source = Folder | Published
 
 
 class Store:
@@ -94,7 +80,7 @@ class Store:
         """Prefetches published files in one request, where `read` would make one for each."""
         folders = [each for each in self._sources if isinstance(each, Folder)]
         elsewhere = [each for each in attempts if not any(one.holds(each) for one in folders)]
-        for source in self._sources:
+        for source in (each for each in self._sources if isinstance(each, Published)):
             source.fetch(elsewhere, names)
 
     def add(self, attempt: Attempt, files: Mapping[str, bytes]) -> list[str]:
