@@ -18,7 +18,7 @@ from ci_evals.config.settings import SETTINGS_FILE, load_settings
 from ci_evals.config.skills import name_of, skill_folders
 from ci_evals.errors import UsageError
 from ci_evals.formats.evals_json.discovery import case_files, searched_paths
-from ci_evals.git.repository import CommandError, Repository, find_repository
+from ci_evals.git.repository import Repository, find_repository
 from ci_evals.git.tree import WorkingTree
 from ci_evals.github.workflow import WORKFLOW_FILE, install_source, is_unedited, workflow_text
 from ci_evals.model.eval import EVALS_FOLDER
@@ -218,9 +218,5 @@ def _usual_key(names: Sequence[str]) -> str:
 
 
 def _is_ignored(here: Repository, pattern: str) -> bool:
-    try:
-        # This command takes names, and refuses to be told so.
-        here.run("check-ignore", "-q", pattern.lstrip("/"), env={"GIT_LITERAL_PATHSPECS": "0"})
-    except CommandError:
-        return False
-    return True
+    # This command takes names, and refuses to be told so.
+    return bool(here.ask("check-ignore", pattern.lstrip("/"), env={"GIT_LITERAL_PATHSPECS": "0"}))

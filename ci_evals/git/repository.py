@@ -68,12 +68,15 @@ class Repository:
     def text(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
         return os.fsdecode(self.run(*arguments, env=env)).strip()
 
+    def ask(self, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
+        """Like `text`, but None if the command fails, which is how git answers no."""
+        with suppress(CommandError):
+            return self.text(*arguments, env=env)
+        return None
+
     def resolve(self, name: str) -> str | None:
         """The id of an object, or None if there is no such object."""
-        try:
-            return self.text("rev-parse", "--verify", "-q", "--end-of-options", name)
-        except CommandError:
-            return None
+        return self.ask("rev-parse", "--verify", "-q", "--end-of-options", name)
 
     def commit(self, ref: str) -> str | None:
         """The id of the commit that `ref` names, or None if there is none."""
@@ -113,6 +116,4 @@ def default_branch(repository: Repository) -> str:
     for name in ("main", "master"):
         if repository.commit(f"refs/heads/{name}"):
             return name
-    with suppress(CommandError):
-        return repository.text("symbolic-ref", "--short", "HEAD")
-    return "main"
+    return repository.ask("symbolic-ref", "--short", "HEAD") or "main"

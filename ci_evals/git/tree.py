@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ci_evals.errors import UsageError
 from ci_evals.git.content import on_disk, read_content
-from ci_evals.git.repository import CommandError, Repository, split_z
+from ci_evals.git.repository import Repository, split_z
 from ci_evals.git.walk import walk
 from ci_evals.model.listing import File, Listing, Mode, blob_id, parents
 
@@ -204,10 +204,7 @@ class WorkingTree(GitTree):
     @cached_property
     def _trusts_modes(self) -> bool:
         assert self._repository
-        try:
-            return self._repository.text("config", "--type=bool", "core.fileMode") == "true"
-        except CommandError:
-            return True
+        return self._repository.ask("config", "--type=bool", "core.fileMode") != "false"
 
     def _mode_on_disk(self, source: str) -> Mode:
         mode = (self._root / source).lstat().st_mode

@@ -10,7 +10,6 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -20,7 +19,6 @@ import requests
 
 from ci_evals.config.event import ActionsEvent, is_fork
 from ci_evals.errors import GitHubError, StoreError, UsageError
-from ci_evals.git.repository import CommandError
 from ci_evals.github.client import Client
 from ci_evals.github.commits import Commit
 from ci_evals.github.runs import Json, Runs
@@ -77,14 +75,11 @@ def pull(project: Project, number: int, note: Callable[[str], None]) -> BundleRe
         )
     event = ActionsEvent("pull_request", {}, environment)
     client = Client(event)
-    try:
-        found = client.get(f"/pulls/{number}")
-    except GitHubError as error:
-        if error.status != 404:
-            raise
+    found = client.find(f"/pulls/{number}")
+    if found is None:
         raise UsageError(
             f"{event.repository} has no pull request #{number} that this token can see."
-        ) from None
+        )
     if is_fork(found):
         raise UsageError(
             f"#{number} comes from a fork, whose runs have no keys, and so no trials. Check it "
@@ -233,10 +228,9 @@ def _unpack(file: IO[bytes], folder: Path, name: str) -> None:
 def _repository_name(project: Project) -> str:
     if stated := project.environment.get("GITHUB_REPOSITORY"):
         return stated
-    with suppress(CommandError):
-        url = project.repository.text("remote", "get-url", "origin") if project.repository else ""
-        if found := _ON_GITHUB.fullmatch(url):
-            return found[1]
+    url = project.repository.ask("remote", "get-url", "origin") if project.repository else None
+    if found := _ON_GITHUB.fullmatch(url or ""):
+        return found[1]
     raise UsageError(
         "The remote `origin` is not on github.com. Set GITHUB_REPOSITORY=OWNER/NAME, and for "
         "another server GITHUB_API_URL."

@@ -57,6 +57,15 @@ class Client:
     def get(self, path: str) -> Any:
         return _json(self.send("GET", path))
 
+    def find(self, path: str) -> Any:
+        """Like `get`, but None if GitHub answers 404."""
+        try:
+            return self.get(path)
+        except GitHubError as error:
+            if error.status != 404:
+                raise
+        return None
+
     def pages(self, path: str, key: str | None = None, **query: str) -> Iterator[Any]:
         """Every item of a list, which some endpoints wrap under `key`."""
         response = self.send("GET", path, params={**query, "per_page": str(PAGE)})

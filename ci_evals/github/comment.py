@@ -27,7 +27,8 @@ def post_comment(event: ActionsEvent, markdown: str, project: str, *, create: bo
     body = {"body": f"{markdown.rstrip()}\n\n<!-- {name} run={event.run_id} -->\n"}
     marker = re.compile(rf"<!-- {re.escape(name)} run=(\d+) -->\s*$")
     try:
-        if _head_has_moved(client, event):
+        head = event.pull.get("head", {}).get("sha")
+        if head and (pull := client.find(f"/pulls/{number}")) and pull["head"]["sha"] != head:
             return "The pull request has a newer commit, so its comment is left to that run."
         for tried in range(1, _POSTS + 1):
             if ours := _find_comment(client, event, marker):
@@ -50,16 +51,6 @@ def post_comment(event: ActionsEvent, markdown: str, project: str, *, create: bo
             raise
         return "This job's token may not comment (403), so the result is in the job summary only."
     return f"Commented on #{number}."
-
-
-def _head_has_moved(client: Client, event: ActionsEvent) -> bool:
-    ours = event.pull.get("head", {}).get("sha")
-    try:
-        return bool(ours) and client.get(f"/pulls/{event.pull_number}")["head"]["sha"] != ours
-    except GitHubError as error:
-        if error.status == 404:
-            return False
-        raise
 
 
 def _find_comment(client: Client, event: ActionsEvent, marker: re.Pattern[str]) -> Any:

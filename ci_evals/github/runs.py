@@ -64,13 +64,9 @@ class Runs:
         if number := self._event.queued_number:
             return [self._client.get(f"/pulls/{number}")]
         pulls = list(self._client.pages(f"/commits/{commit.id}/pulls"))
-        if not pulls and commit.number:
-            try:
-                pulls = [self._client.get(f"/pulls/{commit.number}")]
-            except GitHubError as error:
-                # The number may be an issue's.
-                if error.status != 404:
-                    raise
+        # The number may be an issue's.
+        if not pulls and commit.number and (named := self._client.find(f"/pulls/{commit.number}")):
+            pulls = [named]
         for pause in _INDEX_LAG_PAUSES if is_head and commit.by_github else ():
             if not pulls:
                 time.sleep(pause)

@@ -1,7 +1,6 @@
 """Finding the results that a branch holds, when they aren't in the checkout."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 
 from ci_evals.config.event import current_event
@@ -108,13 +107,7 @@ def _published(project: Project, branch: str, note: Callable[[str], None]) -> li
         if repository.commit(ref := f"refs/remotes/{remote}/{branch}"):
             attachments = mirror_of(project, remote)
             found.append(published_at(project, local, ref, branch, attachments))
-    if _is_ahead(repository, branch):
+    # A local branch of that name may have commits that were never pushed.
+    if repository.ask("rev-list", "-1", f"refs/heads/{branch}", "--not", "--remotes"):
         found.append(published_at(project, local, f"refs/heads/{branch}", branch, objects))
     return [each for each in found if each and not is_checked_out(project, each)]
-
-
-def _is_ahead(repository: Repository, branch: str) -> bool:
-    """Whether there is a local branch of that name, with commits that were never pushed."""
-    with suppress(CommandError):
-        return bool(repository.text("rev-list", "-1", f"refs/heads/{branch}", "--not", "--remotes"))
-    return False

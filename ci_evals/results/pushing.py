@@ -157,12 +157,9 @@ def source_branch(project: Project, command: str = "--publish") -> str:
         raise UsageError(f"{command} needs a git repository with a remote named `origin`. Add one.")
     if event and event.branch:
         return event.branch
-    try:
-        branch = project.repository.text("symbolic-ref", "--short", "HEAD")
-    except CommandError:
-        raise UsageError(
-            f"{command} needs a branch, but HEAD is detached. Check one out."
-        ) from None
+    branch = project.repository.ask("symbolic-ref", "--short", "HEAD")
+    if branch is None:
+        raise UsageError(f"{command} needs a branch, but HEAD is detached. Check one out.")
     default = default_branch(project.repository)
     if project.settings.publish.branch and branch != default:
         raise UsageError(
