@@ -219,14 +219,13 @@ def sync_command(ref: str | None) -> None:
       ci-evals sync canary
     """
     from ci_evals.cli.startup import console
-    from ci_evals.config.lock import LOCK_FILE, lock_text
     from ci_evals.config.secrets import load_environment
     from ci_evals.config.settings import load_settings
     from ci_evals.git.repository import find_repository
     from ci_evals.git.tree import WorkingTree
     from ci_evals.store.writing import replace_file
     from ci_evals.suite.project import find_root
-    from ci_evals.suite.synced import fill_folders
+    from ci_evals.suite.synced import LOCK_FILE, fill_folders, lock_text
 
     # Only the settings are loaded, since a project whose lock file is out of date doesn't load.
     root = find_root(Path.cwd())
