@@ -30,6 +30,7 @@ class _Group(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """The function `<name>_command` of one of the modules."""
         found = (getattr(module, f"{cmd_name}_command", None) for module in _MODULES)
         return next(filter(None, found), None)
 
@@ -86,7 +87,6 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    """The program's entry point."""
     # A large store is millions of small records with no cycles. At its usual pace, the collector
     # takes longer to look through them than they take to read.
     gc.set_threshold(100_000)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,7 +45,13 @@ def is_given(value: object) -> bool:
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     """One decorator for several options, which help lists in this order."""
-    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 _globs = partial(click.option, multiple=True, metavar="GLOB")
