@@ -110,6 +110,10 @@ def index_of(pack: bytes) -> Index:
     return Index(entries=tuple(entries))
 
 
+def index_path(pack_path: str) -> str:
+    return pack_path.removesuffix(PACK_SUFFIX) + INDEX_SUFFIX
+
+
 def encode_index(index: Index) -> bytes:
     return index.model_dump_json().encode() + b"\n"
 

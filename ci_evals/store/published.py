@@ -26,14 +26,7 @@ from ci_evals.store.layout import (
     is_record,
     is_trial_file,
 )
-from ci_evals.store.packs import (
-    INDEX_SUFFIX,
-    PACK_SUFFIX,
-    Index,
-    IndexEntry,
-    PackedTrial,
-    TrialFiles,
-)
+from ci_evals.store.packs import INDEX_SUFFIX, PACK_SUFFIX, Index, IndexEntry, PackedTrial
 from ci_evals.store.records import Imported, Stored, damaged, first_error, parse_record
 
 # A job with little work gets only what it asks for. After that, each request also gets what is
@@ -80,6 +73,13 @@ class Published:
         return found
 
     @cached_property
+    def pack_paths(self) -> list[str]:
+        """The path of each pack, even of one that is missing and has only its index."""
+        own = (each for each in self.files if each.startswith(f"{PACKS_FOLDER}/"))
+        named = (each.replace(INDEX_SUFFIX, PACK_SUFFIX) for each in own)
+        return sorted({each for each in named if each.endswith(PACK_SUFFIX)})
+
+    @cached_property
     def groups(self) -> dict[str, list[TrialGroup]]:
         """The groups of trials, by fingerprint."""
         found = defaultdict(list)
@@ -107,11 +107,17 @@ class Published:
 
     def imported(self, variant: str) -> list[Imported]:
         paths = sorted(self._imports.get(imports_folder(variant), ()))
-        return [self.record(Imported, path) for path in paths]
+        return [self._parsed(Imported, self.objects, self.files[path], path) for path in paths]
 
-    def record(self, kind: type[Stored], path: str) -> Stored:
-        """Reads the record in a file of the branch."""
-        return self._parsed(kind, self.objects, self.files.get(path), path)
+    def stored_index(self, pack: str) -> Index | None:
+        """A pack's index, or None if that is missing or damaged."""
+        path = packs.index_path(pack)
+        try:
+            return self._parsed(Index, self.objects, self.files.get(path), path)
+        except UnreadableRecord as problem:
+            if problem.newer:
+                raise
+            return None
 
     def trials(self, group: TrialGroup) -> tuple[PackedTrial, ...]:
         self._fetch_records(group)
@@ -159,13 +165,13 @@ class Published:
             for objects, blobs in wanted.items():
                 objects.fetch(blobs)
 
-    def unpacked(self, group: TrialGroup, trial: PackedTrial) -> TrialFiles:
+    def unpacked(self, group: TrialGroup, trial: PackedTrial) -> packs.TrialFiles:
         """A trial's files. One that the remote no longer has is left out."""
         files = {} if group.folders else packs.records_in(self._line_bytes(group))[trial.id]
         for name in trial.files:
             if (content := self._blob(self._objects_for(group), trial.files[name])) is not None:
                 files[name] = content
-        return TrialFiles(self.history(group, trial).attempt, files)
+        return packs.TrialFiles(self.history(group, trial).attempt, files)
 
     def pack(self, path: str) -> bytes:
         if path not in self._packs:
@@ -194,27 +200,16 @@ class Published:
         return dict(found)
 
     def _packed_groups(self) -> Iterator[TrialGroup]:
-        own = [path for path in self.files if path.startswith(f"{PACKS_FOLDER}/")]
-        indexes = [path for path in own if path.endswith(INDEX_SUFFIX)]
+        indexes = map(packs.index_path, self.pack_paths)
         with self._fetch_errors():
-            self.objects.fetch(self.files[path] for path in indexes)
-        names = {e.removesuffix(INDEX_SUFFIX) for e in indexes}
-        names |= {e.removesuffix(PACK_SUFFIX) for e in own if e.endswith(PACK_SUFFIX)}
-        for name in sorted(names):
-            path = name + PACK_SUFFIX
-            yield from (TrialGroup(entry, path) for entry in self._index(name).entries)
-
-    def _index(self, name: str) -> Index:
-        try:
-            return self.record(Index, name + INDEX_SUFFIX)
-        except UnreadableRecord as problem:
-            if problem.newer:
-                raise
-        try:
-            return packs.index_of(self.pack(name + PACK_SUFFIX))
-        except ValueError as error:
-            # Nothing says whose trials these were, so any work may need them.
-            raise self._damaged(name + PACK_SUFFIX, error) from None
+            self.objects.fetch(self.files[path] for path in indexes if path in self.files)
+        for path in self.pack_paths:
+            try:
+                index = self.stored_index(path) or packs.index_of(self.pack(path))
+            except ValueError as error:
+                # Nothing says whose trials these were, so any work may need them.
+                raise self._damaged(path, error) from None
+            yield from (TrialGroup(entry, path) for entry in index.entries)
 
     def _folder_groups(self) -> Iterator[TrialGroup]:
         found: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))

@@ -16,20 +16,18 @@ from ci_evals.store.layout import (
     ATTEMPT_FILE,
     GRADE_FILE,
     IMPORTED_FILE,
-    PACKS_FOLDER,
     cell_folder_of,
     grade_file,
     is_record,
 )
 from ci_evals.store.packs import (
-    INDEX_SUFFIX,
     LARGEST_PACKED_RECORD,
     PACK_SUFFIX,
-    Index,
     PackedTrial,
     TrialFiles,
     encode_index,
     index_of,
+    index_path,
 )
 from ci_evals.store.published import Published, TrialGroup
 from ci_evals.store.records import IMPORTED_FILES, Imported, encode, parse_record, read_file
@@ -94,14 +92,9 @@ def _repack_trials(
         if group.folders:
             change.files |= dict.fromkeys(f"{group.path}/{trial.id}/{name}" for name in trial.files)
         else:
-            change.files |= dict.fromkeys(_files_of_pack(group.path))
+            change.files |= dict.fromkeys((group.path, index_path(group.path)))
     change.trials = _unpacked(published, copies, set(to_prune))
     return change
-
-
-def _files_of_pack(path: str) -> tuple[str, str]:
-    """The paths of a pack and of its index."""
-    return path, path.removesuffix(PACK_SUFFIX) + INDEX_SUFFIX
 
 
 def _new_trials(folder: Folder, published: Published | None) -> Iterator[TrialFiles]:
@@ -181,30 +174,24 @@ def plan_repair(
         elif path.endswith(PACK_SUFFIX):
             copies = list(_readable_trials(published, path))
             rescued += copies
-            change.files |= dict.fromkeys(_files_of_pack(path))
+            change.files |= dict.fromkeys((path, index_path(path)))
             done[path] = f"dropped, apart from {len(copies)} trials that could be read"
         else:
             whole = basename(path) == ATTEMPT_FILE
             lost = [e for e in published.files if dirname(e) == dirname(path)] if whole else [path]
             change.files |= dict.fromkeys(lost)
             done[path] = "dropped with its trial" if whole else "dropped"
-    for path, index in map(_files_of_pack, _packs(published)):
-        content = change.files.get(path, published.pack(path))
-        if content and (rebuilt := index_of(content)) != _index(published, index):
+    for path in published.pack_paths:
+        content, index = change.files.get(path, published.pack(path)), index_path(path)
+        if content and (rebuilt := index_of(content)) != published.stored_index(path):
             change.files[index], done[index] = encode_index(rebuilt), "written again from its pack"
     return _repack_trials(published, rescued, change), done
-
-
-def _packs(published: Published) -> list[str]:
-    own = (each for each in published.files if each.startswith(f"{PACKS_FOLDER}/"))
-    named = (each.replace(INDEX_SUFFIX, PACK_SUFFIX) for each in own)
-    return sorted({each for each in named if each.endswith(PACK_SUFFIX)})
 
 
 def _damaged_files(published: Published) -> list[str]:
     loose = [e for e in published.files if is_record(basename(e)) or _kind(e) is Imported]
     needed = {f"{dirname(e)}/{ATTEMPT_FILE}" for e in loose if _kind(e) is Grade}
-    paths = sorted({*loose, *needed, *_packs(published)})
+    paths = sorted({*loose, *needed, *published.pack_paths})
     blobs = {path: published.files[path] for path in paths if path in published.files}
     published.objects.fetch(blobs.values())
     contents = ((e, published.objects.blob(blobs[e]) if e in blobs else None) for e in paths)
@@ -227,17 +214,8 @@ def _kind(path: str) -> type[Versioned]:
     return Imported if IMPORTED_FILE.fullmatch(name) else Attempt if name == ATTEMPT_FILE else Grade
 
 
-def _index(published: Published, path: str) -> Index | None:
-    try:
-        return published.record(Index, path)
-    except UnreadableRecord as problem:
-        if problem.newer:
-            raise
-        return None
-
-
 def _readable_trials(published: Published, path: str) -> Iterator[TrialCopy]:
-    index = _index(published, _files_of_pack(path)[1])
+    index = published.stored_index(path)
     for group in (TrialGroup(entry, path) for entry in (index.entries if index else ())):
         with suppress(UnreadableRecord):
             yield from [(group, each) for each in published.read_trials(group)]
