@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ci_evals.analysis.assessment import Assessment, Summary, assess, assessment_of
+from ci_evals.analysis.assessment import Summary, assess, assessment_of
 from ci_evals.analysis.cell_assessment import CellAssessment
 from ci_evals.analysis.pairs import LOOKS
 from ci_evals.analysis.scores import score_of
@@ -73,7 +73,12 @@ def merge(
     export, cells = _write_export(whole, store, note, planned=plan is not None)
     if whole is not project and plan is None:
         cells = _read_store(project, store, planned=False)[1]
-    assessment = assess(plan, store.histories) if plan else _assess_without_plan(cells, report)
+    if plan:
+        assessment = assess(plan, store.histories)
+    else:
+        # No trial was due, and what the bundles added counts as spent.
+        nothing_due = Plan(cells=tuple(each.planned for each in cells), shards=())
+        assessment = assessment_of(nothing_due, cells, report.new)
     summary = replace(
         summary_of(whole, store, assessment),
         problems=list(dict.fromkeys(report.refused)),
@@ -222,12 +227,3 @@ def _read_store(
             cell = reused(Cell(variant, project.evals[result.eval]), trials.target, trials.set)
             cells.append(CellAssessment(cell, score_of(trials)))
     return columns, cells
-
-
-def _assess_without_plan(cells: Sequence[CellAssessment], report: BundleReport) -> Assessment:
-    """The assessment of a merge that has no plan file.
-
-    No trial was due, and what the bundles added counts as spent.
-    """
-    plan = Plan(cells=tuple(each.planned for each in cells), shards=())
-    return assessment_of(plan, cells, report.new)

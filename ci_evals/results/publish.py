@@ -20,7 +20,6 @@ from ci_evals.results.export import EXPORT_FILE, Column, export_text, why_not_ov
 from ci_evals.results.pushing import Destination, Files, source_branch
 from ci_evals.store.folder import Folder
 from ci_evals.store.layout import RESULTS_FOLDER
-from ci_evals.store.published import Published
 from ci_evals.store.repacking import plan_publishing
 from ci_evals.store.store import Store
 from ci_evals.suite.project import Project, load_project
@@ -60,18 +59,15 @@ def publish_results(
             packed.update(
                 to.push_packs(plan_publishing(Folder(project.root / RESULTS_FOLDER), published))
             )
-        files = packed.items() if to.packed else _uncommitted_results(project, tip)
-        export_files: Files = ()
+        files: Files = packed.items() if to.packed else _uncommitted_results(project, tip)
+        also = [published] if published and not is_checked_out(project, published) else []
+        store = Store(project.root / RESULTS_FOLDER, also, note)
         try:
-            source_tip = to.origin.fetch_branch(source) if to.packed else tip
-            with project_at(project, source_tip) as current:
-                known = export if current is project else None
-                latest = _current_export(project, current, published, known, note)
-                export_files = _export_files(to, tip, latest)
+            files = chain(files, _export_files(to, tip, store, export))
         except UnreadableRecord as problem:
             # Only the board needs that record, so the trials are published all the same.
             unreadable = problem
-        return to.commit(tip, chain(files, export_files), "Update eval results", head)
+        return to.commit(tip, files, "Update eval results", head)
 
     commit = to.update(change)
     if commit and not to.packed:
@@ -118,23 +114,14 @@ def _uncommitted_results(project: Project, parent: str | None) -> Files:
     return ((path, on_disk(repository.root / path)) for path in whole)
 
 
-def _current_export(
-    project: Project,
-    current: Project,
-    published: Published | None,
-    known: Export | None,
-    note: Callable[[str], None],
-) -> Export:
-    """The export of `current`'s evals, from local and published results. It may reuse `known`."""
-    also = [published] if published and not is_checked_out(project, published) else []
-    store = Store(project.root / RESULTS_FOLDER, also, note)
-    if known and known.trees == store.trees:
-        return known
-    return Export(export_columns(current, store), store.trees)
+def _export_files(to: Destination, tip: str | None, store: Store, export: Export | None) -> Files:
+    """The export as a file to commit, or nothing if it would wipe results on the branch.
 
-
-def _export_files(to: Destination, tip: str | None, export: Export) -> Files:
-    """The export as a file to commit, or nothing if it would wipe results on the branch."""
+    `export` is reused unless the evals or the published results have moved.
+    """
+    with project_at(to.project, to.origin.fetch_branch(to.source) if to.packed else tip) as current:
+        if not (export and current is to.project and export.trees == store.trees):
+            export = Export(export_columns(current, store), store.trees)
     path = to.project.tree.source(EXPORT_FILE)
     blob = to.remote.repository.resolve(f"{tip}:{path}") if tip else None
     if blob and why_not_overwrite(export.columns, to.remote.blob(blob)):
