@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ci_evals.analysis.effort import Effort
-from ci_evals.analysis.pairs import LOOKS, Confirmation, Counts, Method, Pair, PairedCounts
+from ci_evals.analysis.pairs import LOOKS, Confirmation, Counts, Effort, Method, Pair, PairedCounts
 from ci_evals.analysis.scores import CellScore, Outcome, score_of
 from ci_evals.analysis.slots import Histories, cell_trials
 from ci_evals.analysis.statistics import Count

@@ -10,8 +10,17 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from ci_evals.analysis.effort import Measure, Move, move_of, p_shifted
-from ci_evals.analysis.pairs import LOOKS, Counts, Method, Pair, PairedCounts
+from ci_evals.analysis.pairs import (
+    LOOKS,
+    Counts,
+    Measure,
+    Method,
+    Move,
+    Pair,
+    PairedCounts,
+    move_of,
+    p_shifted,
+)
 from ci_evals.analysis.statistics import p_fell
 
 FEWEST_RUNS = 3

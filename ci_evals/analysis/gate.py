@@ -6,8 +6,7 @@ from typing import Literal
 
 from ci_evals.analysis import confirmation
 from ci_evals.analysis.confirmation import FEWEST_RUNS, Sample, Wanted
-from ci_evals.analysis.effort import Move, significant_moves
-from ci_evals.analysis.pairs import Pair
+from ci_evals.analysis.pairs import Move, Pair, significant_moves
 from ci_evals.analysis.statistics import Count, Interval, mean, p_fell, t_interval
 
 ALPHA = 0.05

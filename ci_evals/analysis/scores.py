@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ci_evals.analysis.effort import TrialEffort
+from ci_evals.analysis.pairs import TrialEffort
 from ci_evals.analysis.slots import CellTrials
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target

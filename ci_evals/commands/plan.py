@@ -8,8 +8,8 @@ from ci_evals.analysis.assessment import assess
 from ci_evals.analysis.slots import cell_trials
 from ci_evals.config.event import APPROVAL_LABEL, ActionsEvent, current_event, has_label
 from ci_evals.errors import UsageError
-from ci_evals.git.changes import merge_base
 from ci_evals.git.remote import Remote
+from ci_evals.git.repository import merge_base
 from ci_evals.github.adopt import Search, adopt
 from ci_evals.github.client import Client
 from ci_evals.github.commits import find_base, recent_commits

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 
 from ci_evals.config.event import ActionsEvent
 from ci_evals.errors import GitHubError, UsageError
-from ci_evals.git.changes import merge_base
 from ci_evals.git.remote import Remote
-from ci_evals.git.repository import CommandError, split_z
+from ci_evals.git.repository import CommandError, merge_base, split_z
 
 _DEPTHS = (50, 1000, 2**31 - 1)
 _MOST_COMMITS = 100

@@ -7,7 +7,7 @@ from functools import lru_cache
 from posixpath import basename
 
 from ci_evals.config.settings import SETTINGS_FILE
-from ci_evals.git.changes import changed_files
+from ci_evals.git.repository import changed_files
 from ci_evals.model.cell import Cell
 from ci_evals.model.eval import DEFAULTS_FILE, Eval
 from ci_evals.model.listing import SharedListing, parents

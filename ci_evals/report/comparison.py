@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from ci_evals.analysis.effort import Move
 from ci_evals.analysis.metrics import Comparison
+from ci_evals.analysis.pairs import Move
 from ci_evals.model.plan import SCHEMA
 from ci_evals.report.console import Console
 from ci_evals.report.results_json import Json, metrics_json

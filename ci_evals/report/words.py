@@ -1,9 +1,9 @@
 """Formatting figures and verdicts, the same way in every view."""
 
 from ci_evals.analysis.confirmation import FEWEST_RUNS
-from ci_evals.analysis.effort import Move
 from ci_evals.analysis.gate import Verdict
 from ci_evals.analysis.metrics import Money
+from ci_evals.analysis.pairs import Move
 from ci_evals.analysis.statistics import Interval
 
 UNKNOWN = "–"

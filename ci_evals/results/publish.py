@@ -9,10 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ci_evals.errors import PublishError, UnreadableRecord
-from ci_evals.git.changes import changed_apart_from
-from ci_evals.git.content import on_disk
 from ci_evals.git.remote import git_environment
-from ci_evals.git.repository import CommandError, split_z
+from ci_evals.git.repository import CommandError, changed_apart_from, split_z
+from ci_evals.git.tree import on_disk
 from ci_evals.model.plan import Selection
 from ci_evals.results.branch import is_checked_out
 from ci_evals.results.cells import export_columns

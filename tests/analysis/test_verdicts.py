@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ci_evals.analysis.confirmation import Wanted
-from ci_evals.analysis.effort import Effort, TrialEffort
 from ci_evals.analysis.gate import decide
-from ci_evals.analysis.pairs import Confirmation, Pair, PairedCounts
+from ci_evals.analysis.pairs import Confirmation, Effort, Pair, PairedCounts, TrialEffort
 from ci_evals.analysis.statistics import Count
 
 
