@@ -82,8 +82,6 @@ class GitTree(ABC):
 
 
 class CommitTree(GitTree):
-    """A project's files as they were in one commit."""
-
     def __init__(self, project: Path, repository: Repository, commit: str) -> None:
         super().__init__(project, repository)
         self._ls_tree = partial(repository.run, "ls-tree", "-r", "-z", "--full-tree", commit, "--")

@@ -14,8 +14,6 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 
 
 class Console:
-    """Output to the terminal or the job's log."""
-
     def __init__(self) -> None:
         self.scrubber: Scrubber = secret_scrubber((), os.environ)
         self._lock = threading.Lock()

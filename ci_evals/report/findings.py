@@ -20,8 +20,6 @@ _SETUP_LINES = 5
 
 @dataclass(frozen=True)
 class EvalLine:
-    """One cell's row in a summary."""
-
     variant: str
     eval: str
     group: Group

@@ -190,8 +190,6 @@ def _pull_data(summary: Summary) -> Json:
 
 @dataclass(frozen=True)
 class ListedSet:
-    """One set of a cell's trials, as the report lists it."""
-
     title: str
     trials: Sequence[Trial]
     in_full: bool

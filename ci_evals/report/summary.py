@@ -114,8 +114,6 @@ def _uncovered_counts(summary: Summary) -> list[str]:
 
 @dataclass(frozen=True)
 class VariantLine:
-    """One variant's row in a summary."""
-
     name: str
     tier: str
     evals: int

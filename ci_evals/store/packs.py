@@ -37,8 +37,6 @@ class TrialFiles(NamedTuple):
 
 
 class PackedTrial(Record):
-    """A trial as a pack holds it."""
-
     id: RecordId
     attempt: Attempt | None = None
     grades: tuple[Grade, ...] = ()
