@@ -59,12 +59,15 @@ def merge(
     The export is always of the whole project. With no plan, the project's selection picks the
     cells that the summary is about.
     """
-    whole = project.reselected(Selection())
-    if comment:
-        _check_can_comment(whole)
+    whole, event = project.reselected(Selection()), current_event(project.environment)
+    # A comment or a push that can't work is refused before anything is merged.
+    if comment and event is None:
+        raise UsageError("--comment works only in GitHub Actions. Use --summary FILE here.")
+    if comment and event and event.pull_number and event.has_secrets:
+        Client(event)
     if publish:
         source_branch(whole)
-    store, event = open_store(whole, note), current_event(whole.environment)
+    store = open_store(whole, note)
     report = _add_bundles(store, bundles, plan)
     if bundles:
         note(f"New trials and grades in the bundles: {report.added}.")
@@ -96,7 +99,7 @@ def merge(
         warn(whole.environment, "The evals fell since their last set of trials. See the summary.")
     if comment:
         with _collect_errors(merged.failures):
-            note(_comment(whole, summary))
+            note(_comment(whole, event, summary))
     if publish:
         with _collect_errors(merged.failures):
             _publish_and_revalidate(whole, export, note)
@@ -122,18 +125,8 @@ def _approval_advice(project: Project, plan: Plan | None, event: ActionsEvent | 
     return "To run it anyway, start the workflow by hand from the Actions tab."
 
 
-def _check_can_comment(project: Project) -> None:
-    """Raises `UsageError` before anything is merged if commenting can't work."""
-    event = current_event(project.environment)
-    if event is None:
-        raise UsageError("--comment works only in GitHub Actions. Use --summary FILE here.")
-    if event.pull_number and event.has_secrets:
-        Client(event)
-
-
-def _comment(project: Project, summary: Summary) -> str:
+def _comment(project: Project, event: ActionsEvent | None, summary: Summary) -> str:
     """Posts the comment if this run can, and returns a line that says what happened."""
-    event = current_event(project.environment)
     if not event or not event.pull_number:
         return "This run is not for a pull request, so there is no comment."
     if not event.has_secrets:

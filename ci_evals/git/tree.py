@@ -47,6 +47,7 @@ class GitTree(ABC):
         self._listed: dict[str, Listing] = {}
         self._asked: Counter[str] = Counter()
         self._sorted: dict[str, list[str]] = {}
+        self._read = partial(_read_content, self._root, repository)
 
     @abstractmethod
     def _list(self, folder: str) -> Listing: ...
@@ -76,9 +77,6 @@ class GitTree(ABC):
 
     def _file(self, source: str, mode: Mode, digest: str) -> File:
         return File(source, mode, digest, self._read)
-
-    def _read(self, file: File) -> bytes:
-        return read_content(self._root, self._repository, file)
 
 
 class CommitTree(GitTree):
@@ -222,7 +220,7 @@ def on_disk(path: Path | str) -> bytes:
         return file.read()
 
 
-def read_content(root: Path, repository: Repository | None, file: File) -> bytes:
+def _read_content(root: Path, repository: Repository | None, file: File) -> bytes:
     """The bytes that a file's digest stands for.
 
     They come from the disk, which is quick, if it still holds them, and else from git.

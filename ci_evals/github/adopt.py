@@ -86,7 +86,7 @@ def pull(project: Project, number: int, note: Callable[[str], None]) -> BundleRe
             "out, and run `ci-evals run --replay-only`."
         )
     store, report, runs = open_store(project, note), BundleReport(), Runs(client, event, note)
-    bundles = [e for run in runs.of_pull(found, runs.latest()) for e in _bundles_of(client, run)]
+    bundles = [e for run in runs.of_pull(found, runs.recent()) for e in _bundles_of(client, run)]
     for artifact in bundles:
         _add_artifact(client, artifact, store, report, lambda _: True)
     if not bundles:
@@ -117,9 +117,9 @@ def _candidate_runs(
 ) -> Iterator[list[Json]]:
     """Batches of runs that may have useful trials, the likeliest first."""
     if event.pull:
-        yield runs.of_pull(event.pull, runs.latest())
+        yield runs.of_pull(event.pull, runs.recent())
         return
-    recent = runs.since(min(each.time for each in search.commits))
+    recent = runs.recent(min(each.time for each in search.commits))
     own = [run for run in recent if run["event"] in _OWN_EVENTS]
     numbers: set[int] = set()
     for commit in (each for each in search.commits if search.is_relevant(each.changes)):

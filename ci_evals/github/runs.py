@@ -32,17 +32,13 @@ class Runs:
         name = quote(basename(event.workflow_path))
         self._path = f"/actions/workflows/{name}/runs" if name else "/actions/runs"
 
-    def since(self, time: str) -> list[Json]:
-        """The runs from that time on, and at least the latest page of them, the newest first."""
+    def recent(self, time: str = "9999") -> list[Json]:
+        """The latest page of runs, and any others from `time` on, the newest first."""
         listed = islice(self._client.pages(self._path, "workflow_runs"), _MOST_RUNS)
         first = list(islice(listed, PAGE))
         more = first and first[-1]["created_at"] >= time
         later = takewhile(lambda run: run["created_at"] >= time, listed) if more else ()
         return self._trusted([*first, *later])
-
-    def latest(self) -> list[Json]:
-        """The newest page of runs."""
-        return self.since("9999")
 
     def of_pull(self, pull: Json, recent: Iterable[Json]) -> list[Json]:
         """A pull request's runs. They are found by branch, to include force-pushed commits."""
