@@ -1,11 +1,12 @@
 """The stored results of a project's cells as they are now, to show, compare and export."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from ci_evals.agents.registry import find_agent
-from ci_evals.analysis.metrics import CellResult, Comparison, compare_results, past_versions
-from ci_evals.analysis.slots import cell_trials
+from ci_evals.analysis.gate import decide
+from ci_evals.analysis.metrics import CellResult, Comparison, metrics, past_versions
+from ci_evals.analysis.pairs import Pair
+from ci_evals.analysis.slots import CellTrials, cell_trials
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.cell import Cell
 from ci_evals.model.checks import SkillCheck
@@ -73,20 +74,34 @@ def export_columns(project: Project, store: Store) -> list[Column]:
 def compare_variants(project: Project, store: Store, a: str, b: str) -> Comparison | None:
     """The variant `b` with `a` as its base, or None if they share no eval with current results."""
     found = {variant.name: cells for variant, cells in results_by_variant(project, store, {a, b})}
-    made = compare_results((a, b), found.get(a, []), found.get(b, []))
-    loads = (
-        _skill_loads(Cell(project.variants[b], project.evals[e.eval]), e) for e in found.get(b, [])
+    base, head = (
+        {e.eval: e.current for e in found.get(name, ()) if e.current.scored} for name in (a, b)
     )
-    return made and replace(made, loaded=sum(loads, Count()))
+    shared = sorted(base.keys() & head.keys())
+    # A baseline whose checks were all skipped has passed nothing.
+    shared = [name for name in shared if not _all_checks_skipped(base[name])] or shared
+    if not shared:
+        return None
+    pairs = tuple(Pair(name, base[name].count, head[name].count) for name in shared)
+    figures = metrics([base[name] for name in shared]), metrics([head[name] for name in shared])
+    unpaired = tuple(sorted(base.keys() ^ head.keys()))
+    loads = (_skill_loads(Cell(project.variants[b], project.evals[e]), head[e]) for e in head)
+    verdict = decide(pairs, confirming=False)
+    return Comparison((a, b), verdict, pairs, figures, unpaired, sum(loads, Count()))
 
 
-def _skill_loads(cell: Cell, result: CellResult) -> Count:
+def _all_checks_skipped(cell: CellTrials) -> bool:
+    checks = [e for trial in cell.scored if trial.grade for e in trial.grade.checks if e.required]
+    return bool(checks) and all(each.skipped for each in checks)
+
+
+def _skill_loads(cell: Cell, trials: CellTrials) -> Count:
     """How many of a cell's trials loaded a skill that it checks for, or else any that it offers."""
     checks = [each for each in cell.eval.checks if isinstance(each, SkillCheck)]
     wanted = {each.skill for each in checks if each.least} if checks else set(cell.skill_pages())
     if not wanted or cell.variant.without_skills:
         return Count()
-    loaded = [each.attempt.skills_loaded for each in result.current.scored]
+    loaded = [each.attempt.skills_loaded for each in trials.scored]
     hits = [not wanted.isdisjoint(each) for each in loaded if each is not None]
     return Count(sum(hits), len(hits))
 
