@@ -60,9 +60,16 @@ def import_results(project: Project, folder: Path) -> ImportResult:
         n: translate(decode(p.read_bytes(), str(p)), str(p)) for n, p in sources.items()
     }
     known = {*sources, *(name for name, _ in by_model), *find_experiments(project.tree)}
+
+    def write(name: str, translation: Translation) -> None:
+        path = project.root / EXPERIMENTS_FOLDER / f"{name}.toml"
+        if not path.exists():
+            replace_file(path, _experiment_text(folder, name, translation, known))
+            found.written[name] = translation
+
     for name, translation in translations.items():
         if translation.can_run:
-            _write_experiment(project, folder, name, translation, known, found)
+            write(name, translation)
     project = load_project(project.root, project.selection)
     for (experiment, model), rows in by_model.items():
         several = len({each for name, each in by_model if name == experiment and each}) > 1
@@ -73,9 +80,7 @@ def import_results(project: Project, folder: Path) -> ImportResult:
     for name, rows in sorted(found.rows.items()):
         store.add_imported(Imported(variant=name, rows=dict(sorted(rows.items()))))
     for name in sorted({*found.rows, *sources} - {*project.variants, *found.written}):
-        _write_experiment(
-            project, folder, name, translations.get(name, Translation()), known, found
-        )
+        write(name, translations.get(name, Translation()))
     found.ignored = _ignored(project, found)
     return found
 
@@ -90,18 +95,8 @@ def _variant_name(project: Project, experiment: str, model: str, several: bool) 
     return experiment
 
 
-def _write_experiment(
-    project: Project,
-    folder: Path,
-    name: str,
-    translation: Translation,
-    known: set[str],
-    found: ImportResult,
-) -> None:
-    """Writes experiments/<name>.toml unless it exists. One that can't run is archived."""
-    path = project.root / EXPERIMENTS_FOLDER / f"{name}.toml"
-    if path.exists():
-        return
+def _experiment_text(folder: Path, name: str, translation: Translation, known: set[str]) -> str:
+    """The text of experiments/<name>.toml. One that can't run is archived."""
     board = _optional_json(folder / EXPORT_FILE).get("metadata", {}).get("experiments", ())
     entry: Any = next((each for each in board if each.get("name") == name), {})
     base, keys = name.removesuffix(_PAIR_SUFFIX), translation.keys
@@ -119,8 +114,7 @@ def _write_experiment(
     }
     table = tomli_w.dumps(keys | {key: value for key, value in names.items() if value})
     lines = (" ".join(each.split()) for each in ["Imported from agent-eval.", *comments])
-    replace_file(path, "".join(f"# {line}\n" for line in lines) + table)
-    found.written[name] = translation
+    return "".join(f"# {line}\n" for line in lines) + table
 
 
 def _ignored(project: Project, found: ImportResult) -> list[str]:
