@@ -92,9 +92,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:30])}{more}."
 
 
-def listed_problems(problems: Iterable[str | UsageError]) -> str:
+def listed_problems(messages: Iterable[str | UsageError]) -> str:
     """One message for several problems, so that a user needn't mend them one run at a time."""
-    distinct = list(dict.fromkeys(map(str, problems)))
+    distinct = list(dict.fromkeys(map(str, messages)))
     if len(distinct) == 1:
         return distinct[0]
     return "\n  ".join([f"There are {len(distinct)} problems:", *distinct])

@@ -14,10 +14,12 @@ from ci_evals.git.clones import Mirror, clone
 from ci_evals.git.repository import Repository
 
 OPEN_MIRROR = """
-import os, sys
+import os, signal, sys
 from pathlib import Path
 from ci_evals.git.clones import Mirror
 from ci_evals.git.repository import Repository
+# A shell has its background jobs ignore this signal, and their children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 mirror = Mirror(Repository(Path.cwd()), "origin", os.environ, Path(sys.argv[1]))
 """
 LEFTOVERS = [

@@ -23,7 +23,9 @@ def planner(versions=()):
 
     def plan(rows=(), variant="a", change=None, force=False, **fields):
         own, wanted = cell(variant), target(**{"runs": 2} | fields)
-        return missing.plan(own, wanted, histories(*rows), named=own, change=change, force=force)[0]
+        return missing.plan(
+            own, wanted, histories(*rows), listed_as=own, change=change, force=force
+        )[0]
 
     return plan
 
