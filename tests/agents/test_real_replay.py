@@ -37,16 +37,18 @@ def test_an_unread_page_costs_nothing_and_a_read_one_forks_at_its_step(project, 
 
     model.calls.clear()
     in_zone("Etc/GMT-14")
-    replayed = project.write({"docs/unread.md": "Nobody reads this longer page.\n"}).trial()
+    # All that a CLI adds is masked. The page keeps its size, which `ls -l` shows.
+    project.stored("control.json.gz").unlink()
+    replayed = project.write({"docs/unread.md": "About unread: it takes 9 s.\n"}).trial()
     assert (replayed["fork"], model.calls) == (None, [])
     assert (replayed["status"], replayed["replayed_turns"]) == ("passed", 4)
     assert (replayed["spent_usd"], replayed["cost_usd"]) == (0, first["cost_usd"])
     assert replayed["usage"] == first["usage"]
 
-    forked = project.write({"docs/read.md": "About read: it takes 30 s.\n"}).trial()
+    forked = project.write({"docs/read.md": "About read: it takes 3 s.\n"}).trial()
     assert forked["status"] == "passed", forked["reason"]
     assert (forked["fork"]["step"], forked["fork"]["command"]) == (2, "cat docs/read.md")
-    assert "+About read: it takes 30 s." in forked["fork"]["diff"].replace("Output: ", "")
+    assert "+About read: it takes 3 s." in forked["fork"]["diff"].replace("Output: ", "")
     assert [call.turn for call in model.calls] == [2, 3]
     assert forked["spent_usd"] == pytest.approx(first["cost_usd"] / 2)
 
@@ -86,6 +88,15 @@ def test_a_path_of_the_recorded_session_works_before_and_after_a_fork(project, m
     assert first["status"] == "passed", first["reason"]
     forked = project.write({"docs/read.md": "Other."}).trial()
     assert (forked["fork"]["step"], forked["status"]) == (3, "passed"), forked["fork"]
+
+
+def test_a_background_command_of_claude_code_needs_no_control(project, model):
+    waits = {"command": "sleep 5", "description": "Wait", "run_in_background": True}
+    model.script = lambda call: finish(call) if call.turn else Reply(tool=("Bash", waits))
+    project.experiment(agent="claude-code", models=[MODELS["claude-code"]]).trial()
+    project.stored("control.json.gz").unlink()
+    model.calls.clear()
+    assert (project.write({"docs/unread.md": "Other."}).trial()["fork"], model.calls) == (None, [])
 
 
 def test_a_process_of_the_recorded_session_can_be_written_to(project, model):

@@ -1,11 +1,12 @@
-"""What two runs may differ in without a fork, and that a file's text never is among it."""
+"""What two runs may differ in without a control, and that a file's text never is among it."""
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ci_evals.gateway.replay.comparer import DIFFERENT, Comparer
+from ci_evals.gateway.replay.comparer import Comparer
 from ci_evals.gateway.replay.masks import MASKS
+from ci_evals.gateway.replay.structure import Leaf
 
 ONE, TWO = "2e37ec39-b9c7-4c85-abc1-2cdb1708eedc", "ccd79281-6bf8-4a9a-bb7b-665f60e08de5"
 CODEX = "Chunk ID: {}\nWall time: {} seconds\nProcess exited with code {}\n"
@@ -37,29 +38,29 @@ VARYING = [
         "shellId: s, pid: 97, mode: async, status: running, elapsed: 2s",
         "shellId: s, pid: 104, mode: async, status: running, elapsed: 3s",
     ),
+    (f"/.copilot/session-state/{ONE}/plan.md", f"/.copilot/session-state/{TWO}/plan.md"),
     (" - OS Version: Linux 6.8.0-azure", " - OS Version: Linux 6.11.0-azure"),
     (
         f"/.claude/projects/-w/{ONE}/tool-results/bgvliyn2t",
         f"/.claude/projects/-w/{TWO}/tool-results/a1b2c3d4e",
     ),
-    ("9ff3a38 Initial commit", "1c0ffee Initial commit"),
-    ("-rw-r--r-- 1 me me 9 Nov 14  2023 a.md", "-rw-r--r-- 1 me me 99 Dec 25 21:14 a.md"),
-    ("total 8\ndrwxr-xr-x", "total 12\ndrwxr-xr-x"),
+    (
+        "Command running in background with ID: b1a2c3d4.",
+        "Command running in background with ID: bzy98x7w.",
+    ),
+    ("-rw-r--r-- 1 me me 9 Nov 14  2023 a.md", "-rw-r--r-- 1 me me 9 Dec 25 21:14 a.md"),
     ("Original token count: 9\nOutput:", "Original token count: 10\nOutput:"),
-    ("Running next.config.ts took 88ms", "Running next.config.ts took 313ms"),
-    ("Compiled successfully in 900ms", "Compiled successfully in 5.1s"),
-    (f"x-request-id: {ONE}", f"x-request-id: {TWO}"),
-    ("/.npm/_logs/2026-12-25T21_14_01_1Z-debug", "/.npm/_logs/2027-01-02T01_00_00_2Z-debug"),
 ]
 
 
-def comparer(*files):
-    return Comparer(lambda pieces: any(each in text for each in pieces for text in files), str)
+def is_same(recorded, live, *files):
+    comparer = Comparer(lambda pieces: any(e in text for e in pieces for text in files), str)
+    return comparer.is_same(Leaf(0, recorded, live))
 
 
 @pytest.mark.parametrize(("recorded", "live"), VARYING)
-def test_what_varies_by_itself_is_given_to_the_model_as_it_was_recorded(recorded, live):
-    assert comparer().reconcile(recorded, live) == recorded
+def test_what_a_cli_or_the_machine_adds_needs_no_control(recorded, live):
+    assert is_same(recorded, live)
 
 
 def test_every_mask_has_an_example():
@@ -77,14 +78,13 @@ def test_every_mask_has_an_example():
         ("a.md\nb.md", "b.md\na.md"),
         (CODEX.format("f267a6", "0.1", 0), CODEX.format("f267a6", "0.1", 1)),
         ("-rw-r--r-- 1 me me 9 Nov 14  2023 a.md", "-rwxr-xr-x 1 me me 9 Nov 14  2023 a.md"),
-        (f"{ONE} {TWO}", f"{ONE} {ONE}"),
-        (f"{ONE} {ONE}", f"{ONE} {TWO}"),
-        ({"type": "tool_use", "input": {"id": 1}}, {"type": "tool_use", "input": {"id": 2}}),
-        ({"flag": 1}, {"flag": 2}),
+        ("-rw-r--r-- 1 me me 9 Nov 14  2023 a.md", "-rw-r--r-- 1 me me 99 Nov 14  2023 a.md"),
+        ("Compiled successfully in 900ms", "Compiled successfully in 5.1s"),
+        (f"x-request-id: {ONE}", f"x-request-id: {TWO}"),
     ],
 )
-def test_anything_else_is_a_fork(recorded, live):
-    assert comparer().reconcile(recorded, live) is DIFFERENT
+def test_nothing_else_is_masked(recorded, live):
+    assert not is_same(recorded, live)
 
 
 @st.composite
@@ -107,4 +107,4 @@ def test_no_edit_to_text_that_an_agent_saw_is_masked(pages, envelope, numbered):
 
     old, new = pages
     assume(old != new)
-    assert comparer(new).reconcile(shown(old), shown(new)) is DIFFERENT
+    assert not is_same(shown(old), shown(new), new)

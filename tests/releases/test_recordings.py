@@ -41,7 +41,8 @@ def run_all(repo):
 def assert_replays_and_forks(recorded, repo, model):
     assert {each["status"] for each in recorded.values()} == {"passed"}
     model.calls.clear()
-    repo.write({"docs/unread.md": "Still nobody reads this.\n"})
+    # The page keeps its size, which `ls -l` shows.
+    repo.write({"docs/unread.md": "No one opens this.\n"})
     assert [each["replayable"] for each in repo.plan()["cells"]] == [1] * len(recorded)
     replayed = run_all(repo)
     assert {name: each["fork"] for name, each in replayed.items()} == dict.fromkeys(recorded)
