@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from ci_evals.agents.transcript import Reading
+from ci_evals.gateway.replay.recording import Conversation
 from ci_evals.model.listing import Listing
 from ci_evals.model.variant import Variant, Wire
 from ci_evals.sandbox.protocol import Sandbox, Sink, Tool
@@ -75,6 +76,8 @@ class Task:
     """Set for a Harbor task, whose solution is already in this folder."""
     skills: str | None = None
     """The folder in which skills were installed for it, if any were."""
+    recorded: Conversation | None = None
+    """The first request of the recording that it replays, if it has one."""
 
     def execute(
         self,

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from itertools import count
@@ -67,7 +68,11 @@ def request_options(variant: Variant, skills: str = "") -> RequestOptions:
 def run(task: Task) -> int | None:
     """Asks the model and runs its commands in turn, until it gives its final answer."""
     options = request_options(task.variant, _skills_prompt(task))
-    dialogue = Dialogue(options, partial(_send, task))
+    wire = task.recorded.wire if task.recorded else None
+    # A replay starts with what the server turned out to take, since refusals aren't recorded.
+    if task.recorded and wire == "chat":
+        options = replace(options, stream=bool(task.recorded.settings.get("stream")))
+    dialogue = Dialogue(options, partial(_send, task), wire=wire)
     dialogue.start(options.system, task.prompt)
     task.transcript(line({"role": "system", "content": options.system}))
     task.transcript(line({"role": "user", "content": task.prompt}))

@@ -41,9 +41,10 @@ class CellAssessment:
     @cached_property
     def twins(self) -> list[tuple[Outcome, Outcome]]:
         """The slots in which both sides had the same conversation with the model."""
-        return [
+        same = (
             (a, b) for a, b in self.slots if a.conversation and a.conversation == b.conversation
-        ]
+        )
+        return [(a, b) for a, b in same if a.passed == b.passed or _needs_no_model(a, b)]
 
     @property
     def supersedes(self) -> bool:
@@ -156,3 +157,13 @@ def _effort(sides: Sides, twins: Collection[str]) -> Effort:
         for side in sides
     )
     return Effort(base, head)
+
+
+def _needs_no_model(base: Outcome, head: Outcome) -> bool:
+    """Whether replays alone can confirm that one conversation ended differently on the two sides.
+
+    If the model was shown a stale value, a live one might have done otherwise. That is ruled out
+    only where controls excuse the value, and the failure is in what the graders ran.
+    """
+    replay, failed = head.replay, head if base.passed else base
+    return not replay or not (replay.ignored or (replay.forgiven and not failed.failed_commands))

@@ -17,6 +17,11 @@ def is_replayable(attempt: Attempt, target: Target) -> bool:
     return bool(recorded and oldest and recorded >= oldest)
 
 
+def needs_lost_pattern(attempt: Attempt, target: Target) -> bool:
+    """Whether an attempt was replayed past a difference that is no longer ignored."""
+    return bool(attempt.replay and set(attempt.replay.ignored) - set(target.replay_ignore))
+
+
 def redrawn(attempts: Sequence[Attempt], target: Target) -> set[str]:
     """The ids of the attempts that are discarded and rerun. `attempts` is a set, oldest first."""
     dropped: set[str] = set()
@@ -76,7 +81,7 @@ def _is_partly_replayed(
     replayed: Sequence[Attempt], attempts: Sequence[Attempt], target: Target
 ) -> bool:
     """Whether some slots replayed other versions' recordings, and others can't or didn't."""
-    scored = [each for each in attempts if each.own_status != "error"]
+    scored = [e for e in attempts if e.own_status != "error" and not needs_lost_pattern(e, target)]
     offered = {slot for each in replayed if each.replay for slot in each.replay.slots}
     for slot in (each for each in offered if each <= target.runs):
         first = next((each for each in scored if each.slot == slot), None)

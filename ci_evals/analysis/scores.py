@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     effort: TrialEffort
     conversation: str | None
     replay: Replay | None
+    failed_commands: bool
     score: float
     optional_checks: tuple[tuple[str, bool], ...]
 
@@ -86,6 +87,7 @@ def _outcome(trial: Trial, target: Target) -> Outcome:
         effort=TrialEffort(attempt.turns, tokens, attempt.cost(target.pricing)),
         conversation=attempt.conversation,
         replay=attempt.replay,
+        failed_commands=bool(trial.grade and trial.grade.failed_commands),
         score=trial.score or 0.0,
         optional_checks=trial.optional_checks,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ci_evals.analysis.discarded import is_replayable, redrawn, within_limits
+from ci_evals.analysis.discarded import is_replayable, needs_lost_pattern, redrawn, within_limits
 from ci_evals.analysis.statistics import Count
 from ci_evals.model.plan import Target
 from ci_evals.model.trial import (
@@ -33,7 +33,7 @@ class CellTrials:
     judgements: tuple[Grade, ...] = ()
     """The grades that a judge was paid for."""
     outdated: int = 0
-    """Attempts that no longer count, because a limit changed."""
+    """Attempts that no longer count, because a limit or `[replay] ignore` changed."""
     redrawn: frozenset[str] = frozenset()
     """The ids of the attempts that were discarded because the whole set had to be rerun."""
 
@@ -96,7 +96,13 @@ def cell_trials(
     ]
     attempts = tuple(each.attempt for each in members)
     dropped = redrawn(attempts, target)
-    valid = [e for e in members if e.attempt.id not in dropped and within_limits(e.attempt, target)]
+    valid = [
+        each
+        for each in members
+        if each.attempt.id not in dropped
+        and within_limits(each.attempt, target)
+        and not needs_lost_pattern(each.attempt, target)
+    ]
     slots: dict[int, Trial] = {}
     for history in valid:
         trial = graded(history, target)

@@ -1,6 +1,7 @@
 """`run`: carrying out a plan, or one shard of it."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -70,6 +71,10 @@ def run(project: Project, plan: Plan | None, options: RunOptions, progress: Prog
     compares = plan.gate and any(cell.change == "compared" for cell in cells)
     if compares and plan.base and project.repository:
         require_commit(Remote(project.repository, project.environment), plan.base)
+    elif plan.base and project.repository and any(each.replayable for each in cells):
+        # Only controls would use it, and without them a replay can still go live.
+        with suppress(UsageError):
+            require_commit(Remote(project.repository, project.environment), plan.base)
     if shard is None:
         for notice in plan.notices:
             progress.note(notice)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from ci_evals.config.toml import read_toml, validate
-from ci_evals.model.fields import Seconds, Strict, Text, Variable
+from ci_evals.model.fields import Pattern, Seconds, Strict, Text, Variable
 from ci_evals.model.listing import Tree
 from ci_evals.model.variant import Pricing
 
@@ -148,11 +148,20 @@ class Timeouts(Strict):
     grader: Seconds = 600
 
 
+def _has_group(pattern: str) -> str:
+    if not re.compile(pattern).groups:
+        raise ValueError(
+            "has no group. Put the part that may differ in parentheses, as in 'version (\\S+)'"
+        )
+    return pattern
+
+
 class ReplaySettings(Strict):
     """Whether trials are recorded and replayed, and for how long a recorded response is used."""
 
     enabled: bool = True
     max_age_days: Annotated[int, Field(gt=0, le=36_500)] = 30
+    ignore: list[Annotated[Pattern, AfterValidator(_has_group)]] = []
 
 
 def _cron(text: str) -> str:

@@ -9,11 +9,14 @@ from ci_evals.config.secrets import find_key
 from ci_evals.errors import root_cause
 from ci_evals.gateway.connection import ResponseWriter
 from ci_evals.gateway.failure import EARLY_RETRIES, Failure, note_failure, note_safety_block
-from ci_evals.gateway.faults import LONGEST_WAIT, retry_after
+from ci_evals.gateway.faults import LONGEST_WAIT, is_unknown_model, retry_after
 from ci_evals.gateway.gateway import Gateway, chunks_of, lines_of
 from ci_evals.gateway.routing import Request, error_body, provider_headers
 from ci_evals.gateway.ticket import PendingRequest, Ticket
 from ci_evals.model.usage import Usage
+
+# Without this beta, Anthropic doesn't say when it drops another organization's thinking.
+_REPORT_DROPPED_THINKING = "thinking-binding-controls-2026-08-01"
 
 
 def forward(
@@ -22,15 +25,12 @@ def forward(
     request: Request,
     headers: Mapping[str, str],
     client: ResponseWriter,
-    *,
-    continues: bool = False,
 ) -> None:
     """Takes one request to the provider with the real key, and its response to the agent.
 
     The request is refused if the ticket has reached a limit. After a transient fault it is retried,
     and the wait is taken off the agent's clock. Any other failure is noted on the ticket, which
-    decides whose fault the attempt's end is, and then passed on. `continues` says that the request
-    holds replayed responses.
+    decides whose fault the attempt's end is, and then passed on.
     """
     provider = ticket.provider
     backoff = gateway.backoff(provider.name, request.model)
@@ -40,6 +40,9 @@ def forward(
         **provider_headers(provider, request.wire, key),
         "accept-encoding": "identity",
     }
+    if request.continues and provider.name == "anthropic" and b'"signature"' in request.body:
+        betas = [headers.get("anthropic-beta", ""), _REPORT_DROPPED_THINKING]
+        headers["anthropic-beta"] = ",".join(filter(None, betas))
     ticket.requests += 1
     failures, delayed = 0, False
     while True:
@@ -75,11 +78,15 @@ def forward(
             break
         ticket.retries += 1
         backoff.hold(asked_wait, failures)
-    if continues and ticket.replayer and failure.fault == "request" and not request.free:
-        ticket.replayer.rejected = True
+    # A provider that has lost a stored response may answer 404.
+    is_refusal = failure.fault == "request" or (
+        failure.status == 404 and not is_unknown_model(failure.text)
+    )
+    if request.continues and is_refusal and not request.free:
         reason = failure.describe(provider.name)
-        ticket.end("provider_fault", f"The provider refused a replayed conversation. {reason}")
-    note_failure(gateway, ticket, request, failure)
+        ticket.reject_replay(f"The provider refused a replayed conversation. {reason}")
+    else:
+        note_failure(gateway, ticket, request, failure)
     if failure.stream and failure.fault != "transient":
         # An agent may handle the error, as by compacting, only if it comes in the stream.
         client.begin()

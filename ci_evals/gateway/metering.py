@@ -9,6 +9,9 @@ from ci_evals.gateway.prices import BilledUsage
 from ci_evals.model.usage import Usage
 from ci_evals.model.variant import Wire
 
+# The other reasons, such as a change of model, would apply to a live conversation too.
+_FOREIGN = ("organization_", "end_user_", "prefix_")
+
 
 @dataclass
 class Meter:
@@ -28,6 +31,8 @@ class Meter:
     """The tier and speed at which it was served, on which its price may depend."""
     size: int = 0
     """A rough size in bytes, to estimate the output of a response that reports no tokens."""
+    dropped_reasoning: str | None = None
+    """Why the provider removed reasoning from the request, if it found that foreign."""
     _saw_last_line: bool = False
 
     def line(self, line: bytes) -> Json:
@@ -68,6 +73,10 @@ class Meter:
         self.has_content |= not (self.error or api.is_opening(event))
         if block := api.block_reason(event):
             self.block = str(block)
+        for each in objects_at(inner, "input_transformations"):
+            is_dropped = each.get("type") == "thinking_dropped" or each.get("action") == "removed"
+            if is_dropped and str(each.get("reason")).startswith(_FOREIGN):
+                self.dropped_reasoning = each["reason"]
         for name in ("service_tier", "speed"):
             if isinstance(value := counts.get(name) or inner.get(name), str):
                 self.service[name] = value

@@ -33,6 +33,10 @@ class Request:
     """Whether it only counts tokens, and so is neither billed nor a turn."""
     usage_added: bool
     """Whether we asked for the stream's usage chunk, which the client then shouldn't get."""
+    continues: bool = False
+    """Whether it goes on from responses that were replayed."""
+    cached: int = 0
+    """The tokens that the provider would have in its cache, had those responses been live."""
 
 
 class RefusedRequest(Exception):

@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -119,20 +118,36 @@ def _replay_or_forward(
 
     A replayed response counts towards every limit but the run's budget.
     """
-    replayer, started = ticket.replayer, time.monotonic()
+    replayer = ticket.replayer
     if replayer is None:
         forward(gateway, ticket, request, headers, client)
         return
-    exchange = None if ticket.limit_reached(request) else replayer.take(request)
+
+    def refuse(value: str) -> None:
+        reason = f"The model used `{value}` from a replayed turn, which is another value now."
+        ticket.end("stale_replay", reason)
+
+    controls = replayer.controls_run
+
+    def gave_up() -> bool:
+        # An agent that has waited too long for a control sends its request again.
+        return replayer.controls_run > controls and client.gone
+
+    try:
+        with ticket.paused():
+            exchange = None if ticket.limit_reached(request) else replayer.take(request, gave_up)
+            request = request if exchange else replayer.for_provider(request)
+    except Exception as error:
+        # The agent is about to fail, and that must not be scored as its doing.
+        ticket.end("sandbox_fault", f"ci-evals failed to replay a request: {error!r}")
+        raise
     if exchange is None:
-        request, continues = replayer.for_provider(request)
-        ticket.credit(started)
-        writer = (
-            TranslatingWriter(client, replayer, request.wire) if replayer.translates else client
-        )
-        forward(gateway, ticket, request, headers, writer, continues=continues)
+        writer = TranslatingWriter(client, replayer, request.wire, refuse)
+        if not gave_up():
+            forward(
+                gateway, ticket, request, headers, writer if replayer.comparer.aliases else client
+            )
         return
-    ticket.credit(started)
     if reason := ticket.count_replayed(request, exchange):
         client.whole(400, "application/json", error_body(400, reason))
     elif exchange.streamed:

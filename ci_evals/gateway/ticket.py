@@ -4,7 +4,8 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -97,6 +98,7 @@ class Ticket:
         self._budget, self._limits, self._one_turn = budget, limits, one_turn
         self._dollars = 0.0
         self._waited_until = 0.0
+        self._pauses: list[float] = []
         self._started = time.monotonic()
         self._spend: list[Spend] = []
         self._paid: list[Spend] = []
@@ -118,7 +120,25 @@ class Ticket:
     def elapsed(self) -> float:
         """The agent's own time: without waits for faults, and with replayed responses' latency."""
         replayed = self.replayer.seconds() if self.replayer else 0.0
-        return max(0.0, time.monotonic() - self._started - self.waited) + replayed
+        # The clock stands still from the start of the earliest pause that has not ended.
+        now = max(min(self._pauses.copy(), default=time.monotonic()), self._waited_until)
+        return max(0.0, now - self._started - self.waited) + replayed
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps the block's time, which is ours and not the agent's, off the clock."""
+        self._pauses.append(since := time.monotonic())
+        try:
+            yield
+        finally:
+            self.credit(since)
+            self._pauses.remove(since)
+
+    def reject_replay(self, reason: str) -> None:
+        """Ends an attempt whose provider would not go on from the replayed turns as they were."""
+        assert self.replayer
+        self.replayer.rejected = True
+        self.end("provider_fault", reason)
 
     def limit_reached(self, request: Request) -> str | None:
         """Why the attempt gets no answer at all to this request, or None. A limit also ends it."""
@@ -201,6 +221,9 @@ class Ticket:
             spend = self._pay_for(pending) if billed and not request.free else None
             if meter.fallback and self.main.includes(request):
                 self.end("wrong_model", self.main.wrong_model_reason(meter.fallback))
+            elif meter.dropped_reasoning and request.continues:
+                cause = meter.dropped_reasoning
+                self.reject_replay(f"The provider dropped the replayed reasoning ({cause}).")
             elif billed and meter.succeeded:
                 if spend:
                     self._count_turn(request)
@@ -231,8 +254,31 @@ class Ticket:
         dollars = self._dollars_of(charged)
         self._budget.charge(dollars)
         self._paid.append(spend)
+        if complete and (warm := self._with_warm_cache(spend, pending)):
+            spend, dollars = warm, self._dollars_of(warm)
         self._add(spend, dollars)
         return spend
+
+    def _with_warm_cache(self, spend: Spend, pending: PendingRequest) -> Spend | None:
+        """What a response would have cost had the turns before it been live, if that is less.
+
+        Filling the provider's cache again after a replay is our doing, and not the agent's.
+        """
+        cold = spend.usage
+        missed = min(pending.request.cached, cold.all_input) - cold.cache_read
+        if missed <= 0:
+            return None
+        rewritten = min(missed, cold.cache_write)
+        warm = Usage(
+            input=cold.input - (missed - rewritten),
+            cache_read=cold.cache_read + missed,
+            cache_write=cold.cache_write - rewritten,
+            output=cold.output,
+        )
+        was, now = (list_cost(self.provider, spend.model, BilledUsage(e)) for e in (cold, warm))
+        # As a ratio, which keeps a price tier, or a cost that the provider stated itself.
+        cost = spend.list_cost_usd and spend.list_cost_usd * (now / was if was and now else 1)
+        return spend.model_copy(update={"usage": warm, "list_cost_usd": cost})
 
     def _add(self, spend: Spend, dollars: float) -> None:
         self._spend.append(spend)

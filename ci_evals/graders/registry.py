@@ -51,6 +51,8 @@ class Findings:
     """The graders that reached no verdict, each with its error."""
     out_of_time: bool = False
     """Whether `timeouts.grader` is what failed the trial."""
+    failed_reading: int = 0
+    """How many of the failures are from graders that run no command."""
     blocked_hosts: tuple[str, ...] = ()
     services_log: bytes = b""
 
@@ -106,7 +108,9 @@ def run_graders(
             if not thorough and findings.failed:
                 return
             try:
-                findings.checks += grader.grade(context)
+                findings.checks += (results := grader.grade(context))
+                if not grader.runs_commands:
+                    findings.failed_reading += sum(each.fails for each in results)
             except Inconclusive as problem:
                 findings.undecided[grader] = problem
 

@@ -47,6 +47,8 @@ class Target(Record):
     """Graded in the attempt's own sandbox, so a missing grade takes a new attempt."""
     replay_since: AwareDatetime | None = None
     """The time of the oldest response that may be replayed, or None if none may."""
+    replay_ignore: tuple[str, ...] = ()
+    """The patterns of `[replay] ignore` that apply. A trial that needed another doesn't count."""
 
 
 class PlannedCell(Record):

@@ -26,6 +26,7 @@ Ending = Literal[
     "broken_server",
     "run_usd",
     "needs_model",
+    "stale_replay",
     "provider_fault",
     "provider_refusal",
     "account_refusal",
@@ -59,6 +60,8 @@ WHOSE_FAULT: dict[Ending, Blame] = {
     "run_usd": Blame("error"),
     # A replay that may not go live. It is never stored.
     "needs_model": Blame("error"),
+    # After a fork, the model used a recorded value in a form that can't be translated.
+    "stale_replay": Blame("error"),
     "provider_fault": Blame("error", retry=True),
     "provider_refusal": Blame("error"),
     "account_refusal": Blame("error"),
@@ -117,6 +120,8 @@ class Fork(Record):
     """The command or tool call whose result differed, if that is what did."""
     diff: str = ""
     """What the recorded agent saw, against what this one saw."""
+    noticed: bool = True
+    """Whether the change made the difference. If not, it is noise that could not be forgiven."""
 
 
 class Replay(Record):
@@ -125,7 +130,7 @@ class Replay(Record):
     turns: NonNegativeInt = 0
     fork: Fork | None = None
     paid: tuple[Spend, ...] = ()
-    """The part of the attempt's spend that went to the provider."""
+    """What went to the provider, which includes filling its prompt cache again after a fork."""
     slots: tuple[int, ...] = ()
     """The slots of its set for which other versions of the cell had recordings."""
     continues: tuple[RecordId, ...] = ()
@@ -134,6 +139,12 @@ class Replay(Record):
     """Whether the provider refused to continue the replayed conversation."""
     earlier_fork: Fork | None = None
     """If it repeats another attempt's whole conversation, where that conversation once forked."""
+    forgiven: bool = False
+    """Whether its commands printed other values than those that the model was shown."""
+    controls: NonNegativeInt = 0
+    """How many controls it waited for."""
+    ignored: tuple[str, ...] = ()
+    """The patterns of `[replay] ignore` without which it would have forked."""
 
 
 class Attempt(Versioned):
@@ -200,7 +211,7 @@ class Attempt(Versioned):
         return self._priced(self.spend, pricing)
 
     def spent(self, pricing: Pricing | None) -> float | None:
-        """What was paid for the attempt: its cost, less that of the responses it replayed."""
+        """What the provider was paid: nothing for replayed responses, more for a cold cache."""
         return self._priced(self.replay.paid if self.replay else self.spend, pricing)
 
     def _priced(self, spend: tuple[Spend, ...] | None, pricing: Pricing | None) -> float | None:
@@ -244,6 +255,8 @@ class Grade(Versioned):
     """The graders' time limit, if that is what failed the trial."""
     broken_grader: bool = False
     """Whether it is an error because a grader reaches no verdict even without the agent's work."""
+    failed_commands: bool = False
+    """Whether a grader that runs commands failed it, and not only one that reads its work."""
     blocked_hosts: tuple[str, ...] = ()
     services_log: str = ""
     """The end of what the services printed in the clean room."""

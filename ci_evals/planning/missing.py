@@ -74,7 +74,9 @@ class MissingTrials:
         `base_runs` slots of the target `base` will have been run by the time that this cell's are.
         """
         state = cell_trials(histories, target)
-        forced = force and bool(state.scored or state.ungraded or state.stuck)
+        # A new set also keeps a stopped attempt from being continued.
+        is_recorded_before = any(each.recorded_since for each in state.attempts)
+        forced = force and bool(state.scored or state.ungraded or state.stuck or is_recorded_before)
         # When a run is repeated, the set that it forced may have begun to count.
         forced = forced and state.set.id != self._set_id
         if forced:
@@ -155,7 +157,7 @@ class MissingTrials:
         if state.redrawn:
             return "some trials can't go on from a recording, so all are drawn again"
         if state.outdated:
-            return "a changed limit outdates stored trials"
+            return "a changed limit or `replay.ignore` outdates stored trials"
         if any(trial.attempt.slot in state.missing for trial in state.errors):
             return "earlier trials ended in an error"
         if missing < runs:

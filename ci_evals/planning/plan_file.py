@@ -66,7 +66,13 @@ def resolve_cells(
         cell = _require_same(planned, fingerprinter, found, planned.target)
         name, seconds = " · ".join(planned.key), planned.estimated_seconds / max(1, planned.trials)
         head = SetToFill(
-            name, cell, planned.target, planned.set, seconds, replay_from=planned.replay_from
+            name,
+            cell,
+            planned.target,
+            planned.set,
+            seconds,
+            replay_from=planned.replay_from,
+            changed_from=plan.base,
         )
         if base and planned.change == "compared" and (target := planned.base):
             found = _find(

@@ -101,6 +101,8 @@ def _scope(
             f"`publish.branch` changed, so the results on `{old}` no longer count, and all would "
             "be paid for again. Copy that branch to the new name before you merge."
         )
+    if set(project.settings.replay.ignore) - set(before.settings.replay.ignore):
+        notices.append("New patterns in `replay.ignore` apply only once they are merged.")
     changes = Changes(project, before, store)
     return (
         with_changed_files(changes.of(cells), project, base),

@@ -36,7 +36,11 @@ class Changes:
     def __init__(self, project: Project, base: Project, store: Store) -> None:
         self._project, self._base, self._store = project, base, store
         self._counterparts = Counterparts(project, base)
-        self._now = Fingerprinter(project.settings)
+        # A change can't excuse itself from forking, so only patterns that both sides have apply.
+        replay = project.settings.replay
+        shared = [each for each in replay.ignore if each in base.settings.replay.ignore]
+        settings = {"replay": replay.model_copy(update={"ignore": shared})}
+        self._now = Fingerprinter(project.settings.model_copy(update=settings))
         # The base's own settings say which of its trials counted then.
         self._then = self._now.with_settings(base.settings)
 

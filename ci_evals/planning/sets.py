@@ -28,6 +28,8 @@ class SetToFill:
     """For a recheck, the attempts whose conversations its slots repeat in turn."""
     commit: str | None = None
     """The base's commit, if it is a set of the base."""
+    changed_from: str | None = None
+    """The plan's base, in which a control can run even if the gate doesn't compare the cell."""
 
     @property
     def after(self) -> "SetToFill | None":

@@ -36,12 +36,20 @@ def replay_summary(assessment: Assessment) -> str:
         return ""
     turns, whole = sum(replay.turns for _, replay, _ in own), sum(each for each, *_ in own)
     saved = assessment.saved_by_replay
-    saving = f", which saved {describe_money(saved)}" if saved.known else ""
-    forked = sum(fork is not None for *_, fork in own)
-    return (
-        f"Replayed {turns:,} of {plural(whole, 'turn')}{saving}. {forked:,} of "
-        f"{plural(len(own), 'replayed trial')} noticed a change."
+    saving = f", which saved {describe_money(saved)}" if saved.known > 0 else ""
+    forks = [fork for *_, fork in own if fork]
+    noticed = sum(each.noticed for each in forks)
+    text = (
+        f"Replayed {turns:,} of {plural(whole, 'turn')}{saving}. {noticed:,} of "
+        f"{plural(len(own), 'replayed trial')} noticed a change.{_noise(len(forks) - noticed)}"
     )
+    if ignoring := sum(bool(replay.ignored) for _, replay, _ in own):
+        text += f" {plural(ignoring, 'trial')} saw a difference that [replay] ignore allows."
+    return text
+
+
+def _noise(forks: int) -> str:
+    return f" {forks:,} more forked on output that no changed file explains." if forks else ""
 
 
 def unseen_files(assessment: Assessment) -> list[str]:
@@ -50,6 +58,7 @@ def unseen_files(assessment: Assessment) -> list[str]:
     for cell in assessment.cells:
         planned = cell.planned
         same = planned.change == "compared" and len(cell.twins) == planned.target.runs
+        same &= not any(head.replay and head.replay.ignored for _, head in cell.twins)
         for path in planned.changed_files:
             unseen[path] &= same and not planned.before and not path.endswith(".toml")
     return sorted(path for path in unseen if unseen[path])
@@ -58,7 +67,8 @@ def unseen_files(assessment: Assessment) -> list[str]:
 def example_trial(cell: CellAssessment) -> tuple[Outcome | None, Fork | None]:
     """The head's trial that best shows what went wrong, and where it forked from the base's."""
     fell = {head.id for base, head in cell.slots if base.passed and not head.passed}
-    found = [(each, _fork_from_base(cell, each)) for each in cell.head.outcomes]
+    forks = ((each, _fork_from_base(cell, each)) for each in cell.head.outcomes)
+    found = [(each, fork if fork and fork.noticed else None) for each, fork in forks]
     return min(
         found, key=lambda e: (e[0].passed, e[0].id not in fell, not e[1]), default=(None, None)
     )
@@ -72,11 +82,10 @@ def _fork_from_base(cell: CellAssessment, trial: Outcome) -> Fork | None:
 
 
 def describe_fork(fork: Fork) -> str:
-    if not fork.step:
-        return "in its first request"
-    return f"at step {fork.step}" + (
-        f", in “{first_lines(fork.command, 120)}”" if fork.command else ""
-    )
+    where = f"at step {fork.step}" if fork.step else "in its first request"
+    if fork.step and fork.command:
+        where += f", in “{first_lines(fork.command, 120)}”"
+    return where if fork.noticed else f"{where}, on output that no changed file explains"
 
 
 def short_diff(fork: Fork) -> str:
@@ -95,11 +104,13 @@ def fork_lines(summary: Summary) -> list[ForkLine]:
 
 
 def replay_only_headline(summary: Summary) -> str:
-    forked = sum(bool(t.attempt.replay and t.attempt.replay.fork) for t in summary.stopped)
+    replays = (each.attempt.replay for each in summary.stopped)
+    forks = [each.fork for each in replays if each and each.fork]
+    noticed = sum(each.noticed for each in forks)
     scored = [cell.head.count for cell in summary.assessment.cells]
     passed, whole = sum(each.passed for each in scored), sum(each.scored for each in scored)
-    rest = len(summary.stopped) - forked
-    return (
-        f"{plural(forked, 'trial')} noticed a change. {passed:,} of the {whole:,} with a score "
-        "passed." + (f" {rest:,} more need a model for another reason." if rest else "")
-    )
+    text = f"{plural(noticed, 'trial')} noticed a change.{_noise(len(forks) - noticed)}"
+    if whole:
+        text += f" {passed:,} of the {whole:,} with a score passed."
+    rest = len(summary.stopped) - len(forks)
+    return text + (f" {rest:,} more need a model for another reason." if rest else "")

@@ -93,6 +93,8 @@ def _run_steps(stage: Stage, slot: Slot, record: AgentRun) -> None:
         for step in cell.eval.steps:
             if (code := agent.run(replace(task, prompt=step.prompt))) != 0:
                 break
+        if ticket and ticket.replayer and ticket.replayer.awaits_control:
+            ticket.end("sandbox_fault", "The agent gave up while a control was running.")
         silence = ticket.silence() if ticket else 0.0
     finally:
         record.duration = elapsed()
@@ -130,6 +132,7 @@ def _task(
     tool, key = agent.tool(cell.variant), proxy.ticket.placeholder if proxy.ticket else ""
     if agent.TRAITS.own_service and variant.provider:
         key = find_key(variant.provider, session.context.environment) or ""
+    replayer = proxy.ticket.replayer if proxy.ticket else None
     task = Task(
         variant=variant,
         prompt=cell.eval.prompt,
@@ -145,6 +148,7 @@ def _task(
         until=until,
         env=stage.agent_env,
         skills=stage.skills,
+        recorded=replayer.first_request if replayer else None,
     )
     return with_solution(task, session.project, cell.eval) if variant.applies_solution else task
 

@@ -10,6 +10,7 @@ from ci_evals.agents.calls import normalised_calls
 from ci_evals.agents.registry import agent_of, is_known_program, is_recorded
 from ci_evals.errors import Interrupted, SandboxError, ServerError, SetupError
 from ci_evals.gateway.budget import Reservation
+from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.gateway.ticket import Stop, Ticket
 from ci_evals.graders.registry import tools_of
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, new_id, now
@@ -37,6 +38,7 @@ class AttemptResult:
     files: Mapping[str, bytes] = field(default_factory=dict)
     lasting_fault: bool = False
     """Whether it ended in a fault that has had all of its retries."""
+    replayer: Replayer | None = None
 
 
 class Aborted(Exception):
@@ -142,7 +144,7 @@ def _result(
     assert record.stop
     cell, variant, ticket = slot.cell, slot.cell.variant, record.ticket
     scrub, reading, files = session.secret_scrubber.text, record.reading, dict(record.files)
-    replayer, recorded_since = ticket and ticket.replayer, None
+    replayer, recorded_since = ticket.replayer if ticket else None, None
     if replayer and (recording := recording_of(session, slot, replayer)):
         files[RECORDING_FILE], recorded_since = recording
     loaded = {name for each in normalised_calls(reading, cell) for name in each.skills}
@@ -182,4 +184,4 @@ def _result(
         steps = json.dumps(trajectory(made, cell.eval.prompt, reading)).encode()
         files[TRANSCRIPT_FILE] = compress(record.transcript)
         files[TRAJECTORY_FILE] = compress(session.secret_scrubber.bytes(steps))
-    return AttemptResult(made, files, record.lasting_fault)
+    return AttemptResult(made, files, record.lasting_fault, replayer)

@@ -152,7 +152,7 @@ def _works_without_patch(session: Session, cell: Cell, spec: Spec, grader: Grade
             _grade_in_fresh_sandbox(grading, spec, solve, [grader], with_solution=True).undecided
         )
 
-    return session.controls.get((spec.layer, cell.variant, cell.eval, grader), works)
+    return session.working_graders.get((spec.layer, cell.variant, cell.eval, grader), works)
 
 
 class BrokenInstall(Exception):

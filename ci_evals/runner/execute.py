@@ -19,7 +19,7 @@ from ci_evals.runner.scheduler import run_jobs
 from ci_evals.runner.session import Session
 from ci_evals.runner.trial import grade_and_save, run_trial
 from ci_evals.sandbox.cache import building
-from ci_evals.store.layout import RECORDING_FILE
+from ci_evals.store.layout import CONTROL_FILE, RECORDING_FILE
 from ci_evals.store.store import Store
 
 
@@ -132,7 +132,7 @@ def _fetch_recordings(session: Session, slots: Sequence[Slot]) -> None:
     """Fetches, in one go, the published recordings that some slots may replay."""
     sources = [sources_of(session, each) for each in slots]
     attempts = (attempt for each in sources for attempt in (*each.own, *each.others))
-    session.store.fetch(attempts, [RECORDING_FILE])
+    session.store.fetch(attempts, [RECORDING_FILE, CONTROL_FILE])
 
 
 def _untried_grades(

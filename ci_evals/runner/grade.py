@@ -40,9 +40,18 @@ _MOST_CHECKS = 500
 
 
 def grade_attempt(
-    session: Session, cell: Cell, attempt: Attempt, files: AttemptFiles, fingerprint: str
+    session: Session,
+    cell: Cell,
+    attempt: Attempt,
+    files: AttemptFiles,
+    fingerprint: str,
+    *,
+    judged: bool = True,
 ) -> Grade:
-    """Grades an attempt from its files, in a clean room."""
+    """Grades an attempt from its files, in a clean room.
+
+    Unless `judged`, the judge is not asked, and its checks pass.
+    """
 
     def find(judge: Judge | None) -> Findings:
         if attempt.pruned:
@@ -51,11 +60,17 @@ def grade_attempt(
         session.layers.provide_tools(tools_of(cell))
         return check_patch(grading, *work_of(session, cell, files))
 
-    return _grade(session, cell, fingerprint, find)
+    return _grade(session, cell, fingerprint, find, judged=judged)
 
 
 def grade_in_place(
-    stage: Stage, cell: Cell, attempt: Attempt, files: AttemptFiles, fingerprint: str
+    stage: Stage,
+    cell: Cell,
+    attempt: Attempt,
+    files: AttemptFiles,
+    fingerprint: str,
+    *,
+    judged: bool = True,
 ) -> Grade:
     """Grades an attempt in the stage that its agent worked in."""
 
@@ -63,14 +78,19 @@ def grade_in_place(
         output = _output_of(cell, attempt, files)
         return check_in_place(Grading(stage.session, cell, output, judge), stage)
 
-    return _grade(stage.session, cell, fingerprint, find)
+    return _grade(stage.session, cell, fingerprint, find, judged=judged)
 
 
 def _grade(
-    session: Session, cell: Cell, fingerprint: str, find: Callable[[Judge | None], Findings]
+    session: Session,
+    cell: Cell,
+    fingerprint: str,
+    find: Callable[[Judge | None], Findings],
+    *,
+    judged: bool,
 ) -> Grade:
     """Calls `find`, and makes a scrubbed grade of its findings or of its error."""
-    started, judging = time.monotonic(), cell.judge
+    started, judging = time.monotonic(), cell.judge if judged else None
     judge = Judge(session.gateway, judging, session.context.stop) if judging else None
     status: Status
     broken = False
@@ -111,6 +131,7 @@ def _grade(
         duration_s=round(time.monotonic() - started, 3),
         hit_timeout=session.project.settings.timeouts.grader if findings.out_of_time else None,
         broken_grader=broken,
+        failed_commands=len(findings.failed) > findings.failed_reading,
         blocked_hosts=tuple(map(clean, findings.blocked_hosts)),
         services_log=findings.services_log.decode(errors="replace")[-_LONGEST_LOG:],
         judge_spend=spend,

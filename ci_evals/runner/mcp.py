@@ -63,7 +63,7 @@ def connect_servers(
     """The server settings to give the agent, and the connections to the remote servers."""
     reachable, remotes = {}, {}
     for name, server in cell.mcp_servers.items():
-        if _is_remote(cell, server):
+        if is_remote(cell, server):
             remotes[name] = RemoteServer(server, session.gateway, session.secret_scrubber)
             port = sandbox.listen(remotes[name].serve)
             reachable[name] = McpServer(url=f"http://127.0.0.1:{port}{PATH}", sse=server.sse)
@@ -90,7 +90,7 @@ def _headline(name: str) -> str:
     return f"The MCP server `{name}` didn't start"
 
 
-def _is_remote(cell: Cell, server: McpServer) -> bool:
+def is_remote(cell: Cell, server: McpServer) -> bool:
     """Whether it lies outside the sandbox. A loopback URL does unless something runs in there."""
     inside = set(cell.world.services)
     if cell.eval.machine:
@@ -114,7 +114,7 @@ def _with_agent_env(server: McpServer, env: Mapping[str, str]) -> McpServer:
 def _probe_all(session: Session, cell: Cell) -> None:
     """Tries each server. Those inside get a sandbox of their own, so no attempt sees the traces."""
     servers = cell.mcp_servers
-    for name in [each for each in servers if _is_remote(cell, servers[each])]:
+    for name in [each for each in servers if is_remote(cell, servers[each])]:
         remote = RemoteServer(servers.pop(name), session.gateway, session.secret_scrubber)
         if problem := remote.probe():
             raise _DeadServer(f"{_headline(name)}: {problem}")

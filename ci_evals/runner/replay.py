@@ -6,8 +6,10 @@ from datetime import datetime
 
 from ci_evals.agents.registry import is_recorded
 from ci_evals.gateway.replay.comparer import Comparer
+from ci_evals.gateway.replay.control import Control
+from ci_evals.gateway.replay.masks import ignore_mask
 from ci_evals.gateway.replay.recording import Exchange, encode_recording
-from ci_evals.gateway.replay.replayer import Replayer
+from ci_evals.gateway.replay.replayer import Replayer, RunControl
 from ci_evals.gateway.ticket import Ticket
 from ci_evals.model.trial import Attempt, Replay, now
 from ci_evals.model.variant import Variant
@@ -33,6 +35,12 @@ class Sources:
     """The slots of the set for which other versions have recordings."""
     exchanges: Mapping[str, Sequence[Exchange]] = field(default_factory=dict)
     """The recordings that have been read and can be used, by their attempt's id."""
+    peers: Sequence[Attempt] = ()
+    """The attempts of the other versions, in every slot."""
+    control: Control = field(default_factory=Control)
+    run_control: RunControl = lambda *_: None
+    is_control: bool = False
+    """Whether the attempt is itself a control of the one source."""
 
     def __bool__(self) -> bool:
         return bool(self.own or self.others)
@@ -48,7 +56,7 @@ def sources_of(session: Session, slot: Slot) -> Sources:
     elsewhere = recorded_elsewhere(session.store, cell, trials, slot.of.replay_from)
     others = [each for each in elsewhere if each.slot == slot.number]
     slots = tuple(sorted({each.slot for each in elsewhere})) if others else ()
-    return Sources(trials.to_continue(slot.number)[::-1], others, slots)
+    return Sources(trials.to_continue(slot.number)[::-1], others, slots, peers=elsewhere)
 
 
 def with_recordings(session: Session, slot: Slot, sources: Sources) -> Sources:
@@ -94,7 +102,15 @@ def replayer_for(session: Session, slot: Slot, sources: Sources, version: str | 
     def is_file_text(pieces: Collection[str]) -> bool:
         return session.workspaces.file_text(slot.cell).holds_any(pieces)
 
-    return Replayer(recordings, Comparer(is_file_text, hide))
+    comparer = Comparer(
+        is_file_text,
+        hide,
+        control=sources.control,
+        ignore=list(map(ignore_mask, slot.target.replay_ignore)),
+        commit=session.workspaces.prepare(slot.cell).commit,
+        is_control=sources.is_control,
+    )
+    return Replayer(recordings, comparer, sources.run_control)
 
 
 def recording_of(session: Session, slot: Slot, replayer: Replayer) -> tuple[bytes, datetime] | None:
@@ -125,4 +141,7 @@ def replay_of(session: Session, ticket: Ticket, sources: Sources) -> Replay | No
         slots=sources.slots,
         continues=tuple(kept),
         rejected=replayer.rejected,
+        forgiven=bool(replayer.comparer.forgiven),
+        controls=replayer.controls_run,
+        ignored=tuple(sorted(replayer.comparer.ignored)),
     )

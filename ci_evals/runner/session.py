@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from ci_evals.config.secrets import Scrubber, key_scrubber, secret_scrubber
 from ci_evals.errors import SandboxError
 from ci_evals.gateway.budget import RunBudget
 from ci_evals.gateway.gateway import Gateway
+from ci_evals.gateway.replay.control import Control
 from ci_evals.model.cell import Cell
 from ci_evals.runner.disk import keep_reserve
 from ci_evals.runner.progress import Progress
@@ -43,20 +44,26 @@ class Session:
     key_scrubber: Scrubber
     """For patches, where replacing anything but a provider's key could change a grade."""
     secret_scrubber: Scrubber
-    controls: Once[bool]
+    working_graders: Once[bool]
     """Whether a grader reaches a verdict without the agent's changes."""
     servers: Once[None]
     """The cells whose MCP servers are known to start."""
     judges: Once[None]
     """The judges that have been tried."""
+    past_projects: Once[Project]
+    """The project at each commit in which a control has run."""
     note: Callable[[str], None]
     """Tells the user something, scrubbed."""
     replay_only: bool
     """Whether no model may be called."""
+    is_scratch: bool = False
+    """Whether its trials are thrown away."""
     not_replayed: set[str] = field(default_factory=set)
     """The variants whose provider has refused to continue a replayed conversation."""
     host_ports: AbstractContextManager[object] = field(default_factory=threading.RLock)
     """Held by a sandbox that has services and shares this machine's ports."""
+    controls: dict[str, Control] = field(default_factory=dict)
+    """What controls have shown, by the id of the recorded attempt."""
     noted: set[str] = field(default_factory=set)
 
     @cached_property
@@ -155,7 +162,8 @@ def open_session(
                 store=store,
                 key_scrubber=keys,
                 secret_scrubber=secrets,
-                controls=Once(retries),
+                working_graders=Once(retries),
+                past_projects=Once(retries),
                 servers=Once(retries),
                 judges=Once(retries),
                 note=note,
@@ -185,7 +193,7 @@ def scratch_session(
         with open_session(
             project, store, sandbox, progress, budget_usd=budget, cells=cells, verbose=verbose
         ) as session:
-            yield session
+            yield replace(session, is_scratch=True)
 
 
 def _clear_abandoned(context: Context, backend: Backend) -> None:

@@ -17,54 +17,72 @@ from ci_evals.model.plan import Target
 from ci_evals.model.trial import WHOSE_FAULT, Attempt, Grade, Trial
 from ci_evals.planning.sets import Slot
 from ci_evals.runner.attempt import Aborted, AttemptResult, attempt, not_started
+from ci_evals.runner.control import store_control, with_controls
 from ci_evals.runner.disk import save, shortage
 from ci_evals.runner.grade import grade_attempt, grade_in_place
 from ci_evals.runner.replay import Sources, sources_of, with_recordings
 from ci_evals.runner.session import Session
 from ci_evals.runner.stage import Stage
 
+_MOST_STALE_REPLAYS = 3
+
 
 def run_trial(
     session: Session, slot: Slot, retrying: Callable[[Trial], None], estimate: float | None = None
 ) -> Trial:
-    """Fills a slot, replaying what it can. `estimate` is its likely cost, for the budget.
+    """Fills a slot, and stores the trial with its control. `estimate` is its likely cost."""
+    cell, caller, trial = slot.cell, slot.cell.variant.caller, None
+    reservation = Reservation(caller and caller.name, estimate, cell.limits.trial_usd)
+    try:
+        result, trial = _attempt_with_retries(session, slot, reservation, retrying)
+        is_gradable = trial.attempt.own_status is None and not slot.target.in_place
+        if is_gradable and not (session.replay_only and cell.judge):
+            trial = grade_and_save(session, cell, slot.target, trial.attempt)
+    finally:
+        finished = trial is not None and trial.attempt.own_status != "error"
+        session.gateway.budget.release(reservation, finished=finished)
+    if _is_worth_storing(trial.attempt) and not (
+        session.is_scratch or session.context.stop.is_set()
+    ):
+        store_control(session, slot, result)
+    return trial
+
+
+def _attempt_with_retries(
+    session: Session, slot: Slot, reservation: Reservation, retrying: Callable[[Trial], None]
+) -> tuple[AttemptResult, Trial]:
+    """Makes an attempt, replaying what it can.
 
     After a fault that isn't the agent's it tries again, up to `retries.trials` times, and each try
     goes on from the recording of the one before.
     """
-    retries_left, cell = session.project.settings.retries.trials, slot.cell
-    budget, caller = session.gateway.budget, cell.variant.caller
-    reservation = Reservation(caller and caller.name, estimate, cell.limits.trial_usd)
-    trial, admitted = None, False
-    try:
-        while True:
-            if complaint := shortage(session.context):
-                raise StoreError(complaint)
-            sources = with_recordings(session, slot, sources_of(session, slot))
-            result, trial = _attempt_and_save(session, slot, sources, reservation)
-            made = trial.attempt
-            if made.own_status is None and not slot.target.in_place:
-                if not (session.replay_only and cell.judge):
-                    trial = grade_and_save(session, cell, slot.target, made)
-                return trial
-            if made.replay and made.replay.rejected:
-                _stop_replaying(session, made)
-            elif made.ending == "run_usd" and sources.exchanges and not admitted:
-                # Its turn may come once the trials that are under way have ended.
-                admitted = not budget.used_up and budget.admit(reservation, session.context.stop)
-                if not admitted or budget.used_up:
-                    return trial
-            elif WHOSE_FAULT[made.ending].retry and retries_left and not result.lasting_fault:
-                retries_left -= 1
-                retrying(trial)
-            else:
-                return trial
-            if session.context.stop.is_set():
-                return trial
-    finally:
-        budget.release(
-            reservation, finished=trial is not None and trial.attempt.own_status != "error"
-        )
+    retries_left, budget = session.project.settings.retries.trials, session.gateway.budget
+    admitted, stale = False, 0
+    while True:
+        if complaint := shortage(session.context):
+            raise StoreError(complaint)
+        sources = with_recordings(session, slot, sources_of(session, slot))
+        sources = with_controls(session, slot, sources)
+        result, trial = _attempt_and_save(session, slot, sources, reservation)
+        made, again = trial.attempt, True
+        if made.replay and made.replay.rejected:
+            _stop_replaying(session, made)
+        elif made.ending == "stale_replay":
+            # Its own recording now shows that use, so the next try goes live before the value.
+            stale += 1
+            again = stale <= _MOST_STALE_REPLAYS
+            retrying(trial)
+        elif made.ending == "run_usd" and sources.exchanges and not admitted:
+            # Its turn may come once the trials that are under way have ended.
+            admitted = not budget.used_up and budget.admit(reservation, session.context.stop)
+            again = admitted and not budget.used_up
+        elif WHOSE_FAULT[made.ending].retry and retries_left and not result.lasting_fault:
+            retries_left -= 1
+            retrying(trial)
+        else:
+            again = False
+        if not again or session.context.stop.is_set():
+            return result, trial
 
 
 def _stop_replaying(session: Session, attempt: Attempt) -> None:
@@ -163,12 +181,15 @@ def _judge_refusal(session: Session, cell: Cell) -> Stop | None:
     )
 
 
-def _save(session: Session, result: AttemptResult) -> None:
-    made = result.attempt
-    # A replay that stopped where it would have had to pay holds nothing that isn't stored already.
+def _is_worth_storing(made: Attempt) -> bool:
+    """False for a replay that stopped where it would have had to pay, and so holds nothing new."""
     unpaid = made.ending == "run_usd" and made.replay and not made.replay.paid
-    if not (unpaid or made.ending == "needs_model"):
-        save(session.context, session.store, lambda store: store.add(made, result.files))
+    return not (unpaid or made.ending == "needs_model")
+
+
+def _save(session: Session, result: AttemptResult) -> None:
+    if _is_worth_storing(result.attempt):
+        save(session.context, session.store, lambda store: store.add(result.attempt, result.files))
 
 
 def _save_grade(session: Session, attempt: Attempt, grade: Grade) -> None:

@@ -16,7 +16,9 @@ TRAJECTORY_FILE = "trajectory.json.gz"
 DEPENDENCIES_FILE = "dependencies.json.gz"
 SERVICES_FILE = "services.log.gz"
 RECORDING_FILE = "recording.json.xz"
+CONTROL_FILE = "control.json.gz"
 ATTACHMENTS = (
+    CONTROL_FILE,
     RECORDING_FILE,
     SERVICES_FILE,
     PATCH_FILE,

@@ -35,6 +35,7 @@ class Fingerprinter:
         today = now().replace(hour=0, minute=0, second=0, microsecond=0)
         oldest = today - timedelta(days=settings.replay.max_age_days - 1)
         self._replay_since = oldest if settings.replay.enabled else None
+        self._replay_ignore = tuple(settings.replay.ignore)
         self._tasks: dict[Hashable, str] = {}
         self._agents: dict[Variant, str] = {}
         self._graders: dict[Hashable, str] = {}
@@ -56,6 +57,7 @@ class Fingerprinter:
             sandbox=self._sandbox,
             grader_timeout=self._grader_timeout,
             replay_since=self._replay_since,
+            replay_ignore=self._replay_ignore,
             in_place=cell.eval.grade == "in-place",
         )
 

@@ -65,6 +65,8 @@ class Prepared:
     baseline: Scan | None = None
     """None for an eval with a machine of its own, which leaves no patch."""
     dependencies: Dependencies | None = None
+    commit: str = ""
+    """The hash of the workspace's one commit."""
 
 
 class Workspaces:
@@ -153,7 +155,8 @@ class Workspaces:
                     f"{cell.eval.folder}: setup left `{processes[0]}` running, but no trial will "
                     "have it. To start it for each, add it under [services]."
                 )
-            return Prepared(spec, baseline, read_dependencies(sandbox, baseline))
+            commit = run(sandbox, "cat .git/refs/heads/main", timeout=60).stdout.decode().strip()
+            return Prepared(spec, baseline, read_dependencies(sandbox, baseline), commit)
 
 
 def _registry_hosts(sandbox: Sandbox, mirrors: Mapping[str, str]) -> tuple[str, ...]:

@@ -7,44 +7,14 @@ from statistics import fmean
 
 import pytest
 
-from ci_evals.gateway.replay.comparer import Comparer
+from ci_evals.gateway.replay.events import joined
 from ci_evals.gateway.replay.recording import (
     LARGEST_RECORDING,
-    Conversation,
-    Exchange,
     decode_recording,
-    encode_recording,
 )
-from ci_evals.gateway.replay.replayer import Replayer
-from ci_evals.gateway.routing import Request
-from ci_evals.model.trial import Spend, now
-from ci_evals.model.usage import Usage
+from tests.support.replays import ask, replayer, saved
 
 TRIALS = 1000
-SPEND = Spend(model="m", requests=1, usage=Usage(), list_cost_usd=0)
-
-
-def request(*texts):
-    fields = {"model": "m", "messages": [{"role": "user", "content": each} for each in texts]}
-    return Request("chat", "http://x/completions", "m", b"", fields, False, False, False)
-
-
-def replayer(*recordings):
-    decoded = {str(n): decode_recording(each, bytes) for n, each in enumerate(recordings)}
-    return Replayer(decoded, Comparer(lambda pieces: False, str))
-
-
-def ask(memory, model, *texts):
-    asked = request(*texts)
-    if recorded := memory.take(asked):
-        return json.loads(memory.serve(recorded))
-    answer = json.dumps(model(texts)).encode()
-    memory.record(Exchange(Conversation.of(asked), answer, False, SPEND, 0, 1, now()))
-    return json.loads(answer)
-
-
-def saved(memory):
-    return encode_recording(memory.exchanges, bytes, bytes)
 
 
 def trial(memory, chance, page):
@@ -112,3 +82,45 @@ def test_an_unsound_recording_is_refused(make):
     content = make()
     with pytest.raises(ValueError, match=r"\w"):
         decode_recording(content, bytes)
+
+
+def test_calls_that_share_an_index_and_not_an_id_are_kept_apart():
+    calls = [{"index": 0, "id": id, "function": {"arguments": f'"{id}"'}} for id in "ab"]
+    events = ({"choices": [{"index": 0, "delta": {"tool_calls": [each]}}]} for each in calls)
+    stream = b"".join(b"data: %s\n\n" % json.dumps(each).encode() for each in events)
+    assert joined("chat", stream) == stream
+
+
+def schema(**properties):
+    parameters = {"type": "object", "properties": {"type": {"type": "string"}, **properties}}
+    return {"tools": [{"type": "function", "function": {"name": "f", "parameters": parameters}}]}
+
+
+def call(id="c", **arguments):
+    block = {"type": "tool_use", "input": {"type": "t", **arguments}}
+    return {"role": "assistant", "content": [block], "tool_calls": [{"id": id, "type": "function"}]}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live", "replays"),
+    [
+        (("a", schema(id={"description": "Old"})), ("a", schema(id={"description": "New"})), False),
+        (("a", schema(cache_control={})), ("a", schema()), False),
+        (
+            ("a", {"prompt": {"type": "t", "id": "1"}}),
+            ("a", {"prompt": {"type": "t", "id": "2"}}),
+            False,
+        ),
+        ((call(id="c", cache_control=1), {}), (call(id="c", cache_control=2), {}), False),
+        ((call(id="made up"), {}), (call(id="made up again"), {}), True),
+        (
+            ("a", {}),
+            ({"role": "user", "content": [{"type": "text", "text": "a", "cache_control": {}}]}, {}),
+            True,
+        ),
+    ],
+)
+def test_a_key_is_ignored_only_where_the_api_has_it(recorded, live, replays):
+    ask(first := replayer(), lambda _: "recorded", recorded[0], **recorded[1])
+    answer = ask(replayer(saved(first)), lambda _: "live", live[0], **live[1])
+    assert (answer == "recorded") == replays

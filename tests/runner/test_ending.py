@@ -25,6 +25,7 @@ FAULTS = [
     ("broken_server", "failed", False),
     ("run_usd", "error", False),
     ("needs_model", "error", False),
+    ("stale_replay", "error", False),
     ("provider_fault", "error", True),
     ("provider_refusal", "error", False),
     ("account_refusal", "error", False),

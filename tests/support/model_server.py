@@ -84,6 +84,8 @@ class Reply:
     cut: bool = False
     gate: threading.Event | None = None
     """Holds the response after its first content, until it is set."""
+    usage: dict | None = None
+    """Token counts in the API's own keys, in place of the fixed ones."""
 
 
 @dataclass
@@ -222,6 +224,10 @@ class ModelServer(Server):
         whole, events = getattr(wire_formats, call.wire)(
             call.model, reply.text, reply.tool, *signed
         )
+        for event in (whole, *events) if reply.usage else ():
+            holder = event.get("message") or event.get("response") or event
+            if holder.get("usage"):
+                holder["usage"] = reply.usage
         if call.wire == "chat" and not call.body.get("stream_options", {}).get("include_usage"):
             del events[-2]
         streamed = call.body.get("stream") or ":stream" in exchange.route

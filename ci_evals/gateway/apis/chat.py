@@ -41,11 +41,11 @@ def _fragments(event: Json) -> Iterator[Fragment]:
         delta, number = object_at(choice, "delta"), choice.get("index")
         for field in ("content", "reasoning_content", "reasoning"):
             if field in delta:
-                yield Fragment((number, field), delta, field, False)
+                yield Fragment((number, field), delta, field)
         for call in objects_at(delta, "tool_calls"):
             # Some servers give calls no index, and send each whole.
             of = number, call.get("index", call.get("id"))
-            yield Fragment(of, object_at(call, "function"), "arguments", True)
+            yield Fragment(of, object_at(call, "function"), "arguments", call.get("id"))
 
 
 def _is_end(event: Json) -> bool:
@@ -144,6 +144,7 @@ API = Api(
     usage=lambda counts: openai_usage(counts, "prompt_tokens", "completion_tokens"),
     is_end=_is_end,
     history="messages",
+    id_places=(("messages", "tool_calls"),),
     fragments=_fragments,
     is_opening=_is_opening,
     block_reason=_block_reason,

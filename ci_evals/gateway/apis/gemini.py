@@ -36,7 +36,7 @@ def _fragments(event: Json) -> Iterator[Fragment]:
         for part in objects_at(object_at(candidate, "content"), "parts"):
             # A thought, or a part with a signature, goes back to the provider as it came.
             if part.keys() == {"text"}:
-                yield Fragment(candidate.get("index"), part, "text", False)
+                yield Fragment(candidate.get("index"), part, "text")
 
 
 def _block_reason(event: Json) -> object:
@@ -115,6 +115,7 @@ API = Api(
     usage=_usage,
     is_end=_is_end,
     history="contents",
+    id_places=(("messages", "parts", "functionCall"), ("messages", "parts", "functionResponse")),
     fragments=_fragments,
     block_reason=_block_reason,
     root=_root,

@@ -27,7 +27,7 @@ def _fragments(event: Json) -> Iterator[Fragment]:
     delta = object_at(event, "delta")
     for field in ("text", "thinking", "partial_json"):
         if field in delta:
-            yield Fragment((event.get("index"), field), delta, field, field == "partial_json")
+            yield Fragment((event.get("index"), field), delta, field)
 
 
 def _block_reason(event: Json) -> str | None:
@@ -100,6 +100,7 @@ API = Api(
     usage=_usage,
     is_end=lambda event: event.get("type") == "message_stop",
     history="messages",
+    id_places=(("messages", "content"),),
     fragments=_fragments,
     is_opening=lambda event: event.get("type") in ("message_start", "ping"),
     block_reason=_block_reason,

@@ -17,8 +17,8 @@ class Fragment(NamedTuple):
     """What all the pieces of one string have in common."""
     holder: Json
     field: str
-    is_call: bool
-    """Whether the string is the arguments of a tool call."""
+    id: object = None
+    """Its call's id, if the piece states one. Another id starts another string."""
 
 
 def bearer(key: str) -> dict[str, str]:
@@ -44,6 +44,8 @@ class Api:
     """The key of a request's conversation."""
     fragments: Callable[[Json], Iterable[Fragment]]
     """The pieces of longer strings that an event of a stream holds, for replay to rewrite."""
+    id_places: tuple[tuple[str, ...], ...]
+    """The keys that lead to each kind of item whose `id` no model reads, and a CLI may make up."""
     is_opening: Callable[[Json], bool] = lambda _: False
     """Whether an event of a stream has no output of the model yet."""
     block_reason: Callable[[Json], object] = lambda _: None

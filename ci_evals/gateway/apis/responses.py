@@ -17,7 +17,7 @@ def _fragments(event: Json) -> Iterator[Fragment]:
     kind = str(event.get("type"))
     if kind.endswith(".delta") and "delta" in event:
         part = event.get("item_id"), event.get("content_index"), event.get("summary_index")
-        yield Fragment((kind, *part), event, "delta", "_call" in kind)
+        yield Fragment((kind, *part), event, "delta")
 
 
 def _block_reason(event: Json) -> str | None:
@@ -86,6 +86,7 @@ API = Api(
     usage=lambda counts: openai_usage(counts, "input_tokens", "output_tokens"),
     is_end=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
     history="input",
+    id_places=(("messages",),),
     fragments=_fragments,
     is_opening=lambda event: event.get("type") in _OPENING,
     block_reason=_block_reason,

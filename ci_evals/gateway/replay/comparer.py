@@ -1,138 +1,139 @@
-"""Deciding whether a model would be shown the same by two requests."""
+"""Deciding whether a model would be shown the same by a recorded text and a live one."""
 
-import re
-from collections.abc import Callable, Collection, Iterator
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from difflib import SequenceMatcher
+from typing import NamedTuple
 
-from ci_evals.gateway.replay.masks import MASKS, Mask
+from ci_evals.gateway.replay.aliases import Aliases
+from ci_evals.gateway.replay.control import Control
+from ci_evals.gateway.replay.masks import MASKS, Mask, Masked, apply_masks
+from ci_evals.gateway.replay.recording import Conversation
+from ci_evals.gateway.replay.structure import Leaf
+from ci_evals.gateway.replay.values import Value, changed_values, is_like, varying_parts
+from ci_evals.model.digest import digest
 
-DIFFERENT: Any = object()
-"""What `Comparer.reconcile` gives for values that a model would tell apart."""
+_SHORTEST_HASH = 7
+_MOST_ALIGNED_LINES = 5000
 
-IsFileText = Callable[[Collection[str]], bool]
-"""Whether any of some pieces of text is in a file that the agent started with."""
 
-# A cache marker moves to the newest message, and the CLIs make up ids for what has none.
-_UNSEEN_KEYS = ("cache_control",)
-IGNORED_KEYS = (*_UNSEEN_KEYS, "id")
-_SHORTEST_ID = 4
+class Change(NamedTuple):
+    """A line of a text that differs, or a run of such lines."""
+
+    lines: tuple[str, ...]
+    """The recorded lines, as a `Control` names them."""
+    old: str
+    new: str
+    values: dict[str, Value]
+    """The values that differ, by place. Empty if anything else does."""
+
+
+class Comparison(NamedTuple):
+    """How one live text differs from the recorded one."""
+
+    leaf: Leaf
+    masked: Masked
+    changes: list[Change]
+    """What is left once the masks have been applied."""
+
+    @property
+    def values(self) -> dict[str, Value]:
+        return {place: e for change in self.changes for place, e in change.values.items()}
 
 
 @dataclass
 class Comparer:
-    """Compares one attempt's requests with recorded ones, and learns which ids stand for which."""
+    """Compares one attempt's texts with recorded ones, and remembers what it has forgiven."""
 
-    is_file_text: IsFileText
+    is_file_text: Callable[[Collection[str]], bool]
+    """Whether any of some pieces of text is in a file that the agent started with."""
     hide: Callable[[str], str]
     """Does to a text what was done to the recording's, to keep secrets out."""
-    aliases: dict[str, str] = field(default_factory=dict)
-    """For each recorded id, this attempt's."""
-    _seen: dict[tuple[str, str], bool] = field(default_factory=dict)
+    control: Control = field(default_factory=Control)
+    ignore: Sequence[Mask] = ()
+    """The patterns of `[replay] ignore`."""
+    commit: str = ""
+    """The hash of the workspace's one commit, which any edit changes."""
+    is_control: bool = False
+    """Whether nothing has changed since the recording, so that a value that differs is noise."""
+    aliases: Aliases = field(default_factory=Aliases)
+    forgiven: dict[str, Value] = field(default_factory=dict)
+    """The values that no mask covered, by place."""
+    ignored: set[str] = field(default_factory=set)
+    """The patterns of `ignore` that were needed."""
+    _accepted: set[tuple[int, str, str]] = field(default_factory=set)
 
-    def reconcile(self, recorded: Any, live: Any, key: str = "") -> Any:
-        """`live` with the recorded text wherever only masked parts differ, or else `DIFFERENT`."""
-        if recorded == live and type(recorded) is type(live):
-            return live
-        if isinstance(recorded, str) and isinstance(live, str):
-            hidden = self.hide(live)
-            if hidden == recorded:
-                return live
-            return recorded if self._alike(recorded, hidden) else DIFFERENT
-        if key == "content" and isinstance(recorded, str) != isinstance(live, str):
-            return self._reconcile_content(recorded, live)
-        if isinstance(recorded, list) and isinstance(live, list) and len(recorded) == len(live):
-            items = [self.reconcile(*pair) for pair in zip(recorded, live, strict=True)]
-            return DIFFERENT if any(each is DIFFERENT for each in items) else items
-        if isinstance(recorded, dict) and isinstance(live, dict):
-            return self._reconcile_table(recorded, live, is_call=key in ("input", "args"))
-        return DIFFERENT
+    def is_same(self, leaf: Leaf) -> bool:
+        """Whether a difference needs no evidence: it was accepted, or masks cover it."""
+        return leaf.is_text and (leaf[:3] in self._accepted or self._masked(leaf).text == leaf.old)
 
-    def as_live(self, text: str) -> str:
-        """A recorded tool call's arguments, with this attempt's ids."""
-        return _swapped(text, self.aliases)
+    def compare(self, leaf: Leaf) -> Comparison:
+        if not leaf.is_text:
+            return Comparison(leaf, Masked(""), [Change((), "", "", {})])
+        masked = Masked(leaf.old) if leaf[:3] in self._accepted else self._masked(leaf)
+        changes = [] if masked.text == leaf.old else list(_changes(leaf, masked.text))
+        return Comparison(leaf, masked, changes)
 
-    def as_recorded(self, text: str) -> str:
-        return _swapped(text, {live: recorded for recorded, live in self.aliases.items()})
+    def is_explained(self, change: Change) -> bool:
+        return bool(change.values) and all(map(self._is_noise, change.values.items()))
 
-    def forget_since(self, aliases: dict[str, str]) -> None:
-        """Goes back to earlier aliases, since a request that differs teaches nothing."""
-        if aliases != self.aliases:
-            self.aliases = aliases
-            self._seen.clear()
+    def doubts(self, comparisons: Iterable[Comparison]) -> list[Value]:
+        """The values that could be noise, and that no control has shown to be."""
+        places = (place for each in comparisons for place in each.values.items())
+        return [place[1] for place in places if not self._is_noise(place)]
 
-    def masked(self, text: str) -> str:
-        """A text with its varying parts blanked, so that a diff shows only what matters."""
-        return "…".join(_fixed_parts(text, list(_matches(text))))
+    def aliases_with(self, comparisons: Sequence[Comparison], live: Conversation) -> Aliases | None:
+        """The aliases if these differences were forgiven, or None if their ids don't pair up."""
+        values = []
+        for each in comparisons:
+            own = [*each.masked.values, *each.values.values()]
+            olds = (varying_parts(value.old, value.new)[0] for value in own if value.kind == "id")
+            # An id that changed in one place and not in another has become two.
+            if any(old in each.leaf.new for old in olds):
+                return None
+            values += own
+        if not values:
+            return self.aliases
+        return self.aliases.plus(values, json.dumps([live.settings, live.messages]))
 
-    def _reconcile_table(
-        self, recorded: dict[str, Any], live: dict[str, Any], is_call: bool
-    ) -> Any:
-        ignored = _UNSEEN_KEYS if is_call or not _is_item(live) else IGNORED_KEYS
-        if any(name not in ignored for name in recorded.keys() ^ live.keys()):
-            return DIFFERENT
-        table = {
-            name: each if name in ignored else self.reconcile(recorded[name], each, name)
-            for name, each in live.items()
-        }
-        return DIFFERENT if any(each is DIFFERENT for each in table.values()) else table
-
-    def _reconcile_content(self, recorded: Any, live: Any) -> Any:
-        """A message's text alone means the same as one block of it, which can carry a marker."""
-        if isinstance(recorded, str):
-            return self.reconcile([{"type": "text", "text": recorded}], live)
-        blocks = self.reconcile(recorded, [{"type": "text", "text": live}])
-        return DIFFERENT if blocks is DIFFERENT else blocks[0]["text"]
-
-    def _alike(self, recorded: str, live: str) -> bool:
-        if (recorded, live) not in self._seen:
-            self._seen[recorded, live] = self._differ_only_in_masks(recorded, live)
-        return self._seen[recorded, live]
-
-    def _differ_only_in_masks(self, recorded: str, live: str) -> bool:
-        aliases, doubtful = dict(self.aliases), set()
-        theirs, ours = list(_matches(recorded)), list(_matches(live))
-        if _fixed_parts(recorded, theirs) != _fixed_parts(live, ours):
-            return False
-        for (mask, old), (other, new) in zip(theirs, ours, strict=False):
-            if mask is not other:
-                return False
-            if old[0] != new[0] and (not mask.marker or self.is_file_text([mask.marker])):
-                doubtful.add(new[0].strip())
-            for was, now in zip(old.groups(), new.groups(), strict=True):
-                if mask.is_id and was and now and aliases.setdefault(was, now) != now:
-                    return False
-        if len(set(aliases.values())) < len(aliases) or (doubtful and self.is_file_text(doubtful)):
-            return False
+    def accept(self, comparisons: Sequence[Comparison], aliases: Aliases) -> None:
         self.aliases = aliases
-        return True
+        for each in comparisons:
+            self._accepted.add(each.leaf[:3])
+            self.forgiven |= each.values
+            self.ignored |= each.masked.ignored
+
+    def _masked(self, leaf: Leaf) -> Masked:
+        live = self.hide(leaf.new)
+        if live != leaf.old and self.aliases:
+            live = self.aliases.to_recorded(live)
+        if live == leaf.old:
+            return Masked(live)
+        return apply_masks(leaf.old, live, (*self.ignore, *MASKS), self.is_file_text)
+
+    def _is_noise(self, found: tuple[str, Value]) -> bool:
+        place, value = found
+        is_hash = len(value.old) == len(value.new) >= _SHORTEST_HASH
+        is_commit = is_hash and self.commit.startswith(value.new)
+        return (
+            self.is_control or is_commit or is_like(value, self.control.seen_at(place, value.kind))
+        )
 
 
-def _is_item(table: dict[str, Any]) -> bool:
-    """Whether a table is a part of the conversation's own structure, whose `id` no model reads."""
-    return "type" in table or ("name" in table and ("args" in table or "response" in table))
-
-
-def _matches(text: str) -> Iterator[tuple[Mask, re.Match[str]]]:
-    """The masks' matches in order, less any that overlaps an earlier one."""
-    found = ((mask, each) for mask in MASKS for each in mask.pattern.finditer(text))
-    end = 0
-    for mask, match in sorted(found, key=lambda each: each[1].start()):
-        if match.start() >= end:
-            end = match.end()
-            yield mask, match
-
-
-def _fixed_parts(text: str, matches: list[tuple[Mask, re.Match[str]]]) -> list[str]:
-    """The text between the varying parts."""
-    spans = (match.span(n) for _, match in matches for n in range(1, match.re.groups + 1))
-    edges = [0, *(edge for span in spans if span[0] >= 0 for edge in span), len(text)]
-    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-
-
-def _swapped(text: str, table: dict[str, str]) -> str:
-    changed = [old for old, new in table.items() if old != new and len(old) >= _SHORTEST_ID]
-    if not changed:
-        return text
-    pattern = "|".join(map(re.escape, sorted(changed, key=len, reverse=True)))
-    return re.sub(rf"(?<![0-9A-Za-z])(?:{pattern})(?![0-9A-Za-z])", lambda m: table[m[0]], text)
+def _changes(leaf: Leaf, live: str) -> Iterator[Change]:
+    text = digest([leaf.message, leaf.old])[:12]
+    old, new = leaf.old.split("\n"), live.split("\n")
+    runs = [(0, len(old), 0, len(new))]
+    if len(old) != len(new) and max(len(old), len(new)) <= _MOST_ALIGNED_LINES:
+        runs = [each[1:] for each in SequenceMatcher(None, old, new).get_opcodes()]
+    for start, end, first, last in runs:
+        if end - start != last - first:
+            lines = tuple(f"{text}:{at}" for at in range(start, max(end, start + 1)))
+            yield Change(lines, "\n".join(old[start:end]), "\n".join(new[first:last]), {})
+            continue
+        for at, (was, now) in enumerate(zip(old[start:end], new[first:last], strict=True), start):
+            if was != now:
+                line, found = f"{text}:{at}", changed_values(was, now) or {}
+                values = {f"{line}:{place}": each for place, each in found.items()}
+                yield Change((line,), was, now, values)

@@ -1,56 +1,87 @@
-"""Describing a fork: which call's result differed, and how."""
+"""Describing a fork: which call's result differed, how, and whether the change is the cause."""
 
 import difflib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ci_evals.gateway.replay.comparer import DIFFERENT, IGNORED_KEYS, Comparer
+from ci_evals.gateway.replay.comparer import Change, Comparer, Comparison
 from ci_evals.gateway.replay.recording import Conversation, common_length
+from ci_evals.gateway.replay.structure import Leaf
+from ci_evals.gateway.replay.values import agrees_by_chance
 from ci_evals.model.trial import Fork
 
 _LONGEST_DIFF = 4000
 _LONGEST_LINE = 300
 _MOST_LINES = 5000
 _RESULT_KEYS = ("tool_use_id", "tool_call_id", "call_id", "id")
+_CALL_KEYS = ("input", "arguments", "args")
 
 
 def describe_fork(
-    step: int, recorded: Conversation, live: Conversation, alike: int, comparer: Comparer
+    step: int, exchange: str, live: Conversation, found: Sequence[Comparison], comparer: Comparer
 ) -> Fork:
-    """How `live` differs from the nearest recorded request, whose first `alike` messages match."""
-    old, new = ({**each.settings, "messages": each.messages[alike:]} for each in (recorded, live))
-    was, now, holders = _first_difference(old, new, comparer, [])
-    ids = [each[key] for each in reversed(holders) for key in _RESULT_KEYS if key in each]
-    return Fork(step=step, command=_call_of(ids, live.messages), diff=_diff(was, now, comparer))
+    """How `live` differs from the nearest recorded request, whose id is `exchange`."""
+    caused = [each for each in found if _shows_change(each, step, exchange, comparer)]
+    unexplained = [e for e in found if not all(map(comparer.is_explained, e.changes))]
+    # With every difference forgivable, it is a value that the model used that made the fork.
+    first = (caused or unexplained or [each for each in found if each.changes] or found)[0]
+    old, new = first.leaf.old, first.leaf.new
+    if first.leaf.is_text:
+        new = first.masked.text if first.changes else comparer.hide(new)
+        for change in filter(comparer.is_explained, first.changes if unexplained else ()):
+            new = new.replace(change.new, change.old, 1)
+    else:
+        old, new = json.dumps(old, indent=1), comparer.hide(json.dumps(new, indent=1))
+    command = _call_of(first.leaf, live.messages)
+    return Fork(step=step, command=command, diff=_diff(old, new), noticed=bool(caused))
 
 
-def _first_difference(
-    old: Any, new: Any, comparer: Comparer, holders: list[dict[str, Any]]
-) -> tuple[Any, Any, list[dict[str, Any]]]:
-    """The smallest values that differ, and the tables around the new one."""
-    pairs: list[tuple[Any, Any]] = []
-    if isinstance(old, dict) and isinstance(new, dict):
-        # Only text explains a difference, so flags such as `is_error` come last.
-        keys = sorted(new.keys() | old.keys(), key=lambda k: (isinstance(new.get(k), bool), k))
-        pairs = [(old.get(k), new.get(k)) for k in keys if k not in IGNORED_KEYS]
-        holders = [*holders, new]
-    elif isinstance(old, list) and isinstance(new, list):
-        pairs = list(zip(old, new, strict=False))
-    for was, now in pairs:
-        if comparer.reconcile(was, now, "content") is DIFFERENT:
-            return _first_difference(was, now, comparer, holders)
-    return old, new, holders
+def shows_file_text(changes: Iterable[Change], comparer: Comparer) -> bool:
+    """Whether some new line is the text of a file that the agent started with."""
+    lines = (line.strip() for each in changes for line in each.new.splitlines())
+    # The end of a line, since a tool may put a path or a number before it.
+    pieces = {each[len(each) // 2 :] for each in lines if len(each) > 3}
+    return bool(pieces) and comparer.is_file_text(pieces)
 
 
-def _call_of(ids: list[Any], messages: list[Any]) -> str:
-    """The command, or else the name and arguments, of the call that has one of these ids."""
-    for table in _tables(messages):
-        if ids and ids[0] in (table.get("call_id"), table.get("id")):
-            call = table["function"] if isinstance(table.get("function"), dict) else table
-            stated = (call[key] for key in ("input", "arguments", "args") if key in call)
-            if (arguments := next(stated, None)) is not None:
+def _shows_change(found: Comparison, step: int, exchange: str, comparer: Comparer) -> bool:
+    """Whether a difference is the change's doing, and not noise that could not be forgiven.
+
+    It is if a control made the request and had no such difference, or if it is a file's text.
+    """
+    control, varying = comparer.control, set(comparer.control.unstable)
+    if control.misused or not control.agreed:
+        varying.update(place.rpartition(":")[0] for place in control.varied)
+    changes = [
+        each
+        for each in found.changes
+        if not comparer.is_explained(each) and varying.isdisjoint(each.lines or [exchange])
+    ]
+    is_controlled = exchange in control.reproduced or exchange in control.unstable
+    if (is_controlled or not step) and not all(map(_may_be_chance, changes)):
+        return True
+    return shows_file_text(changes, comparer)
+
+
+def _may_be_chance(change: Change) -> bool:
+    """Whether a control could well have missed that these values vary."""
+    values = change.values.values()
+    return bool(values) and all(each.kind == "time" or agrees_by_chance(each) for each in values)
+
+
+def _call_of(leaf: Leaf, messages: list[Any]) -> str:
+    """The command, or else the name and arguments, of the call whose result holds a difference."""
+    holders = leaf.holders[::-1]
+    ids = [each[key] for each in holders for key in _RESULT_KEYS if key in each]
+    # Gemini may give a call no id, and then its result has only the tool's name.
+    names = [each["name"] for each in holders if "name" in each and "response" in each]
+    for table in reversed(list(_tables(messages[: leaf.message + 1]))):
+        call = table["function"] if isinstance(table.get("function"), dict) else table
+        by_id = ids and ids[0] in (table.get("call_id"), table.get("id"))
+        if by_id or (not ids and call.get("name") in names):
+            for arguments in (call[key] for key in _CALL_KEYS if key in call):
                 return _in_words(str(call.get("name", "")), arguments)[:_LONGEST_DIFF]
     return ""
 
@@ -70,12 +101,8 @@ def _tables(value: Any) -> Iterator[dict[str, Any]]:
             yield from _tables(each)
 
 
-def _diff(old: Any, new: Any, comparer: Comparer) -> str:
-    texts = [each if isinstance(each, str) else json.dumps(each, indent=1) for each in (old, new)]
-    texts[1] = comparer.hide(texts[1])
-    # If only masked parts differ, they are a file's text, and so are what must be shown.
-    masked = list(map(comparer.masked, texts))
-    before, after = (each.splitlines() for each in (masked if len(set(masked)) > 1 else texts))
+def _diff(old: str, new: str) -> str:
+    before, after = old.splitlines(), new.splitlines()
     start = max(0, common_length(before, after) - 1)
     window = slice(start, start + _MOST_LINES)
     lines = list(difflib.unified_diff(before[window], after[window], lineterm="", n=1))[2:]

@@ -6,13 +6,14 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt
 
 from ci_evals.gateway.apis import APIS
-from ci_evals.gateway.replay.events import joined
+from ci_evals.gateway.replay.events import joined, output_of
 from ci_evals.gateway.routing import Request
 from ci_evals.model.trial import FORMAT, Record, Spend, Versioned
 from ci_evals.model.variant import Wire
@@ -48,6 +49,11 @@ class Conversation:
         messages = settings.pop(key) if isinstance(fields.get(key), list) else []
         return cls(request.wire, urlsplit(request.url).path.rpartition("/")[2], settings, messages)
 
+    def is_like(self, other: "Conversation") -> bool:
+        """Whether two requests are to the same model and endpoint."""
+        same_model = self.settings.get("model") == other.settings.get("model")
+        return same_model and (self.wire, self.endpoint) == (other.wire, other.endpoint)
+
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
@@ -64,6 +70,11 @@ class Exchange:
     time: datetime
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     """The same in every recording that has replayed it."""
+
+    @cached_property
+    def output(self) -> str:
+        """The response's calls and text."""
+        return output_of(self.asked.wire, self.response, self.streamed)
 
 
 class _StoredExchange(Record):

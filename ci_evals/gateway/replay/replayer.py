@@ -1,20 +1,44 @@
-"""One slot's memoised model: it answers from recordings for as long as they fit."""
+"""One attempt's memoised model: it answers from recordings for as long as they fit."""
 
-import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import NamedTuple
 
-from ci_evals.gateway.apis import APIS
-from ci_evals.gateway.replay.comparer import DIFFERENT, Comparer
-from ci_evals.gateway.replay.events import joined, within_calls
-from ci_evals.gateway.replay.forks import describe_fork
+from ci_evals.gateway.replay.aliases import Aliases
+from ci_evals.gateway.replay.comparer import Comparer, Comparison
+from ci_evals.gateway.replay.continuation import History, continued
+from ci_evals.gateway.replay.control import Control, control_of
+from ci_evals.gateway.replay.events import rewritten, within_calls
+from ci_evals.gateway.replay.forks import describe_fork, shows_file_text
 from ci_evals.gateway.replay.recording import Conversation, Exchange, common_length
+from ci_evals.gateway.replay.structure import (
+    Leaf,
+    message_leaves,
+    setting_leaves,
+    shared_start,
+)
+from ci_evals.gateway.replay.values import Kind, Value, agrees_by_chance
 from ci_evals.gateway.routing import Request
 from ci_evals.model.digest import digest
 from ci_evals.model.trial import Fork
 from ci_evals.model.variant import Wire
+
+RunControl = Callable[[Exchange, bool], Control | None]
+"""Runs a control of the recording that holds an exchange, if it can. True stops it there."""
+
+# Only short durations get more than one, and they need few on average.
+_MOST_CONTROLS = 8
+
+
+class _Near(NamedTuple):
+    """A recorded exchange whose request differs from a live one in nothing but values."""
+
+    exchange: Exchange
+    found: list[Comparison]
+    aliases: Aliases
+    """What the aliases would be if those were forgiven."""
 
 
 class Replayer:
@@ -24,30 +48,51 @@ class Replayer:
     follow, and leave, the recordings on their own. Each recorded response is used at most once.
     """
 
-    def __init__(self, recordings: Mapping[str, Sequence[Exchange]], comparer: Comparer) -> None:
+    def __init__(
+        self,
+        recordings: Mapping[str, Sequence[Exchange]],
+        comparer: Comparer,
+        run_control: RunControl = lambda *_: None,
+    ) -> None:
         """`recordings` are by the id of their attempt, the preferred first."""
         self.exchanges: list[Exchange] = []
         """The attempt's own recording."""
+        self.comparer = comparer
         self.fork: Fork | None = None
         self.rejected = False
         """Whether the provider refused to continue a replayed conversation."""
-        self._recordings, self._comparer = recordings, comparer
+        self.controls_run = 0
+        self.had_whole_control = self.awaits_control = False
+        self._recordings, self._run_control = recordings, run_control
         self._unused: dict[str, Exchange] = {}
         for each in (exchange for recording in recordings.values() for exchange in recording):
             self._unused.setdefault(each.id, each)
+        self.first_request = next((each.asked for each in self._unused.values()), None)
+        self._unserved = dict(self._unused)
         self._served: list[Exchange] = []
+        self._unstable: set[str] = set()
+        self._misused: set[Kind] = set()
         self._lock = threading.RLock()
 
-    def take(self, request: Request) -> Exchange | None:
-        """The recorded exchange that answers a request, or None if it must go to the provider."""
+    def take(self, request: Request, is_gone: Callable[[], bool] = bool) -> Exchange | None:
+        """The recorded exchange that answers a request, or None if it must go to the provider.
+
+        It may wait for a control. If the agent `is_gone` by then, nothing is taken.
+        """
         if not self._recordings:
             return None
         with self._lock:
-            asked = self._as_recorded(request)
-            candidates = [each for each in self._unused.values() if _is_of_kind(each.asked, asked)]
-            for each in candidates:
-                if self._same(each.asked, asked):
-                    return self._unused.pop(each.id)
+            asked, comparer = self._as_recorded(request), self.comparer
+            candidates = [each for each in self._unused.values() if each.asked.is_like(asked)]
+            near = filter(None, (self._if_near(each, asked) for each in candidates))
+            # A recording that needs no new control comes first.
+            for each in sorted(near, key=lambda each: bool(comparer.doubts(each.found))):
+                doubts = comparer.doubts(each.found) if request.free else self._doubts_left(each)
+                if is_gone():
+                    return None
+                if not doubts:
+                    comparer.accept(each.found, each.aliases)
+                    return self._unused.pop(each.exchange.id)
             if not request.free and not self.fork:
                 self.fork = self._fork(candidates, asked)
             return None
@@ -57,60 +102,45 @@ class Replayer:
         with self._lock:
             self.exchanges.append(exchange)
             self._served.append(exchange)
-        response = self.for_agent(exchange.asked.wire, exchange.response, exchange.streamed)
+            del self._unserved[exchange.id]
+            response = self.for_agent(exchange.asked.wire, exchange.response, exchange.streamed)
         return response.rstrip(b"\r\n") + b"\n\n" if exchange.streamed else response
 
     def record(self, exchange: Exchange) -> None:
         """Adds a live exchange. To save memory, it shares the messages that it repeats."""
-        with self._lock:
-            asked = exchange.asked
-            if self.exchanges:
-                earlier = self.exchanges[-1].asked
-                shared = common_length(earlier.messages, asked.messages)
-                settings = {
-                    name: earlier.settings[name]
-                    if earlier.settings.get(name, DIFFERENT) == value
-                    else value
-                    for name, value in asked.settings.items()
-                }
-                messages = [*earlier.messages[:shared], *asked.messages[shared:]]
-                asked = replace(asked, settings=settings, messages=messages)
-            self.exchanges.append(replace(exchange, asked=asked))
+        asked = exchange.asked
+        if self.exchanges:
+            earlier = self.exchanges[-1].asked
+            shared = common_length(earlier.messages, asked.messages)
+            same = {k: e for k, e in earlier.settings.items() if asked.settings.get(k) == e and e}
+            messages = [*earlier.messages[:shared], *asked.messages[shared:]]
+            asked = replace(asked, settings=asked.settings | same, messages=messages)
+        self.exchanges.append(replace(exchange, asked=asked))
 
-    def for_provider(self, request: Request) -> tuple[Request, bool]:
-        """The request with the recorded history in it, and whether it has any.
-
-        A provider may bind a model's thinking to all that came before it, so today's date, or a
-        new time in a listing, must not replace the one that the model saw.
-        """
+    def for_provider(self, request: Request) -> Request:
+        """The request as the model must see it: with the recorded history and values in it."""
         with self._lock:
             if not self._served:
-                return request, False
-            asked = self._as_recorded(request)
-            earlier = (each.asked for each in self.exchanges if _is_of_kind(each.asked, asked))
-            starts = ((self._matched_start(each, asked), each) for each in earlier)
-            start, nearest = max(starts, key=lambda each: len(each[0]), default=([], asked))
-            if not start:
-                return request, False
-            fields = dict(request.fields)
-            for name in asked.settings.keys() & nearest.settings.keys():
-                value = self._comparer.reconcile(nearest.settings[name], asked.settings[name])
-                fields[name] = fields[name] if value is DIFFERENT else value
-            fields[APIS[request.wire].history] = [*start, *asked.messages[len(start) :]]
-        return replace(request, fields=fields, body=json.dumps(fields).encode()), True
-
-    @property
-    def translates(self) -> bool:
-        """Whether some id that the model knows stands for another in this sandbox."""
-        return any(old != new for old, new in self._comparer.aliases.items())
+                return request
+            history = History(self.exchanges, self._served, self._unused.values())
+            return continued(request, self._as_recorded(request), history, self.comparer)
 
     def for_agent(self, wire: Wire, response: bytes, streamed: bool) -> bytes:
-        """A response whose tool calls use this sandbox's ids in place of the recorded ones."""
-        if not self.translates:
-            return response
-        if streamed:
-            return joined(wire, response, self._comparer.as_live)
-        return json.dumps(within_calls(json.loads(response), self._comparer.as_live)).encode()
+        """A response with the sandbox's values in place of the recorded ones.
+
+        Raises `AmbiguousUse`, but never for a recorded response.
+        """
+        aliases = self.comparer.aliases
+        return rewritten(wire, response, streamed, aliases.to_live) if aliases else response
+
+    def findings(self, *, confirmed: bool) -> Control:
+        """What this attempt showed, if it is a control."""
+        own = Control(
+            unstable=frozenset(self._unstable),
+            reproduced=frozenset(e.id for e in self._served),
+            misused=frozenset(self._misused),
+        )
+        return control_of(self.comparer.forgiven, confirmed=confirmed).merged(own)
 
     @property
     def turns(self) -> int:
@@ -140,59 +170,95 @@ class Replayer:
 
     def _as_recorded(self, request: Request) -> Conversation:
         """The request's conversation, with its tool calls as the model made them."""
-        asked = Conversation.of(request)
-        if not self.translates:
+        asked, aliases = Conversation.of(request), self.comparer.aliases
+        if not aliases:
             return asked
-        restore = self._comparer.as_recorded
-        return replace(asked, messages=[within_calls(each, restore) for each in asked.messages])
+        return replace(asked, messages=within_calls(asked.messages, aliases.to_recorded))
 
-    def _same(self, recorded: Conversation, asked: Conversation) -> bool:
-        if len(recorded.messages) != len(asked.messages):
-            return False
-        # The newest message is the likeliest to differ.
-        pairs: list[tuple[Any, Any]] = list(zip(recorded.messages, asked.messages, strict=True))
-        pairs = [*reversed(pairs), (recorded.settings, asked.settings)]
-        aliases = dict(self._comparer.aliases)
-        if all(self._comparer.reconcile(*pair) is not DIFFERENT for pair in pairs):
-            return True
-        self._comparer.forget_since(aliases)
-        return False
+    def _compare(self, exchange: Exchange, asked: Conversation) -> Iterator[Comparison]:
+        leaves = chain(message_leaves(exchange.asked, asked), setting_leaves(exchange.asked, asked))
+        return map(self.comparer.compare, leaves)
 
-    def _matched_start(self, recorded: Conversation, asked: Conversation) -> list[Any]:
-        """The first messages of `asked` that match, with the recorded text in them."""
-        start = []
-        for pair in zip(recorded.messages, asked.messages, strict=False):
-            if (message := self._comparer.reconcile(*pair)) is DIFFERENT:
+    def _if_near(self, exchange: Exchange, asked: Conversation) -> _Near | None:
+        """None also if the model goes on to use one of the values in a way that can't be followed.
+
+        That is known from the rest of the recordings, so the trial can go live before it matters.
+        """
+        if len(exchange.asked.messages) != len(asked.messages):
+            return None
+        found = []
+        for each in self._compare(exchange, asked):
+            if not all(change.values for change in each.changes):
+                return None
+            found.append(each)
+        aliases = self.comparer.aliases_with(found, asked)
+        if aliases is None:
+            return None
+        ahead = [each.output for each in self._unserved.values()]
+        if aliases is self.comparer.aliases or aliases.can_translate(ahead):
+            return _Near(exchange, found, aliases)
+        # A time or a duration that comes up again is mostly a coincidence, and no way of working.
+        for kind in ("id", "number"):
+            own = Aliases().plus(
+                (v for e in found for v in e.values.values() if v.kind == kind), ""
+            )
+            if own and not own.can_translate(ahead):
+                self._misused.add(kind)
+        return None
+
+    def _doubts_left(self, near: _Near) -> list[Value]:
+        """The values that are unexplained once the controls that could explain them have run."""
+        comparer = self.comparer
+        while doubts := comparer.doubts(near.found):
+            most = _MOST_CONTROLS if all(map(agrees_by_chance, doubts)) else 1
+            is_of_use = all(comparer.control.trusts(each.kind) for each in doubts)
+            if not is_of_use or self.controls_run >= most:
                 break
-            start.append(message)
-        return start
+            if not self._add_control(near.exchange, stop_there=self.had_whole_control):
+                break
+        return doubts
+
+    def _add_control(self, exchange: Exchange, *, stop_there: bool) -> bool:
+        """Runs one more control, and says whether it could."""
+        self.awaits_control = True
+        try:
+            found = self._run_control(exchange, stop_there)
+        finally:
+            self.awaits_control = False
+        if found:
+            self.controls_run += 1
+            self.had_whole_control |= not stop_there
+            self.comparer.control = self.comparer.control.merged(found)
+        return bool(found)
 
     def _fork(self, candidates: list[Exchange], asked: Conversation) -> Fork | None:
         """How a request differs from the nearest recorded one, or None if the recordings end."""
-        aliases = dict(self._comparer.aliases)
-        alike = {each: len(self._matched_start(each.asked, asked)) for each in candidates}
+        comparer = self.comparer
+
+        def is_forgivable(leaf: Leaf) -> bool:
+            return all(map(comparer.is_explained, comparer.compare(leaf).changes))
+
+        alike = {each: shared_start(each.asked, asked, is_forgivable) for each in candidates}
         # The part of the conversation that has had its responses.
-        answered = max(
-            (
-                len(each.asked.messages)
-                for each in self.exchanges
-                if self._begins(each.asked, asked)
-            ),
-            default=-1,
+        sizes = (
+            (len(e.asked.messages), shared_start(e.asked, asked, comparer.is_same))
+            for e in self.exchanges
         )
+        answered = max((size for size, matched in sizes if size == matched), default=-1)
         near = [each for each in candidates if each.spend and alike[each] > answered]
-        fork = None
-        if near:
-            size = len(asked.messages)
-            best = max(near, key=lambda each: (alike[each], -abs(len(each.asked.messages) - size)))
-            fork = describe_fork(self.turns, best.asked, asked, alike[best], self._comparer)
-        self._comparer.forget_since(aliases)
+        if not near:
+            return None
+        size = len(asked.messages)
+        best = max(near, key=lambda each: (alike[each], -abs(len(each.asked.messages) - size)))
+        found = [e for e in self._compare(best, asked) if e.changes or e.masked.values]
+        self._unstable |= {best.id, *(line for e in found for c in e.changes for line in c.lines)}
+        if not found:
+            return None
+        fork = describe_fork(self.turns, best.id, asked, found, comparer)
+        changes = (c for each in found for c in each.changes if not comparer.is_explained(c))
+        # The stored control ran on another machine, which may be all that differs.
+        may_be_machine = fork.noticed and fork.step and not self.controls_run
+        if may_be_machine and not shows_file_text(changes, comparer):
+            self._add_control(best, stop_there=True)
+            return describe_fork(self.turns, best.id, asked, found, comparer)
         return fork
-
-    def _begins(self, earlier: Conversation, asked: Conversation) -> bool:
-        return len(self._matched_start(earlier, asked)) == len(earlier.messages)
-
-
-def _is_of_kind(recorded: Conversation, asked: Conversation) -> bool:
-    same_model = recorded.settings.get("model") == asked.settings.get("model")
-    return same_model and (recorded.wire, recorded.endpoint) == (asked.wire, asked.endpoint)

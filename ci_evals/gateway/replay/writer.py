@@ -1,16 +1,27 @@
-"""Passing a live response on after a replay, when its tool calls may name recorded ids."""
+"""Passing a live response on after a replay, when it may use recorded values."""
+
+from collections.abc import Callable
 
 from ci_evals.gateway.connection import ResponseWriter
+from ci_evals.gateway.replay.aliases import AmbiguousUse
 from ci_evals.gateway.replay.events import event_of, fragments_of
 from ci_evals.gateway.replay.replayer import Replayer
 from ci_evals.model.variant import Wire
 
+_THINKING = ("thinking", "reasoning", "reasoning_content")
+
 
 class TranslatingWriter:
-    """A `ResponseWriter` that buffers a stream from its first tool call, to rewrite that whole."""
+    """A `ResponseWriter` that holds a stream back once the thinking ends, to rewrite it whole.
 
-    def __init__(self, client: ResponseWriter, replayer: Replayer, wire: Wire) -> None:
-        self._client, self._replayer, self._wire = client, replayer, wire
+    If the response uses a value in a form that can't be translated, the agent gets none of it, and
+    `refuse` is called with that value.
+    """
+
+    def __init__(
+        self, client: ResponseWriter, replayer: Replayer, wire: Wire, refuse: Callable[[str], None]
+    ) -> None:
+        self._client, self._replayer, self._wire, self._refuse = client, replayer, wire, refuse
         self._held = b""
 
     @property
@@ -18,8 +29,7 @@ class TranslatingWriter:
         return self._client.gone
 
     def whole(self, status: int, content_type: str, body: bytes) -> None:
-        if status == 200:
-            body = self._replayer.for_agent(self._wire, body, streamed=False)
+        body = self._translated(body, streamed=False) if status == 200 else body
         self._client.whole(status, content_type, body)
 
     def begin(self) -> None:
@@ -27,12 +37,20 @@ class TranslatingWriter:
 
     def chunk(self, content: bytes) -> None:
         events = filter(None, map(event_of, content.split(b"\n")))
-        if self._held or any(p.is_call for each in events for p in fragments_of(self._wire, each)):
+        pieces = (piece for each in events for piece in fragments_of(self._wire, each))
+        if self._held or any(e.field not in _THINKING and e.holder[e.field] for e in pieces):
             self._held += content
-        else:
-            self._client.chunk(self._replayer.for_agent(self._wire, content, streamed=True))
+        elif translated := self._translated(content, streamed=True):
+            self._client.chunk(translated)
 
     def end(self, *, cut: bool) -> None:
-        if self._held:
-            self._client.chunk(self._replayer.for_agent(self._wire, self._held, streamed=True))
+        if translated := self._translated(self._held, streamed=True):
+            self._client.chunk(translated)
         self._client.end(cut=cut)
+
+    def _translated(self, content: bytes, *, streamed: bool) -> bytes:
+        try:
+            return self._replayer.for_agent(self._wire, content, streamed)
+        except AmbiguousUse as value:
+            self._refuse(str(value))
+            return b""

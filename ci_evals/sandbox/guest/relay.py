@@ -39,7 +39,11 @@ def accept(listener: socket.socket) -> None:
 
 
 def main() -> None:
-    listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+    # The same port in every trial if it is free, since agents see it in their variables.
+    for port in (*range(28417, 28481), 0):
+        with contextlib.suppress(OSError):
+            listener = socket.create_server(("127.0.0.1", port), backlog=128)
+            break
     send(0, b"%d" % listener.getsockname()[1])
     threading.Thread(target=accept, args=(listener,), daemon=True).start()
     while len(header := sys.stdin.buffer.read(HEADER.size)) == HEADER.size:

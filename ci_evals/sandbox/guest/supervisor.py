@@ -102,10 +102,12 @@ def enforce(memory: int, most: int) -> None:
 def lend_listener(reply: int) -> None:
     import socket
 
-    with (
-        socket.socket(fileno=reply) as host,
-        socket.create_server(("127.0.0.1", 0), backlog=128) as listener,
-    ):
+    # The same port in every trial if it is free, since agents see it in their variables.
+    for port in (*range(28417, 28481), 0):
+        with contextlib.suppress(OSError):
+            listener = socket.create_server(("127.0.0.1", port), backlog=128)
+            break
+    with socket.socket(fileno=reply) as host, listener:
         socket.send_fds(host, [b"l"], [listener.fileno()])
         # On macOS, the listener must stay open until it has arrived. The host then hangs up.
         with contextlib.suppress(OSError):
