@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import large_suite, published, recording, replay, small_trials, waiting
+from bench import everyday, large_suite, published, recording, replay, small_trials, waiting
 from bench.measure import CI_EVALS, Work, in_turn, show
 
 
@@ -24,6 +24,7 @@ PARTS = {
     "published": published.run,
     "waiting": waiting.run,
     "recording": recording.run,
+    "everyday": everyday.run,
 }
 
 for argument in sys.argv[1:] or PARTS:

@@ -18,7 +18,12 @@ _PACKAGE = {
     "private": True,
     "scripts": {"dev": "next dev", "build": "next build", "start": "next start"},
     "dependencies": {"next": NEXT, "react": "19.3.1", "react-dom": "19.3.1"},
-    "devDependencies": {"@types/node": "26.6.12", "@types/react": "19.3.4", "typescript": "5.9.3"},
+    "devDependencies": {
+        "@types/node": "26.6.12",
+        "@types/react": "19.3.4",
+        "typescript": "5.9.3",
+        "vitest": "4.1.12",
+    },
 }
 _APP = {
     "package.json": json.dumps(_PACKAGE, indent=2),
@@ -34,6 +39,8 @@ _APP = {
     "export const GET = () => Response.json([Date.now(), Math.random()]);\n",
     "app/id/route.ts": "export const dynamic = 'force-dynamic';\n"
     "export const GET = () => Response.json(crypto.randomUUID());\n",
+    "app/sum.test.ts": "import { expect, test } from 'vitest';\n"
+    "test('adds', () => expect(1 + 2).toBe(3));\n",
     # The image has no curl.
     "get.mjs": "const response = await fetch(`http://localhost:3000${process.argv[2]}`);\n"
     "console.log(response.status, (await response.text()).replace(/<script.*/s, ''));\n",
@@ -54,10 +61,21 @@ def app_files(trials: list[Trial]) -> dict[str, str]:
     return dict.fromkeys(sorted(named), source) | _APP
 
 
+def with_vitest(trial: Trial) -> Trial:
+    """The same trial, running Vitest before its first build, or last if it has none."""
+    steps = [step for turn in trial["turns"] for step in turn]
+    at = next((at for at, each in enumerate(steps) if each["kind"] == "build"), len(steps))
+    test = {"kind": "shell", "command": "cd /workspace; npx vitest run"}
+    return trial | {"turns": [[*steps[:at], test, *steps[at:]]]}
+
+
+def trial_of(trials: list[Trial], call: Call) -> Trial:
+    return next(each for each in trials if f"Trial {each['id']}." in call.text)
+
+
 def next_call(trials: list[Trial], call: Call) -> Reply:
     """What the trial that the system prompt names did next."""
-    trial = next(each for each in trials if f"Trial {each['id']}." in call.text)
-    steps = [step for turn in trial["turns"] for step in turn]
+    steps = [step for turn in trial_of(trials, call)["turns"] for step in turn]
     done = call.turn
     if call.wire == "responses":
         done = sum(each.get("name") == "exec_command" for each in call.body["input"])
