@@ -53,9 +53,9 @@ def assert_replays_and_forks(recorded, repo, model):
         assert (now["status"], now["replayed_turns"], now["spent_usd"]) == ("passed", 4, 0)
         assert (now["usage"], now["cost_usd"]) == (then["usage"], then["cost_usd"])
 
-    for trial in run_all(repo.write({"docs/read.md": "It takes 30 s.\n"})).values():
+    for trial in run_all(repo.write({"docs/read.md": "It takes 3 s.\n"})).values():
         assert (trial["status"], trial["fork"]["step"]) == ("passed", 2)
-        assert "+It takes 30 s." in trial["fork"]["diff"]
+        assert "+It takes 3 s." in trial["fork"]["diff"]
     assert sorted(call.turn for call in model.calls) == sorted([2, 3] * len(recorded))
 
 
