@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ def with_cache(
         size, cached = len(call.text) // _BYTES_PER_TOKEN, latest.get(name(call), 0)
         latest[name(call)], cached = size, min(size, cached)
         usage = {"input_tokens": size, "input_tokens_details": {"cached_tokens": cached}}
+        usage["total_tokens"] = size + _OUTPUT_TOKENS
         if call.wire == "messages":
             usage = {
                 "cache_read_input_tokens": cached,
@@ -65,6 +67,8 @@ def _run(project: Path, server: ModelServer, flags: list[str], **env: str) -> Tr
     stored = (json.loads(each.read_text()) for each in project.glob("results/**/attempt.json"))
     controls = {each["id"]: (each.get("replay") or {}).get("controls", 0) for each in stored}
     trials = (cell["trials"][0] | {"variant": cell["variant"]} for cell in cells)
+    if failed := [each for cell in cells for each in cell["trials"] if each["status"] != "passed"]:
+        sys.exit(f"A trial didn't run to its end: {failed[0]['reason']}")
     return [each | {"controls": controls[each["id"]]} for each in trials]
 
 
