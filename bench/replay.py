@@ -79,6 +79,7 @@ def run(folder: Path, source: str | None) -> None:
     trials = json.loads(Path(source).read_text())["trials"]
     unchanged = ["true"] * len(trials)
     edits = list(map(edit, random.Random(1).sample(pages(folder), len(trials))))
+    tested = {"With Vitest, no edit": unchanged, "With Vitest, one random page edited": edits}
+    measure(folder / "vitest", list(map(with_vitest, trials)), tested)
+    show_sizes(folder / "vitest")
     measure(folder / "plain", trials, {"No edit": unchanged, "One random page edited": edits})
-    show_sizes(folder / "plain")
-    measure(folder / "vitest", list(map(with_vitest, trials)), {"No edit, with Vitest": unchanged})
