@@ -320,6 +320,7 @@ def test_another_control_runs_only_where_it_could_explain_the_difference(live, p
         (("red\nOld.", "blue\nOld.", "green\nNew."), True),
         (("limit: 30s", "limit: 30s", "limit: 1s"), True),
         (("2026-12-29", "2026-12-29", "2026-12-30"), False),
+        (("631ms (setup 0ms)", "590ms (setup 0ms)", "529ms (setup 12ms)"), False),
     ],
 )
 def test_a_fork_is_the_changes_doing_only_if_a_control_had_no_such_difference(texts, noticed):

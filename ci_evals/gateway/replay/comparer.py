@@ -76,11 +76,11 @@ class Comparer:
         return Comparison(leaf, masked, changes)
 
     def is_explained(self, change: Change) -> bool:
-        return bool(change.values) and all(map(self._is_noise, change.values.items()))
+        return bool(change.values) and not self.doubts([change])
 
-    def doubts(self, comparisons: Iterable[Comparison]) -> list[Value]:
+    def doubts(self, found: Iterable[Comparison | Change]) -> list[Value]:
         """The values that could be noise, and that no control has shown to be."""
-        places = (place for each in comparisons for place in each.values.items())
+        places = (place for each in found for place in each.values.items())
         return [place[1] for place in places if not self._is_noise(place)]
 
     def aliases_with(self, comparisons: Sequence[Comparison], live: Conversation) -> Aliases | None:

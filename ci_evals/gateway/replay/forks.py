@@ -60,14 +60,14 @@ def _shows_change(found: Comparison, step: int, exchange: str, comparer: Compare
         if not comparer.is_explained(each) and varying.isdisjoint(each.lines or [exchange])
     ]
     is_controlled = exchange in control.reproduced or exchange in control.unstable
-    if (is_controlled or not step) and not all(map(_may_be_chance, changes)):
+    if (is_controlled or not step) and not all(_may_be_chance(e, comparer) for e in changes):
         return True
     return shows_file_text(changes, comparer)
 
 
-def _may_be_chance(change: Change) -> bool:
-    """Whether a control could well have missed that these values vary."""
-    values = change.values.values()
+def _may_be_chance(change: Change, comparer: Comparer) -> bool:
+    """Whether a control could well have missed that a line's unexplained values vary."""
+    values = comparer.doubts([change])
     return bool(values) and all(each.kind == "time" or agrees_by_chance(each) for each in values)
 
 
