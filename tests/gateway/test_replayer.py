@@ -112,6 +112,7 @@ def call(id="c", **arguments):
             False,
         ),
         ((call(id="c", cache_control=1), {}), (call(id="c", cache_control=2), {}), False),
+        (("a", {"flag": 1}), ("a", {"flag": 2}), False),
         ((call(id="made up"), {}), (call(id="made up again"), {}), True),
         (
             ("a", {}),
